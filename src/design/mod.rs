@@ -1,0 +1,141 @@
+//! The design in row blocks: centred and scaled columns, and factors as codes.
+
+mod distinct;
+mod layout;
+mod sample;
+mod storage;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use ndarray::ArrayView2;
+
+pub use distinct::Condensed;
+pub use layout::{Layout, Shape, add_by_code};
+pub use sample::{Block, Row, Sample};
+pub use storage::{Factor, Scaling, Storage};
+
+use crate::error::{Error, Result};
+use crate::family::Family;
+
+/// Where the values of one coefficient's column are.
+#[derive(Clone, Copy, Debug)]
+pub enum Column {
+    /// A stored column. The first is the intercept.
+    Dense(usize),
+    /// The indicator of one code of a factor. Code 0 is the baseline and has no column.
+    Level { factor: usize, code: usize },
+}
+
+/// What is known of each row beside its covariates.
+pub struct Response {
+    /// The count, measurement or proportion.
+    pub y: Vec<f64>,
+    /// Added to the linear predictor.
+    pub offset: Option<Vec<f64>>,
+    /// Copies of the row.
+    pub frequency: Option<Vec<f64>>,
+    /// Binomial trials in each copy.
+    pub trials: Option<Vec<f64>>,
+}
+
+/// The rows that every candidate, fold and resample shares.
+pub struct Table {
+    /// The response's distribution.
+    pub family: Family,
+    /// The covariates.
+    pub storage: Arc<Storage>,
+    /// Every column, the intercept first.
+    pub columns: Vec<Column>,
+    /// Each term's columns.
+    pub terms: Vec<Range<usize>>,
+    /// The response, padded to whole blocks.
+    pub y: Vec<f64>,
+    /// The offset, likewise.
+    pub offset: Option<Vec<f64>>,
+    /// The binomial trials, likewise.
+    pub trials: Option<Vec<f64>>,
+    /// The frequency times the trials, and zero in the padding.
+    pub weight: Arc<Vec<f64>>,
+    distinct: OnceLock<Option<distinct::Distinct>>,
+}
+
+impl Table {
+    /// Copies a design. A term takes its `width` next dense columns, or, if it is `coded`, the
+    /// next factor with that many codes beside the baseline.
+    pub fn new(
+        family: Family,
+        dense: &[ArrayView2<f64>],
+        codes: Vec<Vec<u32>>,
+        terms: impl Iterator<Item = (usize, bool)>,
+        response: Response,
+    ) -> Result<Self> {
+        let (mut columns, mut ranges) = (vec![Column::Dense(0)], Vec::new());
+        let (mut stored, mut levels) = (1, Vec::new());
+        for (width, coded) in terms {
+            ranges.push(columns.len()..columns.len() + width);
+            if coded {
+                columns
+                    .extend((1..=width).map(|code| Column::Level { factor: levels.len(), code }));
+                levels.push(width + 1);
+            } else {
+                columns.extend((stored..stored + width).map(Column::Dense));
+                stored += width;
+            }
+        }
+        let rows = response.y.len();
+        let optional = [&response.offset, &response.frequency, &response.trials];
+        let lengths = (dense.iter().map(ArrayView2::nrows).chain(codes.iter().map(Vec::len)))
+            .chain(optional.into_iter().flatten().map(Vec::len));
+        if rows == 0
+            || { lengths }.any(|length| length != rows)
+            || stored != 1 + dense.iter().map(ArrayView2::ncols).sum::<usize>()
+            || levels.len() != codes.len()
+            || codes.iter().zip(&levels).any(|(codes, &n)| codes.iter().any(|&c| c as usize >= n))
+        {
+            return Err(Error::Shape("the parts of the design do not fit together".into()));
+        }
+        let factors = codes.into_iter().zip(levels).map(|(codes, levels)| Factor { codes, levels });
+        let storage = Arc::new(Storage::new(rows, dense, factors.collect())?);
+        Ok(Self::assemble(family, storage, columns, ranges, response))
+    }
+
+    fn assemble(
+        family: Family,
+        storage: Arc<Storage>,
+        columns: Vec<Column>,
+        terms: Vec<Range<usize>>,
+        response: Response,
+    ) -> Self {
+        let trials = response.trials.map(|trials| storage.pad(trials));
+        let frequency = response.frequency.unwrap_or_else(|| vec![1.0; storage.rows]);
+        Self {
+            family,
+            y: storage.pad(response.y),
+            offset: response.offset.map(|offset| storage.pad(offset)),
+            weight: Arc::new(weigh(storage.pad(frequency), trials.as_deref())),
+            trials,
+            storage,
+            columns,
+            terms,
+            distinct: OnceLock::new(),
+        }
+    }
+
+    /// The weight of one copy of a row.
+    pub fn trials(&self, row: usize) -> f64 {
+        self.trials.as_ref().map_or(1.0, |trials| trials[row])
+    }
+
+    /// How a column was standardised.
+    pub fn scaling(&self, column: Column) -> Scaling {
+        self.storage.scalings[if let Column::Dense(stored) = column { stored } else { 0 }]
+    }
+}
+
+fn weigh(mut frequency: Vec<f64>, trials: Option<&[f64]>) -> Vec<f64> {
+    for (weight, trials) in frequency.iter_mut().zip(trials.unwrap_or_default()) {
+        *weight *= trials;
+    }
+    frequency
+}

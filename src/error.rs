@@ -1,0 +1,21 @@
+//! Why a computation ended without a result. A fit that fails is a status, not an error.
+
+/// Bad input, or an interruption.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("interrupted")]
+    Cancelled,
+    #[error("row {row} of dense column {column} is not finite")]
+    NotFinite { row: usize, column: usize },
+    #[error("the response is at its bound in every row used, so no model can be fitted")]
+    NoVariation,
+    #[error("not enough memory for a copy of the design ({0} bytes)")]
+    OutOfMemory(usize),
+    #[error("the core failed, which is a bug in modelavg: please report it with the input")]
+    Internal,
+    #[error("{0}")]
+    Shape(String),
+}
+
+/// The result of anything that can be refused or interrupted.
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,250 @@
+//! The one engine: fits of many candidates on one sample, each with a status.
+
+mod geometry;
+pub mod newton;
+mod null;
+mod plan;
+mod reference;
+mod separation;
+
+use std::sync::Arc;
+
+pub use null::Null;
+pub use plan::Plan;
+
+use crate::control::{Control, runs, try_map};
+use crate::design::{Condensed, Sample};
+use crate::error::Result;
+use crate::family::Family;
+use crate::linalg::{Basis, Cholesky, Matrix, dot};
+use crate::pass::moments::Weighting;
+use crate::refit::ranking::Ranking;
+use geometry::Geometry;
+use newton::{Problem, State};
+use reference::Reference;
+
+/// The Hessian entries that one batch of candidates may hold; each also counts [`LEAST_SHARE`].
+const BATCH_ENTRIES: usize = 1 << 20;
+const LEAST_SHARE: usize = BATCH_ENTRIES / 32;
+
+/// What became of a candidate.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Status {
+    Fitted = 0,
+    Diverged = 1,
+    /// Its rank reaches the number of observations.
+    Saturated = 2,
+}
+
+/// What an engine's fits are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To be weighed as they are.
+    Fitting,
+    /// To be refitted with lowered counts too.
+    Lowering,
+    /// To predict rows held out, which even a saturated fit can do.
+    HoldingOut,
+}
+
+/// One candidate's fit.
+pub struct Fit {
+    /// How it was fitted.
+    pub plan: Plan,
+    /// Whether it may be used.
+    pub status: Status,
+    /// Coefficients for every column in view.
+    pub beta: Vec<f64>,
+    /// The loss over all rows.
+    pub loss: f64,
+    /// The finished problem.
+    pub problem: Problem,
+}
+
+/// Everything that a sample's candidates share.
+#[derive(Clone)]
+pub struct Engine {
+    /// The sample as given.
+    pub original: Sample,
+    /// The same with equal rows merged, which is what the fits use.
+    pub condensed: Condensed,
+    /// The intercept-only fit of the merged rows.
+    pub null: Null,
+    /// What the fits are for.
+    pub purpose: Purpose,
+    /// `X' diag(y) X`, for counts.
+    pub gram_y: Option<Arc<Matrix>>,
+    /// The order in which rows get lowered refits, if those are to come.
+    pub ranking: Option<Arc<Ranking>>,
+    /// The quadratic model.
+    pub reference: Arc<Reference>,
+    geometry: Option<Arc<Geometry>>,
+}
+
+impl Engine {
+    /// Prepares to fit candidates made of the terms in view. `guess` is near the fit on them all.
+    pub fn new(original: &Sample, purpose: Purpose, guess: Option<&[f64]>) -> Result<Self> {
+        let condensed = original.condense();
+        let sample = &condensed.sample;
+        let null = Null::new(sample)?;
+        let counts = sample.family() == Family::Poisson;
+        let gram_y = counts.then(|| sample.gram(Weighting::Response, Vec::new())).transpose()?;
+        let ranking = gram_y
+            .as_ref()
+            .filter(|_| purpose == Purpose::Lowering)
+            .map(|gram| Ranking::new(sample, gram, 0))
+            .transpose()?;
+        let fragile = ranking.as_ref().map_or(Vec::new(), Ranking::fragile);
+        // If the rows with events have full rank, and keep it without any one event, all is regular.
+        let full_rank = |gram: &Matrix| Basis::of_all(gram, sample.rows()).dropped.is_empty();
+        let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
+        let geometry = if regular { None } else { Geometry::new(sample, &null, &fragile)? };
+        let mut engine = Self {
+            original: original.clone(),
+            purpose,
+            condensed,
+            null,
+            gram_y: gram_y.map(Arc::new),
+            ranking: ranking.map(Arc::new),
+            reference: Arc::default(),
+            geometry: geometry.map(Arc::new),
+        };
+        engine.reference = Arc::new(Reference::new(&engine, guess)?);
+        Ok(engine)
+    }
+
+    /// The same engine, watched through `control`.
+    pub fn under(&self, control: &Arc<Control>) -> Self {
+        let mut engine = self.clone();
+        engine.original.control = control.clone();
+        engine.condensed.sample.control = control.clone();
+        engine
+    }
+
+    /// The rows that the fits use.
+    pub fn sample(&self) -> &Sample {
+        &self.condensed.sample
+    }
+
+    /// The columns of the candidate that has the flagged terms.
+    pub fn columns(&self, member: &[bool]) -> Vec<usize> {
+        let terms = self.sample().terms.iter().zip(member).filter(|(_, has)| **has);
+        [0].into_iter().chain(terms.flat_map(|(term, _)| term.clone())).collect()
+    }
+
+    /// Plans the fit of `columns`; see [`Plan::new`].
+    pub fn plan(&self, columns: Vec<usize>, emptied: Option<usize>) -> Result<Plan> {
+        self.sample().control.check()?;
+        Plan::new(self.sample(), self.geometry.as_deref(), columns, emptied)
+    }
+
+    /// Completes a solution; see [`Plan::complete`].
+    pub fn complete_from(
+        &self,
+        plan: &Plan,
+        problem: &Problem,
+        intercept: f64,
+    ) -> Result<Option<(Vec<f64>, f64)>> {
+        if problem.state != State::Converged {
+            return Ok(None);
+        }
+        plan.complete(self.sample(), self.geometry.as_deref(), intercept, &problem.beta)
+    }
+
+    fn complete(&self, plan: &Plan, problem: &Problem) -> Result<Option<(Vec<f64>, f64)>> {
+        self.complete_from(plan, problem, self.null.intercept)
+    }
+
+    /// Starts from the quadratic model, with its Hessian.
+    pub fn cold_start(&self, plan: &Plan, tolerance: f64) -> Problem {
+        let mut projection = self.reference.project(&plan.shape.columns);
+        let family = self.sample().family();
+        if family == Family::Poisson {
+            // Leaving out variation in the linear predictor raises the mean of its exponential.
+            projection.beta[0] -= projection.distance / (2.0 * self.null.totals.response);
+        }
+        Problem {
+            shape: Some(plan.shape.clone()),
+            retreat: Some((self.null.beta(projection.beta.len()), self.null.loss + 1.0)),
+            beta: projection.beta,
+            factor: Some(Arc::new(projection.factor)),
+            drift: projection.distance.sqrt(),
+            loss: projection.loss,
+            state: if family == Family::Gaussian { State::Converged } else { State::Running },
+            tolerance,
+            ..Problem::default()
+        }
+    }
+
+    /// Starts from earlier coefficients, with a Hessian of its own.
+    pub fn warm_start(&self, plan: &Plan, beta: &[f64], tolerance: f64) -> Problem {
+        Problem {
+            shape: Some(plan.shape.clone()),
+            beta: plan.reduce(beta),
+            tolerance,
+            ..Problem::default()
+        }
+    }
+
+    /// Fits candidates in batches, and returns what `keep` makes of each batch's fits.
+    ///
+    /// `columns` and `start` are given a candidate's number, below `count`.
+    pub fn fit<T: Send>(
+        &self,
+        count: usize,
+        columns: impl Fn(usize) -> Vec<usize> + Sync,
+        start: impl Fn(usize, &Plan) -> Problem + Sync,
+        keep: impl Fn(std::ops::Range<usize>, Vec<Fit>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (sample, width) = (self.sample(), self.sample().width());
+        sample.control.expect(count);
+        let entries = |k| if width.pow(2) > LEAST_SHARE { columns(k).len().pow(2) } else { 0 };
+        try_map(runs(count, BATCH_ENTRIES, |k| entries(k).max(LEAST_SHARE)), |batch| {
+            let plans =
+                batch.clone().map(|k| self.plan(columns(k), None)).collect::<Result<Vec<_>>>()?;
+            let saturated = |plan: &Plan| {
+                self.purpose != Purpose::HoldingOut
+                    && plan.rank() as f64 >= self.null.totals.weight - 1e-6
+            };
+            let problems = batch.clone().zip(&plans).map(|(k, plan)| match saturated(plan) {
+                true => Problem { state: State::Failed, ..Problem::default() },
+                false => start(k, plan),
+            });
+            let mut problems: Vec<Problem> = problems.collect();
+            newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
+            let mut fits = Vec::with_capacity(plans.len());
+            for (plan, problem) in plans.into_iter().zip(problems) {
+                let failure = if saturated(&plan) { Status::Saturated } else { Status::Diverged };
+                let (status, beta, loss) = match self.complete(&plan, &problem)? {
+                    Some((beta, loss)) => {
+                        (Status::Fitted, beta, loss + problem.loss + self.condensed.shift)
+                    }
+                    None => (failure, vec![0.0; width], f64::INFINITY),
+                };
+                fits.push(Fit { plan, status, beta, loss, problem });
+            }
+            let kept = keep(batch.clone(), fits);
+            sample.control.advance(batch.len());
+            kept
+        })
+    }
+
+    /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.
+    pub fn trace(&self, columns: &[usize], factor: &Cholesky) -> f64 {
+        self.gram_y
+            .as_ref()
+            .map_or(f64::NAN, |gram| dot(&factor.inverse().values, &gram.select(columns).values))
+    }
+
+    /// The original rows that are among the merged rows `rows`, which are in order.
+    pub fn original_rows(&self, rows: Vec<usize>) -> Vec<usize> {
+        let Some(groups) = self.condensed.groups.as_ref().filter(|_| !rows.is_empty()) else {
+            return rows;
+        };
+        let among = |&row: &usize| {
+            self.original.weight[row] > 0.0 && rows.binary_search(&(groups[row] as usize)).is_ok()
+        };
+        (0..groups.len()).filter(among).collect()
+    }
+}

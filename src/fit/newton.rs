@@ -1,0 +1,215 @@
+//! Damped Newton steps for a batch of problems in lockstep, one sweep for each step.
+//!
+//! A problem keeps a Hessian, its own or a neighbour's, for as long as steps with it converge
+//! faster than a new one would repay.
+
+use std::sync::Arc;
+
+use crate::control::map;
+use crate::design::{Sample, Shape};
+use crate::error::Result;
+use crate::family::Family;
+use crate::kernels::respond_once;
+use crate::linalg::{Cholesky, Matrix, add_scaled, norm1};
+use crate::pass::evaluate::{Evaluation, Query, gradient_cost};
+
+/// A problem that needs more has failed.
+pub const MOST_EVALUATIONS: usize = 400;
+
+/// A row that counts beside the sample's. A negative weight takes one out.
+pub struct ExtraRow {
+    /// Its non-zero values, by position among the problem's coefficients.
+    pub entries: Vec<(usize, f64)>,
+    /// Its response.
+    pub y: f64,
+    /// Its offset.
+    pub offset: f64,
+    /// Its weight.
+    pub weight: f64,
+}
+
+/// Where a problem stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum State {
+    #[default]
+    Running,
+    Converged,
+    Failed,
+}
+
+/// Minimises the loss of `shape`, plus that of `extra`, plus `tilt' beta`.
+#[derive(Default)]
+pub struct Problem {
+    /// The columns and rows of the sample; none if only `extra` counts.
+    pub shape: Option<Arc<Shape>>,
+    /// Further rows.
+    pub extra: Vec<ExtraRow>,
+    /// A linear term, or empty.
+    pub tilt: Vec<f64>,
+    /// The start, and then the solution.
+    pub beta: Vec<f64>,
+    /// A safe point to start from instead, if the loss at `beta` is above the given one.
+    pub retreat: Option<(Vec<f64>, f64)>,
+    /// The factor of a Hessian to begin with, and then the last one used.
+    pub factor: Option<Arc<Cholesky>>,
+    /// How far `beta` is from where that Hessian was summed, in standard errors.
+    pub drift: f64,
+    /// The length of the step that led to `beta`, in standard errors, if there was one.
+    pub last_step: Option<f64>,
+    /// The error allowed in `beta`, in standard errors.
+    pub tolerance: f64,
+    /// Whether to end at a point that was evaluated, so that `gradient` belongs to `beta`.
+    pub verify: bool,
+    /// The objective at the solution.
+    pub loss: f64,
+    /// The gradient at the last point evaluated.
+    pub gradient: Vec<f64>,
+    /// The number of evaluations so far.
+    pub evaluations: usize,
+    /// Whether it has ended, and how.
+    pub state: State,
+    /// The last point that lowered the objective.
+    pub accepted: Vec<f64>,
+}
+
+impl Problem {
+    fn add_own_terms(&self, family: Family, evaluation: &mut Evaluation) {
+        evaluation.loss += crate::linalg::dot(&self.tilt, &self.beta);
+        add_scaled(&mut evaluation.gradient, 1.0, &self.tilt);
+        for row in &self.extra {
+            let eta = row.offset + row.entries.iter().map(|&(k, x)| x * self.beta[k]).sum::<f64>();
+            let [loss, residual, variance] =
+                respond_once(family, eta, row.y).map(|term| term * row.weight);
+            evaluation.loss += loss;
+            row.entries.iter().for_each(|&(k, x)| evaluation.gradient[k] += residual * x);
+            if evaluation.hessian.size > 0 {
+                evaluation.hessian.add_outer(variance, &row.entries);
+            }
+        }
+    }
+
+    /// Falls back if the objective rose, and says whether it did.
+    fn backtrack(&mut self, loss: f64, noise: f64) -> bool {
+        if let Some((safe, _)) =
+            self.retreat.take().filter(|(_, most)| loss.is_nan() || loss > most + noise)
+        {
+            (self.beta, self.factor, self.last_step) = (safe, None, None);
+            return true;
+        }
+        if self.accepted.is_empty() || loss <= self.loss + noise {
+            return false;
+        }
+        let shrink =
+            if loss - self.loss < 10.0 * self.last_step.unwrap_or(0.0).powi(2) { 0.4 } else { 0.1 };
+        for (beta, accepted) in self.beta.iter_mut().zip(&self.accepted) {
+            *beta = accepted + shrink * (*beta - accepted);
+        }
+        self.last_step = self.last_step.map(|step| step * shrink);
+        self.factor = None;
+        true
+    }
+
+    /// What a Hessian costs, in gradients.
+    fn hessian_cost(&self, rows: usize) -> f64 {
+        self.shape.as_ref().map_or(0.0, |shape| {
+            let factoring = shape.columns.len().pow(2) * (shape.columns.len() + 40);
+            let gradient = rows * gradient_cost(&shape.layout) + 4_000;
+            (rows * shape.layout.quadratic_cost() + factoring) as f64 / gradient as f64
+        })
+    }
+
+    fn advance(&mut self, mut evaluation: Evaluation, sample: &Sample, magnitude: f64) {
+        self.add_own_terms(sample.family(), &mut evaluation);
+        self.evaluations += 1;
+        let size = if self.accepted.is_empty() { &self.beta } else { &self.accepted };
+        let noise = 4e-15 * magnitude * (1.0 + norm1(size));
+        if self.evaluations > MOST_EVALUATIONS {
+            self.state = State::Failed;
+        }
+        if self.state == State::Failed || self.backtrack(evaluation.loss, noise) {
+            return;
+        }
+        let fresh = self.factor.is_none();
+        if fresh {
+            self.drift = 0.0;
+        }
+        let factor =
+            self.factor.get_or_insert_with(|| Arc::new(Cholesky::new(&evaluation.hessian)));
+        let mut step = evaluation.gradient.clone();
+        let decrement = factor.solve(&mut step);
+        (self.loss, self.gradient) = (evaluation.loss, evaluation.gradient);
+        if !(decrement + self.loss).is_finite() {
+            self.state = State::Failed;
+            return;
+        }
+        let length = decrement.sqrt();
+        let ratio = self.last_step.map(|last| length / last);
+        // The share of this step that will be left to do after it, with a margin.
+        let rate = match ratio {
+            Some(ratio) if fresh => length.max(4.0 * ratio * ratio).min(1.0),
+            Some(ratio) => (4.0 * ratio).min(1.0),
+            None => 1.0,
+        };
+        let tolerance = self.tolerance.max(1e-15 * magnitude.sqrt());
+        let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
+        if stalled || length * if self.verify { 1.0 } else { rate } <= tolerance {
+            self.state = State::Converged;
+            if stalled || self.verify {
+                return;
+            }
+            self.loss -= decrement / 2.0;
+        } else {
+            // Held fixed, a new Hessian converges about as fast as the curvature has been changing.
+            let held = if fresh {
+                ratio.map_or(length / magnitude.sqrt(), |r| 2.0 * r)
+            } else {
+                ratio.unwrap_or(0.0)
+            };
+            let steps_left = (tolerance / length).ln() / held.max(1e-3).ln();
+            if held > 0.4 || steps_left > 2.0 + 1.5 * self.hessian_cost(sample.rows()) {
+                self.factor = None;
+            }
+        }
+        self.accepted.clone_from(&self.beta);
+        add_scaled(&mut self.beta, -1.0, &step);
+        self.drift += length;
+        self.last_step = Some(length);
+    }
+}
+
+/// Runs the problems to their end. `magnitude` is the size of the terms that the loss sums.
+pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Result<()> {
+    loop {
+        sample.control.check()?;
+        let running: Vec<_> = problems.iter_mut().filter(|p| p.state == State::Running).collect();
+        if running.is_empty() {
+            return Ok(());
+        }
+        let queries = running.iter().filter_map(|p| {
+            Some(Query { shape: p.shape.as_ref()?, beta: &p.beta, hessian: p.factor.is_none() })
+        });
+        let mut answers = sample.evaluate(&queries.collect::<Vec<_>>())?.into_iter();
+        let heavy =
+            running.iter().any(|problem| problem.beta.len() > 40 && problem.factor.is_none());
+        let work = running.into_iter().map(|problem| {
+            let size = problem.beta.len();
+            let answer = problem.shape.as_ref().and_then(|_| answers.next());
+            let empty = || Evaluation {
+                loss: 0.0,
+                gradient: vec![0.0; size],
+                hessian: Matrix::zeros(size),
+            };
+            (problem, answer.unwrap_or_else(empty))
+        });
+        let advance = |(problem, answer): (&mut Problem, _)| {
+            if sample.control.check().is_ok() {
+                problem.advance(answer, sample, magnitude);
+            }
+        };
+        if heavy {
+            map(work.collect(), advance);
+        } else {
+            work.for_each(advance);
+        }
+    }
+}

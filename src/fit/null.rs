@@ -1,0 +1,50 @@
+//! The intercept-only fit, from which everything else starts.
+
+use std::sync::Arc;
+
+use super::newton::{self, Problem};
+use crate::design::{Sample, Shape};
+use crate::error::{Error, Result};
+use crate::family::Family;
+use crate::pass::evaluate::Query;
+use crate::pass::moments::Totals;
+
+/// The intercept-only fit.
+#[derive(Clone, Copy)]
+pub struct Null {
+    /// Its coefficient.
+    pub intercept: f64,
+    /// Its loss.
+    pub loss: f64,
+    /// The sample's totals.
+    pub totals: Totals,
+}
+
+impl Null {
+    /// Fails if no finite intercept fits.
+    pub fn new(sample: &Sample) -> Result<Self> {
+        let (family, totals) = (sample.family(), sample.totals()?);
+        let intercept = match family {
+            Family::Poisson => family.link(totals.response / totals.offset),
+            _ => family.link(totals.response / totals.weight) - totals.offset / totals.weight,
+        };
+        if !intercept.is_finite() {
+            return Err(Error::NoVariation);
+        }
+        let shape = Shape::new(sample, vec![0], Vec::new());
+        if family != Family::Binomial || sample.table.offset.is_none() {
+            let query = Query { shape: &shape, beta: &[intercept], hessian: false };
+            return Ok(Self { intercept, loss: sample.evaluate(&[query])?[0].loss, totals });
+        }
+        let shape = Some(Arc::new(shape));
+        let mut problem =
+            [Problem { shape, beta: vec![intercept], tolerance: 1e-10, ..Problem::default() }];
+        newton::solve(sample, totals.magnitude, &mut problem)?;
+        Ok(Self { intercept: problem[0].beta[0], loss: problem[0].loss, totals })
+    }
+
+    /// Its coefficients in a model of `width` columns.
+    pub fn beta(&self, width: usize) -> Vec<f64> {
+        (0..width).map(|column| if column == 0 { self.intercept } else { 0.0 }).collect()
+    }
+}

@@ -1,0 +1,18 @@
+//! The numerical core of modelavg.
+//!
+//! Whatever touches rows is a [`pass::Pass`]. The solvers in [`fit`], [`refit`] and [`simplex`]
+//! see only merged sums and the few rows that they ask for by position.
+
+pub mod control;
+pub mod design;
+pub mod error;
+pub mod family;
+pub mod fit;
+pub mod kernels;
+pub mod linalg;
+pub mod pass;
+pub mod predict;
+#[cfg(feature = "python")]
+mod python;
+pub mod refit;
+pub mod simplex;

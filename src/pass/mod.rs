@@ -1,0 +1,130 @@
+//! Functions of one row block whose sums merge, and the sweep that maps them over a sample.
+
+pub mod evaluate;
+pub mod leverage;
+pub mod moments;
+pub mod predictor;
+pub mod rows;
+pub mod screen;
+
+use crate::control::{runs, try_map};
+use crate::design::{Block, Sample};
+use crate::error::Result;
+use crate::kernels::{Lane, TILE};
+
+/// Passes take a block in turn, while it is in cache, until their cost per row reaches this.
+const SLAB_COST: usize = 3_000;
+/// Tasks to aim for in a sweep. It must not depend on the thread count, since it orders the sums.
+const TASKS: usize = 32;
+/// The fewest multiply-adds that are worth a task.
+const TASK_COST: usize = 600_000;
+/// The most values that a slab's partial sums may hold together.
+const PARTIAL_SUMS: usize = 1 << 22;
+
+/// Working space for one block.
+pub struct Scratch {
+    /// For linear predictors and residuals.
+    pub eta: [Lane; TILE],
+    /// For variances.
+    pub variance: [Lane; TILE],
+    /// For the kernels.
+    pub spare: [Lane; TILE],
+}
+
+/// One result for each block, and a way to merge them.
+pub trait Pass: Sync {
+    /// What the blocks add up to.
+    type Sums: Merge;
+
+    /// Roughly the multiply-adds for each row.
+    fn cost(&self) -> usize;
+
+    /// The number of values in the sums.
+    fn size(&self) -> usize {
+        0
+    }
+
+    /// The sums of no rows.
+    fn start(&self) -> Self::Sums;
+
+    /// Adds one block.
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Self::Sums);
+}
+
+/// Sums over consecutive runs of rows, joined.
+pub trait Merge: Send {
+    /// Takes in the sums of the rows that follow.
+    fn merge(&mut self, later: Self);
+}
+
+impl Merge for Vec<f64> {
+    fn merge(&mut self, later: Self) {
+        crate::linalg::add_scaled(self, 1.0, &later);
+    }
+}
+
+/// Items collected in row order.
+pub struct Listed<T>(pub Vec<T>);
+
+impl<T: Send> Merge for Listed<T> {
+    fn merge(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+}
+
+impl Sample {
+    /// Runs several passes in one sweep over the rows.
+    pub fn sweep<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
+        let slabs = runs(passes.len(), SLAB_COST, |k| passes[k].cost());
+        let blocks = self.table.storage.blocks();
+        let mut tasks = Vec::new();
+        for slab in &slabs {
+            let slab = &passes[slab.clone()];
+            let work = self.rows() * slab.iter().map(P::cost).sum::<usize>();
+            let size = 1 + slab.iter().map(P::size).sum::<usize>();
+            let pieces = (TASKS.div_ceil(slabs.len()).min(blocks))
+                .min(work / (TASK_COST + 100 * size))
+                .min((PARTIAL_SUMS / size).max(2))
+                .max(1);
+            tasks.extend(
+                (0..pieces).map(|k| (slab, k * blocks / pieces..(k + 1) * blocks / pieces)),
+            );
+        }
+        let parts = try_map(tasks, |(slab, blocks)| {
+            let lanes = [Lane::ZERO; TILE];
+            let mut scratch = Scratch { eta: lanes, variance: lanes, spare: lanes };
+            let mut sums: Vec<_> = slab.iter().map(P::start).collect();
+            for block in blocks.clone() {
+                self.control.check()?;
+                let block = self.block(block);
+                for (pass, sums) in slab.iter().zip(&mut sums) {
+                    pass.add(&block, &mut scratch, sums);
+                }
+            }
+            Ok((blocks.start, sums))
+        })?;
+        let mut merged: Vec<P::Sums> = Vec::with_capacity(passes.len());
+        for (first_block, sums) in parts {
+            if first_block == 0 {
+                merged.extend(sums);
+            } else {
+                let slab = merged.len() - sums.len();
+                merged[slab..].iter_mut().zip(sums).for_each(|(total, later)| total.merge(later));
+            }
+        }
+        Ok(merged)
+    }
+
+    /// Runs one pass.
+    pub fn run<P: Pass>(&self, pass: P) -> Result<P::Sums> {
+        Ok(self.sweep(&[pass])?.remove(0))
+    }
+}
+
+/// A fixed function of a word whose bits look random.
+pub fn scramble(word: u64) -> u64 {
+    (0..3).fold(word.wrapping_add(1), |word, _| {
+        let word = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        word ^ (word >> 29)
+    })
+}

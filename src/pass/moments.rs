@@ -1,0 +1,218 @@
+//! Weighted moments of the columns, of order zero, two and three.
+
+use super::predictor::Predictor;
+use super::{Pass, Scratch};
+use crate::design::{Block, Sample, Shape};
+use crate::error::Result;
+use crate::family::Family;
+use crate::kernels::{self, respond};
+use crate::linalg::Matrix;
+
+/// Sums over a sample that involve no column.
+#[derive(Clone, Copy, Debug)]
+pub struct Totals {
+    /// Of the weights.
+    pub weight: f64,
+    /// Of the responses.
+    pub response: f64,
+    /// Of the offsets, or for Poisson data of the exposures.
+    pub offset: f64,
+    /// Of the constants that the loss leaves out.
+    pub constant: f64,
+    /// Roughly of the sizes of the loss's terms, which sets its rounding error.
+    pub magnitude: f64,
+}
+
+struct TotalsPass;
+
+impl Pass for TotalsPass {
+    type Sums = Vec<f64>;
+
+    fn cost(&self) -> usize {
+        40
+    }
+
+    fn start(&self) -> Vec<f64> {
+        vec![0.0; 5]
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
+        let family = block.table.family;
+        let offset = &mut scratch.eta[0][..block.rows];
+        offset.copy_from_slice(block.offset);
+        if family == Family::Poisson {
+            kernels::exponentiate(offset);
+        }
+        let mut own = [0.0; 5];
+        for (row, (&weight, &y)) in block.weight.iter().zip(block.y).enumerate() {
+            let trials = block.table.trials(block.first + row).max(f64::MIN_POSITIVE);
+            let constant = family.constant(y, trials) / trials;
+            let size = if family == Family::Gaussian { y * y } else { 1.0 + y + constant.abs() };
+            let terms = [1.0, y, offset[row], constant, size];
+            (0..5).for_each(|k| own[k] += weight * terms[k]);
+        }
+        crate::linalg::add_scaled(sums, 1.0, &own);
+    }
+}
+
+/// What multiplies each row's weight in a moment.
+pub enum Weighting<'a> {
+    /// Nothing.
+    Plain,
+    /// The response.
+    Response,
+    /// One on rows that pin their linear predictor, and zero on the others.
+    Pinned,
+    /// The variance at some coefficients.
+    Variance(Predictor<'a>),
+    /// The trials times the squared residual at some coefficients.
+    SquaredResidual(Predictor<'a>),
+    /// The squared residual over the variance at some coefficients, for each copy of the row.
+    Pearson(Predictor<'a>),
+}
+
+/// `sum w x x'`, or with `cubic` `sum w x x x`, by slot.
+pub struct Moment<'a> {
+    /// The columns and rows.
+    pub shape: &'a Shape,
+    /// The weights.
+    pub weighting: Weighting<'a>,
+    /// Whether the order is three.
+    pub cubic: bool,
+}
+
+/// Where the square of slots up to `slot` starts in a third moment's sums.
+fn layer(slot: usize) -> usize {
+    slot * (slot + 1) * (2 * slot + 1) / 6
+}
+
+impl Moment<'_> {
+    /// One entry of a third moment, by column.
+    pub fn entry(&self, sums: &[f64], columns: [usize; 3]) -> f64 {
+        let [a, b, c] = columns.map(|column| self.shape.layout.slots[column]);
+        let (most, least) = (a.max(b).max(c), a.min(b).min(c));
+        sums[layer(most) + (a + b + c - most - least) * (most + 1) + least]
+    }
+
+    fn add_cubic(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
+        let layout = &self.shape.layout;
+        let (x, weight) = (block.dense(layout), &scratch.variance[0][..block.rows]);
+        for a in 0..layout.dense.len() {
+            kernels::multiply(weight, x.get(a), &mut scratch.eta[0]);
+            kernels::gram(
+                x.first(a + 1),
+                &scratch.eta[0],
+                &mut scratch.spare,
+                &mut sums[layer(a)..],
+                a + 1,
+            );
+        }
+        if layout.factors.is_empty() {
+            return;
+        }
+        let mut entries = Vec::new();
+        for (row, &weight) in weight.iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
+            layout.read_row(block, row, &mut entries);
+            for (i, &(a, _)) in entries.iter().enumerate().skip(layout.dense.len()) {
+                for (j, &(b, value)) in entries[..=i].iter().enumerate() {
+                    let line = &mut sums[layer(a) + b * (a + 1)..];
+                    entries[..=j].iter().for_each(|&(c, other)| line[c] += weight * value * other);
+                }
+            }
+        }
+    }
+}
+
+impl Pass for Moment<'_> {
+    type Sums = Vec<f64>;
+
+    fn cost(&self) -> usize {
+        if self.cubic { self.shape.layout.cubic_cost() } else { self.shape.layout.quadratic_cost() }
+    }
+
+    fn size(&self) -> usize {
+        if self.cubic { layer(self.shape.layout.width) } else { self.shape.layout.width.pow(2) }
+    }
+
+    fn start(&self) -> Vec<f64> {
+        vec![0.0; self.size()]
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
+        let family = block.table.family;
+        let weight = block.weight_without(&self.shape.excluded, &mut scratch.spare[0]);
+        let out = &mut scratch.variance[0][..block.rows];
+        match &self.weighting {
+            Weighting::Plain => out.copy_from_slice(weight),
+            Weighting::Response => kernels::multiply(weight, block.y, out),
+            Weighting::Pinned => {
+                for ((out, weight), &y) in out.iter_mut().zip(weight).zip(block.y) {
+                    *out = if family.escape(y) == 0.0 { *weight } else { 0.0 };
+                }
+            }
+            Weighting::Variance(predictor) => {
+                predictor.predict(block, block.offset, &mut scratch.eta);
+                respond(family, block.y, weight, &mut scratch.eta[0], out);
+            }
+            Weighting::SquaredResidual(predictor) | Weighting::Pearson(predictor) => {
+                predictor.predict(block, block.offset, &mut scratch.eta);
+                respond(family, block.y, weight, &mut scratch.eta[0], out);
+                let pearson = matches!(self.weighting, Weighting::Pearson(_));
+                for (row, (out, residual)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate()
+                {
+                    let divisor = if pearson {
+                        *out
+                    } else {
+                        weight[row] / block.table.trials(block.first + row)
+                    };
+                    *out = if weight[row] > 0.0 { residual * residual / divisor } else { 0.0 };
+                }
+            }
+        }
+        if self.cubic {
+            self.add_cubic(block, scratch, sums);
+        } else {
+            self.shape.layout.add_gram(block, &scratch.variance[0], &mut scratch.spare, sums);
+        }
+    }
+}
+
+impl Sample {
+    /// The sums that involve no column.
+    pub fn totals(&self) -> Result<Totals> {
+        let sums = self.run(TotalsPass)?;
+        Ok(Totals {
+            weight: sums[0],
+            response: sums[1],
+            offset: sums[2],
+            constant: sums[3],
+            magnitude: sums[4],
+        })
+    }
+
+    /// Pearson's statistic at `beta`, over all rows but `excluded`, and the cross-products of
+    /// all rows' scores.
+    pub fn spread(&self, beta: &[f64], excluded: Vec<usize>) -> Result<(f64, Matrix)> {
+        let (full, intercept) = (Shape::full(self), Shape::new(self, vec![0], excluded));
+        let predictor = || Predictor::new(self, &[(&full, beta)]);
+        let sums = self.sweep(&[
+            Moment { shape: &intercept, weighting: Weighting::Pearson(predictor()), cubic: false },
+            Moment {
+                shape: &full,
+                weighting: Weighting::SquaredResidual(predictor()),
+                cubic: false,
+            },
+        ])?;
+        Ok((sums[0][0], full.layout.unpack_gram(&sums[1])))
+    }
+
+    /// The weighted cross-products of every column in view, over all rows but `excluded`.
+    pub fn gram(&self, weighting: Weighting, excluded: Vec<usize>) -> Result<Matrix> {
+        let shape = Shape { excluded, ..Shape::full(self) };
+        Ok(shape.layout.unpack_gram(&self.run(Moment {
+            shape: &shape,
+            weighting,
+            cubic: false,
+        })?))
+    }
+}

@@ -1,0 +1,72 @@
+//! Linear predictors of a few models at once.
+
+use std::borrow::Cow;
+
+use crate::design::{Block, Layout, Sample, Shape};
+use crate::kernels::{Lane, TILE, combine, dots, look_up, tally};
+
+/// Up to [`TILE`] coefficient vectors on the union of their columns.
+pub struct Predictor<'a> {
+    /// The layout of the union.
+    pub layout: Cow<'a, Layout>,
+    /// For each model, the slot of each of its columns.
+    pub slots: Vec<Cow<'a, [usize]>>,
+    /// For each slot, every model's coefficient.
+    coefficients: Vec<[f64; TILE]>,
+}
+
+impl<'a> Predictor<'a> {
+    /// Prepares the models, each given as its shape and coefficients.
+    pub fn new(sample: &Sample, models: &[(&'a Shape, &[f64])]) -> Self {
+        let first = models[0].0;
+        let (layout, slots): (_, Vec<_>) = if models.iter().all(|m| std::ptr::eq(m.0, first)) {
+            (
+                Cow::Borrowed(&first.layout),
+                vec![Cow::Borrowed(&first.layout.slots[..]); models.len()],
+            )
+        } else {
+            let mut slot_of = vec![usize::MAX; sample.width()];
+            models.iter().flat_map(|m| &m.0.columns).for_each(|&column| slot_of[column] = 0);
+            let union: Vec<usize> = (0..sample.width()).filter(|&c| slot_of[c] == 0).collect();
+            let layout = Layout::new(sample, &union);
+            union.iter().zip(&layout.slots).for_each(|(&column, &slot)| slot_of[column] = slot);
+            let slots = models.iter().map(|m| crate::linalg::gather(&slot_of, &m.0.columns).into());
+            (Cow::Owned(layout), slots.collect())
+        };
+        let mut coefficients = vec![[0.0; TILE]; layout.width];
+        for (k, (_, beta)) in models.iter().enumerate() {
+            slots[k].iter().zip(*beta).for_each(|(&slot, &value)| coefficients[slot][k] = value);
+        }
+        Self { layout, slots, coefficients }
+    }
+
+    /// The number of models.
+    pub fn models(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Roughly the multiply-adds for each row.
+    pub fn cost(&self) -> usize {
+        self.models() * self.layout.linear_cost()
+    }
+
+    fn codes<'b>(&self, block: &Block<'b>) -> Vec<(usize, &'b [u32])> {
+        self.layout.factors.iter().map(|slots| (slots.start, block.codes(slots.factor))).collect()
+    }
+
+    /// Sets `eta[k]` to `start` plus model k's linear predictor.
+    pub fn predict(&self, block: &Block, start: &[f64], eta: &mut [Lane; TILE]) {
+        combine(block.dense(&self.layout), &self.coefficients, start, &mut eta[..self.models()]);
+        if !self.layout.factors.is_empty() {
+            look_up(&self.codes(block), &self.coefficients, eta);
+        }
+    }
+
+    /// Adds `X' values[k]` to `out[slot][k]`.
+    pub fn add_scores(&self, block: &Block, values: &[Lane; TILE], out: &mut [f64]) {
+        dots(&values[..self.models()], block.dense(&self.layout), out, [1, TILE]);
+        if !self.layout.factors.is_empty() {
+            tally(&self.codes(block), values, out.as_chunks_mut().0);
+        }
+    }
+}

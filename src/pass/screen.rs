@@ -1,0 +1,135 @@
+//! Each term's score statistic at the intercept-only fit, in time linear in the columns.
+
+use std::ops::Range;
+
+use super::evaluate::Query;
+use super::{Pass, Scratch};
+use crate::design::{Block, Layout, Sample, Shape, add_by_code};
+use crate::error::Result;
+use crate::kernels::{self, respond};
+use crate::linalg::{Basis, dot, gather};
+
+/// Columns in one pass, so that wide tables are shared out too.
+const COLUMNS: usize = 1_024;
+
+/// For each slot, `sum x (mean - y)`, `sum v x` and `sum v x^2`; then Pearson's statistic.
+struct Marginals {
+    layout: Layout,
+    intercept: f64,
+}
+
+impl Pass for Marginals {
+    type Sums = Vec<f64>;
+
+    fn cost(&self) -> usize {
+        8 * self.layout.linear_cost() + 40
+    }
+
+    fn size(&self) -> usize {
+        3 * self.layout.width + 1
+    }
+
+    fn start(&self) -> Vec<f64> {
+        vec![0.0; self.size()]
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
+        let (x, width) = (block.dense(&self.layout), self.layout.width);
+        let [residual, variance, ..] = &mut scratch.eta;
+        residual
+            .iter_mut()
+            .zip(block.offset)
+            .for_each(|(eta, offset)| *eta = offset + self.intercept);
+        respond(block.table.family, block.y, block.weight, residual, variance);
+        let terms = residual[..block.rows].iter().zip(variance.iter());
+        sums[3 * width] += terms.map(|(r, v)| r * r / v.max(f64::MIN_POSITIVE)).sum::<f64>();
+        for slots in &self.layout.factors {
+            add_by_code(block.codes(slots.factor), residual, &mut sums[slots.start..], 1);
+            add_by_code(block.codes(slots.factor), variance, &mut sums[width + slots.start..], 1);
+        }
+        kernels::marginals(x, residual, variance, sums, width);
+    }
+}
+
+/// A term's statistic and its degrees of freedom.
+pub type Statistic = (f64, usize);
+
+impl Sample {
+    /// Each term's score statistic, over the intercept-only model's Pearson statistic.
+    ///
+    /// For a numeric column without an offset, this is its squared correlation with the response.
+    pub fn screen(&self, intercept: f64) -> Result<Vec<Statistic>> {
+        let groups = crate::control::runs(self.terms.len(), COLUMNS, |term| self.terms[term].len());
+        let span =
+            |terms: &Range<usize>| self.terms[terms.start].start..self.terms[terms.end - 1].end;
+        let with_intercept =
+            |columns: Range<usize>| [0].into_iter().chain(columns).collect::<Vec<_>>();
+        let passes: Vec<_> = (groups.iter())
+            .map(|terms| Marginals {
+                layout: Layout::new(self, &with_intercept(span(terms))),
+                intercept,
+            })
+            .collect();
+        let (mut statistics, mut joint, mut pearson) = (Vec::new(), Vec::new(), 0.0);
+        for ((terms, pass), sums) in groups.iter().zip(&passes).zip(self.sweep(&passes)?) {
+            let (layout, first) = (&pass.layout, span(terms).start - 1);
+            let (score, rest) = sums.split_at(layout.width);
+            let (total, square) = rest.split_at(layout.width);
+            pearson = square[layout.width].max(f64::MIN_POSITIVE);
+            for term in terms.clone() {
+                let columns = &self.terms[term];
+                let slots = &layout.slots[columns.start - first..columns.end - first];
+                statistics.push(match *slots {
+                    [slot, ..] if slot >= layout.dense.len() => {
+                        let levels =
+                            (slot - 1..slot + slots.len()).filter(|&level| total[level] > 0.0);
+                        let statistic =
+                            levels.clone().map(|level| score[level].powi(2) / total[level]);
+                        (statistic.sum(), levels.count().saturating_sub(1))
+                    }
+                    [slot] => {
+                        let spread = square[slot] - total[slot].powi(2) / total[0];
+                        let centred = score[slot] - score[0] * total[slot] / total[0];
+                        if spread > 1e-13 * square[slot] {
+                            (centred.powi(2) / spread, 1)
+                        } else {
+                            (0.0, 0)
+                        }
+                    }
+                    _ => {
+                        joint.push((
+                            term,
+                            Shape::new(self, with_intercept(columns.clone()), Vec::new()),
+                        ));
+                        (0.0, 0)
+                    }
+                });
+            }
+        }
+        self.screen_jointly(intercept, &joint, &mut statistics)?;
+        Ok(statistics
+            .into_iter()
+            .map(|(statistic, freedom)| (statistic / pearson, freedom))
+            .collect())
+    }
+
+    /// Terms of several dense columns need their own small Hessians.
+    fn screen_jointly(
+        &self,
+        intercept: f64,
+        terms: &[(usize, Shape)],
+        out: &mut [Statistic],
+    ) -> Result<()> {
+        let widest = terms.iter().map(|(_, shape)| shape.columns.len()).max().unwrap_or(1);
+        let beta = crate::linalg::scatter(&[intercept], &[0], widest);
+        let queries: Vec<_> =
+            terms.iter().map(|(_, shape)| Query { shape, beta: &beta, hessian: true }).collect();
+        for ((term, _), evaluation) in terms.iter().zip(self.evaluate(&queries)?) {
+            let basis = Basis::of_all(&evaluation.hessian, self.rows());
+            let mut score = gather(&evaluation.gradient, &basis.kept);
+            basis.factor.forward(&mut score);
+            out[*term] = (dot(&score, &score), basis.kept.len().saturating_sub(1));
+        }
+        Ok(())
+    }
+}

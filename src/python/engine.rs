@@ -1,0 +1,338 @@
+//! Candidate fits and refits. A candidate is a row of flags, one for each term in view.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use super::monitor::Monitor;
+use super::sample::PySample;
+use super::{Grid, Vector, grid, require, rows_of, square};
+use crate::control::{Control, runs, try_map};
+use crate::design::Sample;
+use crate::error::Result;
+use crate::family::Family;
+use crate::fit::newton::Problem;
+use crate::fit::{Engine, Fit, Plan, Purpose, Status};
+use crate::linalg::{Cholesky, Matrix, dot, gather};
+use crate::refit::left_out::Want;
+use crate::refit::lowered::with_intercept_part;
+
+/// Fits that are already this close need no further step before rows are left out.
+const LEFT_OUT_TOLERANCE: f64 = 1e-6;
+
+/// Rows of flags.
+#[derive(Clone, Copy)]
+pub struct Members<'a> {
+    flags: &'a [bool],
+    pub count: usize,
+    terms: usize,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(engine: &Engine, members: &'a PyReadonlyArray2<bool>) -> PyResult<Self> {
+        let terms = engine.sample().terms.len();
+        Ok(Self { flags: rows_of(members, terms)?, count: members.as_array().nrows(), terms })
+    }
+
+    fn columns(&self, engine: &Engine, candidate: usize) -> Vec<usize> {
+        engine.columns(&self.flags[candidate * self.terms..][..self.terms])
+    }
+}
+
+/// Roughly the multiply-adds of one fit.
+pub fn fit_cost(sample: &Sample) -> usize {
+    (sample.rows() + sample.width() + 150) * (sample.width() + 10).pow(2) / 2
+}
+
+/// Refits earlier fits until each ends at an evaluated point, with a Hessian of its own.
+pub fn polish<T: Send>(
+    engine: &Engine,
+    members: Members,
+    betas: &[f64],
+    tolerance: f64,
+    keep: impl Fn(Vec<Fit>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let width = engine.sample().width();
+    let start = |k: usize, plan: &Plan| match engine.sample().family() {
+        Family::Gaussian => engine.cold_start(plan, tolerance),
+        _ => Problem {
+            verify: true,
+            ..engine.warm_start(plan, &betas[k * width..][..width], tolerance)
+        },
+    };
+    engine.fit(members.count, |k| members.columns(engine, k), start, |_, fits| keep(fits))
+}
+
+/// What [`PyEngine::fit`] returns: an entry for each candidate, and then the [`Findings`].
+#[derive(IntoPyObject)]
+struct Fits<'py> {
+    coefs: Grid<'py>,
+    loss: Vector<'py>,
+    rank: Vector<'py>,
+    status: Vector<'py, u8>,
+    series: Vector<'py>,
+    drift: Vector<'py>,
+    separated: Vector<'py, usize>,
+    aliased: Vec<usize>,
+    loose: Vec<usize>,
+    unseen: bool,
+}
+
+/// What any of the candidates met.
+#[derive(Default)]
+struct Findings {
+    separated: BTreeSet<usize>,
+    aliased: BTreeSet<usize>,
+    loose: BTreeSet<usize>,
+    unseen: bool,
+}
+
+/// See [`Engine`].
+#[pyclass(frozen, name = "Engine", module = "modelavg._core")]
+pub struct PyEngine(pub Engine);
+
+impl PyEngine {
+    pub fn run<T: Send>(
+        &self,
+        monitor: &Bound<Monitor>,
+        fits: usize,
+        work: impl FnOnce(&Engine) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let cost = fits.saturating_mul(fit_cost(self.0.sample()));
+        monitor.get().run(monitor.py(), cost, |control| work(&self.0.under(control)))
+    }
+
+    pub fn betas<'a>(&self, betas: &'a PyReadonlyArray2<f64>, count: usize) -> PyResult<&'a [f64]> {
+        require(betas.as_array().nrows() == count, "the coefficients")?;
+        rows_of(betas, self.0.sample().width())
+    }
+}
+
+#[pymethods]
+impl PyEngine {
+    #[new]
+    fn new(
+        monitor: &Bound<Monitor>,
+        sample: &PySample,
+        purpose: &str,
+        guess: Option<Vec<f64>>,
+    ) -> PyResult<Self> {
+        let purpose = match purpose {
+            "lowering" => Purpose::Lowering,
+            "holding out" => Purpose::HoldingOut,
+            _ => Purpose::Fitting,
+        };
+        require(guess.as_ref().is_none_or(|guess| guess.len() == sample.0.width()), "the guess")?;
+        let build = |control: &std::sync::Arc<Control>| {
+            Engine::new(
+                &Sample { control: control.clone(), ..sample.0.clone() },
+                purpose,
+                guess.as_deref(),
+            )
+        };
+        Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?))
+    }
+
+    /// The merged rows, and what to add to their loss.
+    fn condensed(&self) -> (PySample, f64) {
+        (PySample(self.0.sample().clone()), self.0.condensed.shift)
+    }
+
+    /// The constant that the loss leaves out of the negative log-likelihood.
+    fn constant(&self, monitor: &Bound<Monitor>) -> PyResult<f64> {
+        match self.0.condensed.groups {
+            None => Ok(self.0.null.totals.constant),
+            Some(_) => self.run(monitor, 1, |engine| Ok(engine.original.totals()?.constant)),
+        }
+    }
+
+    /// The size of the terms that the loss sums.
+    #[getter]
+    fn magnitude(&self) -> f64 {
+        self.0.null.totals.magnitude
+    }
+
+    /// The point of the quadratic model, with the gradient and Hessian there.
+    fn reference<'py>(&self, py: Python<'py>) -> PyResult<(Vector<'py>, Vector<'py>, Grid<'py>)> {
+        let (beta, at) = (self.0.reference.beta.clone(), self.0.reference.expansion.clone());
+        Ok((beta.into_pyarray(py), at.gradient.into_pyarray(py), square(py, at.hessian)?))
+    }
+
+    /// Fits each candidate to within `tolerance` standard errors, from earlier fits if given.
+    fn fit<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        members: PyReadonlyArray2<bool>,
+        tolerance: f64,
+        starts: Option<PyReadonlyArray2<f64>>,
+    ) -> PyResult<Fits<'py>> {
+        let (py, members, width) =
+            (monitor.py(), Members::new(&self.0, &members)?, self.0.sample().width());
+        let starts = starts.as_ref().map(|starts| self.betas(starts, members.count)).transpose()?;
+        // Batches write into one array, so that a million candidates are never held twice.
+        let shared = Mutex::new((vec![0.0; members.count * width], Findings::default()));
+        let summaries = self.run(monitor, members.count, |engine| {
+            let events = engine.null.totals.response;
+            let summarise = |fit: &Fit| {
+                let factor = fit.problem.factor.as_ref().filter(|_| engine.ranking.is_some());
+                let trace =
+                    factor.map_or(f64::NAN, |factor| engine.trace(&fit.plan.shape.columns, factor));
+                (
+                    fit.status,
+                    [
+                        fit.loss,
+                        fit.plan.rank() as f64,
+                        with_intercept_part(trace, events, events),
+                        fit.problem.drift,
+                    ],
+                )
+            };
+            let columns = |k| members.columns(engine, k);
+            let start = |k: usize, plan: &Plan| {
+                let cold = engine.cold_start(plan, tolerance);
+                match starts {
+                    Some(starts) => {
+                        Problem { beta: plan.reduce(&starts[k * width..][..width]), ..cold }
+                    }
+                    None => cold,
+                }
+            };
+            engine.fit(members.count, columns, start, |batch, fits| {
+                let summaries: Vec<_> = fits.iter().map(summarise).collect();
+                let (coefs, found) = &mut *shared.lock().expect("no writer panics");
+                for (k, fit) in batch.zip(&fits).filter(|(_, fit)| fit.status == Status::Fitted) {
+                    coefs[k * width..][..width].copy_from_slice(&fit.beta);
+                    found.separated.extend(fit.plan.shape.excluded.iter().copied());
+                    found.aliased.extend(fit.plan.aliased.iter().copied());
+                    found.loose.extend(fit.plan.separating());
+                    found.unseen |= !fit.plan.unseen.is_empty();
+                }
+                Ok(summaries)
+            })
+        })?;
+        let (coefs, found) = shared.into_inner().expect("no writer panics");
+        let column = |k: usize| {
+            summaries.iter().flatten().map(|s| s.1[k]).collect::<Vec<_>>().into_pyarray(py)
+        };
+        Ok(Fits {
+            coefs: grid(py, coefs, members.count, width)?,
+            loss: column(0),
+            rank: column(1),
+            series: column(2),
+            drift: column(3),
+            status: summaries
+                .iter()
+                .flatten()
+                .map(|s| s.0 as u8)
+                .collect::<Vec<_>>()
+                .into_pyarray(py),
+            separated: self.0.original_rows(found.separated.into_iter().collect()).into_pyarray(py),
+            aliased: found.aliased.into_iter().collect(),
+            loose: found.loose.into_iter().collect(),
+            unseen: found.unseen,
+        })
+    }
+
+    /// One candidate's kept and aliased columns, its separated rows, and the
+    /// directions in which only those rows change.
+    #[expect(clippy::type_complexity, reason = "a plain tuple for Python")]
+    fn plan(
+        &self,
+        monitor: &Bound<Monitor>,
+        member: PyReadonlyArray1<bool>,
+    ) -> PyResult<(Vec<usize>, Vec<usize>, Vec<usize>, Vec<Vec<f64>>)> {
+        let columns = self.0.columns(member.as_slice()?);
+        let plan = self.run(monitor, 1, |engine| engine.plan(columns, None))?;
+        let separated = self.0.original_rows(plan.shape.excluded.clone());
+        Ok((
+            plan.kept(),
+            plan.aliased,
+            separated,
+            plan.loose.into_iter().map(|loose| loose.1).collect(),
+        ))
+    }
+
+    /// For each candidate, `a' P a`, `a' P b` and `b' P b`, where P is the inverse of its part of `hessian`.
+    fn forms<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        members: PyReadonlyArray2<bool>,
+        hessian: PyReadonlyArray2<f64>,
+        vectors: PyReadonlyArray2<f64>,
+    ) -> PyResult<Grid<'py>> {
+        let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
+        let hessian = Matrix { size, values: self.betas(&hessian, size)?.to_vec() };
+        let (a, b) = self.betas(&vectors, 2)?.split_at(size);
+        let forms = self.run(monitor, members.count / 8, |engine| {
+            try_map(runs(members.count, 256, |_| 1), |batch| {
+                let mut forms = Vec::new();
+                for candidate in batch {
+                    let columns = engine.plan(members.columns(engine, candidate), None)?.kept();
+                    let factor = Cholesky::new(&hessian.select(&columns));
+                    let [mut a, mut b] = [a, b].map(|vector| gather(vector, &columns));
+                    factor.forward(&mut a);
+                    factor.forward(&mut b);
+                    forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b)]);
+                }
+                Ok(forms)
+            })
+        })?;
+        grid(monitor.py(), forms.concat(), members.count, 3)
+    }
+
+    /// For each candidate, its one-step left-out linear predictors; or their inner product with
+    /// `against`; or, with `influence`, each row's leverage and step in turn. NaN if its fit fails.
+    fn one_step<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        members: PyReadonlyArray2<bool>,
+        betas: PyReadonlyArray2<f64>,
+        against: Option<PyReadonlyArray1<f64>>,
+        influence: bool,
+    ) -> PyResult<Vec<Vector<'py>>> {
+        let (members, rows) = (Members::new(&self.0, &members)?, self.0.original.rows());
+        let (betas, against) = (
+            self.betas(&betas, members.count)?,
+            against.as_ref().map(|a| a.as_slice()).transpose()?,
+        );
+        require(against.is_none_or(|against| against.len() == rows), "a value for each row")?;
+        let want =
+            against.map_or(if influence { Want::Influence } else { Want::Values }, Want::Against);
+        let values = self.run(monitor, 2 * members.count, |engine| {
+            polish(engine, members, betas, LEFT_OUT_TOLERANCE, |fits| engine.one_step(&fits, want))
+        })?;
+        let values = values.into_iter().flatten();
+        Ok(match against {
+            Some(_) => vec![
+                values
+                    .map(|v| if v.is_empty() { f64::NAN } else { v.iter().sum() })
+                    .collect::<Vec<_>>()
+                    .into_pyarray(monitor.py()),
+            ],
+            None => values
+                .map(|v| {
+                    if v.is_empty() { vec![f64::NAN; rows] } else { v }.into_pyarray(monitor.py())
+                })
+                .collect(),
+        })
+    }
+
+    /// For each candidate and then each of `rows`, the one-step and the true left-out value.
+    fn left_out<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        members: PyReadonlyArray2<bool>,
+        betas: PyReadonlyArray2<f64>,
+        rows: Vec<usize>,
+    ) -> PyResult<Grid<'py>> {
+        let members = Members::new(&self.0, &members)?;
+        let betas = self.betas(&betas, members.count)?;
+        require(rows.iter().all(|&row| row < self.0.original.rows()), "the rows")?;
+        let values = self.run(monitor, members.count * (1 + rows.len()), |engine| {
+            polish(engine, members, betas, LEFT_OUT_TOLERANCE, |fits| engine.left_out(&fits, &rows))
+        })?;
+        grid(monitor.py(), values.concat().into_flattened(), members.count * rows.len(), 2)
+    }
+}

@@ -1,0 +1,144 @@
+//! The `modelavg._core` extension. Only this module knows of Python.
+
+mod engine;
+mod monitor;
+mod penalties;
+mod sample;
+
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::error::Error;
+use crate::linalg::Matrix;
+use crate::simplex::Subproblem;
+
+pyo3::create_exception!(
+    _core,
+    NotFinite,
+    PyValueError,
+    "Its arguments are the row and the dense column."
+);
+pyo3::create_exception!(_core, NoVariation, PyValueError, "No finite intercept fits the sample.");
+
+type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
+type Grid<'py> = Bound<'py, PyArray2<f64>>;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Cancelled => PyKeyboardInterrupt::new_err(()),
+            Error::NotFinite { row, column } => NotFinite::new_err((row, column)),
+            Error::NoVariation => NoVariation::new_err(error.to_string()),
+            Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
+            Error::Internal => PyValueError::new_err(error.to_string()),
+            Error::Shape(message) => PyValueError::new_err(message),
+        }
+    }
+}
+
+fn require(condition: bool, what: &str) -> PyResult<()> {
+    if condition {
+        Ok(())
+    } else {
+        Err(PyValueError::new_err(format!("wrong shape or layout of {what}")))
+    }
+}
+
+fn grid(py: Python<'_>, values: Vec<f64>, rows: usize, columns: usize) -> PyResult<Grid<'_>> {
+    values.into_pyarray(py).reshape([rows, columns])
+}
+
+fn square(py: Python<'_>, matrix: Matrix) -> PyResult<Grid<'_>> {
+    grid(py, matrix.values, matrix.size, matrix.size)
+}
+
+/// The values of a matrix in C order with `columns` columns. NumPy's slices allow either order.
+fn rows_of<'a, T: numpy::Element>(
+    matrix: &'a PyReadonlyArray2<T>,
+    columns: usize,
+) -> PyResult<&'a [T]> {
+    let view = matrix.as_array();
+    require(view.is_standard_layout() && view.ncols() == columns, "a matrix")?;
+    Ok(matrix.as_slice()?)
+}
+
+/// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from `weights`.
+#[pyfunction]
+fn solve_subproblem<'py>(
+    points: PyReadonlyArray2<'py, f64>,
+    linear: PyReadonlyArray1<f64>,
+    centre: PyReadonlyArray1<f64>,
+    gradient: PyReadonlyArray1<f64>,
+    hessian: PyReadonlyArray2<f64>,
+    weights: PyReadonlyArray1<f64>,
+    tolerance: f64,
+) -> PyResult<Vector<'py>> {
+    let (centre, weights) = (centre.as_slice()?, weights.as_slice()?);
+    let hessian = Matrix { size: centre.len(), values: rows_of(&hessian, centre.len())?.to_vec() };
+    let problem = Subproblem {
+        points: rows_of(&points, centre.len())?,
+        linear: linear.as_slice()?,
+        centre,
+        gradient: gradient.as_slice()?,
+        hessian: Some(&hessian),
+    };
+    let (count, size) = (weights.len(), centre.len());
+    let lengths =
+        [problem.points.len(), problem.linear.len(), problem.gradient.len(), hessian.values.len()];
+    require(lengths == [count * size, count, size, size * size], "the subproblem")?;
+    let start: Vec<_> =
+        weights.iter().copied().enumerate().filter(|member| member.1 > 0.0).collect();
+    require(!start.is_empty(), "the starting weights")?;
+    let mut solved = vec![0.0; count];
+    for (candidate, weight) in points.py().detach(|| problem.solve(&start, tolerance)) {
+        solved[candidate] = weight;
+    }
+    Ok(solved.into_pyarray(points.py()))
+}
+
+/// For each row of `x`, `intercept + x' slopes + offset`, or with `exponentiate` its exponential.
+/// `None` if a row's sum is not finite.
+#[pyfunction]
+fn predict<'py>(
+    monitor: &Bound<'py, monitor::Monitor>,
+    x: PyReadonlyArray2<f64>,
+    coefficients: PyReadonlyArray1<f64>,
+    offset: Option<PyReadonlyArray1<f64>>,
+    exponentiate: bool,
+) -> PyResult<Option<Vector<'py>>> {
+    let (x, coefficients) = (x.as_array(), coefficients.as_slice()?);
+    let offset = offset.as_ref().map(|offset| offset.as_array());
+    require(
+        coefficients.len() == 1 + x.ncols()
+            && offset.is_none_or(|offset| offset.len() == x.nrows()),
+        "the rows",
+    )?;
+    let out = PyArray1::zeros(monitor.py(), x.nrows(), false);
+    let mut borrow = out.readwrite();
+    let values = borrow.as_slice_mut()?;
+    let work = |_: &_| Ok(crate::predict::predict(x, coefficients, offset, exponentiate, values));
+    let finite = monitor.get().run(monitor.py(), 4 * (x.len() + 4 * x.nrows()), work)?;
+    drop(borrow);
+    Ok(finite.then_some(out))
+}
+
+/// The name of the instruction set in use.
+#[pyfunction]
+fn instruction_set() -> &'static str {
+    crate::kernels::instruction_set()
+}
+
+#[pymodule]
+fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("NotFinite", module.py().get_type::<NotFinite>())?;
+    module.add("NoVariation", module.py().get_type::<NoVariation>())?;
+    module.add_class::<monitor::Monitor>()?;
+    module.add_class::<sample::PySample>()?;
+    module.add_class::<engine::PyEngine>()?;
+    module.add_class::<penalties::Penalties>()?;
+    module.add_function(wrap_pyfunction!(predict, module)?)?;
+    module.add_function(wrap_pyfunction!(solve_subproblem, module)?)?;
+    module.add_function(wrap_pyfunction!(instruction_set, module)?)
+}

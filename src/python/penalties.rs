@@ -1,0 +1,94 @@
+//! KL-MA's penalties, as the weight solver asks for them.
+
+use numpy::{IntoPyArray, PyReadonlyArray2};
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::engine::{Members, PyEngine, fit_cost, polish};
+use super::monitor::Monitor;
+use super::{Grid, Vector, grid, require};
+use crate::fit::Engine;
+use crate::refit::lowered::{REPLICATES, Sharpening};
+
+/// KL-MA's penalties, sharpened candidate by candidate.
+#[pyclass(module = "modelavg._core")]
+pub struct Penalties {
+    engine: Engine,
+    candidates: FxHashMap<usize, Sharpening>,
+}
+
+#[pymethods]
+impl Penalties {
+    #[new]
+    fn new(engine: &PyEngine) -> PyResult<Self> {
+        require(engine.0.ranking.is_some(), "an engine without lowering")?;
+        Ok(Self { engine: engine.0.clone(), candidates: FxHashMap::default() })
+    }
+
+    /// The distinct rows with events, the events, the sum over the events of squared leverage,
+    /// and the rows whose refit may be separated.
+    fn roughness(&self) -> (usize, f64, f64, usize) {
+        let events = self.engine.null.totals.response;
+        self.engine
+            .ranking
+            .as_ref()
+            .map_or((0, events, 0.0, 0), |r| (r.count, events, r.size, r.fragile().len()))
+    }
+
+    /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
+    /// Returns their coefficients and their first-order penalties, NaN where a fit failed.
+    fn polish<'py>(
+        &mut self,
+        monitor: &Bound<'py, Monitor>,
+        numbers: Vec<usize>,
+        members: PyReadonlyArray2<bool>,
+        betas: PyReadonlyArray2<f64>,
+        tolerance: f64,
+    ) -> PyResult<(Grid<'py>, Vector<'py>)> {
+        let (py, owner) = (monitor.py(), PyEngine(self.engine.clone()));
+        let (members, betas) =
+            (Members::new(&owner.0, &members)?, owner.betas(&betas, numbers.len())?);
+        require(members.count == numbers.len(), "the candidates")?;
+        let begun = owner.run(monitor, numbers.len(), |engine| {
+            polish(engine, members, betas, tolerance, |fits| {
+                crate::control::try_map(fits, |fit| Sharpening::new(engine, fit))
+            })
+        })?;
+        let (mut coefs, mut totals) = (Vec::new(), Vec::new());
+        for (&number, candidate) in numbers.iter().zip(begun.into_iter().flatten()) {
+            coefs.extend_from_slice(&candidate.fit.beta);
+            totals.push(candidate.series.plain());
+            self.candidates.insert(number, candidate);
+        }
+        Ok((grid(py, coefs, numbers.len(), owner.0.sample().width())?, totals.into_pyarray(py)))
+    }
+
+    /// The penalties of polished candidates from refits of `rows` sampled rows, or of all rows,
+    /// with a row of plausible errors for each. Refits of all rows are final, and are not kept.
+    fn sharpen<'py>(
+        &mut self,
+        monitor: &Bound<'py, Monitor>,
+        numbers: Vec<usize>,
+        rows: Option<usize>,
+        budget: f64,
+    ) -> PyResult<(Vector<'py>, Grid<'py>)> {
+        let (py, wanted) = (monitor.py(), rows.unwrap_or(usize::MAX));
+        let taken: Option<Vec<_>> =
+            numbers.iter().map(|number| self.candidates.remove(number)).collect();
+        require(taken.is_some(), "the candidates, which must be polished")?;
+        let mut taken = taken.unwrap_or_default();
+        let refits = wanted.min(self.roughness().0) + 4 * self.roughness().3;
+        let cost = (numbers.len() * refits).saturating_mul(fit_cost(self.engine.sample()));
+        let engine = &mut self.engine;
+        let penalties = monitor.get().run(py, cost, |control| {
+            *engine = engine.under(control);
+            engine.sharpen(&mut taken, wanted, budget)
+        })?;
+        if rows.is_some() {
+            self.candidates.extend(numbers.iter().copied().zip(taken));
+        }
+        let values: Vec<f64> = penalties.iter().map(|penalty| penalty.value).collect();
+        let errors = penalties.iter().flat_map(|penalty| penalty.errors).collect();
+        Ok((values.into_pyarray(py), grid(py, errors, numbers.len(), REPLICATES)?))
+    }
+}

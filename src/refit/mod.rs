@@ -1,0 +1,70 @@
+//! The lowered and the left-out refits.
+//!
+//! Each is the engine's own Newton iteration on a slightly changed objective. Where refitting
+//! every row would cost the square of the rows, a series gives the total, and true refits of a
+//! priority sample of rows both correct it and measure what error is left.
+
+pub mod left_out;
+pub mod lowered;
+pub mod ranking;
+mod series;
+
+use std::sync::Arc;
+
+use crate::control::{runs, try_map};
+use crate::error::Result;
+use crate::fit::newton::{self, Problem};
+use crate::fit::{Engine, Fit};
+
+/// Refits that advance in lockstep, fewer if their Hessians are large.
+const BATCH: usize = 32;
+
+impl Fit {
+    /// The refit whose objective is the fit's own plus `tilt' beta`, from the start `beta + step`.
+    ///
+    /// The fit's remaining gradient is taken off, so that the difference between the two
+    /// solutions is exact even where it is smaller than the fit's tolerance.
+    fn refit(&self, mut tilt: Vec<f64>, step: &[f64], length: f64, tolerance: f64) -> Problem {
+        let base = &self.problem;
+        crate::linalg::add_scaled(&mut tilt, -1.0, &base.gradient);
+        let mut beta = base.beta.clone();
+        crate::linalg::add_scaled(&mut beta, 1.0, step);
+        Problem {
+            shape: Some(Arc::clone(&self.plan.shape)),
+            retreat: Some((base.beta.clone(), base.loss + crate::linalg::dot(&tilt, &base.beta))),
+            factor: base.factor.clone(),
+            last_step: Some(length),
+            tilt,
+            beta,
+            tolerance,
+            ..Problem::default()
+        }
+    }
+}
+
+impl Engine {
+    /// Solves `count` refits in batches. `start` gives each one's problem, with anything that
+    /// `finish` needs beside the solution.
+    fn refit<N, T: Send>(
+        &self,
+        sample: &crate::design::Sample,
+        count: usize,
+        start: impl Fn(usize) -> Result<(Problem, N)> + Sync,
+        finish: impl Fn(usize, Problem, N) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        sample.control.expect(count);
+        let share = sample.width().pow(2).max((1 << 22) / BATCH);
+        let batches = try_map(runs(count, 1 << 22, |_| share), |batch| {
+            let (mut problems, notes): (Vec<_>, Vec<_>) =
+                batch.clone().map(&start).collect::<Result<_>>()?;
+            newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
+            sample.control.advance(batch.len());
+            batch
+                .zip(problems)
+                .zip(notes)
+                .map(|((k, problem), note)| finish(k, problem, note))
+                .collect::<Result<Vec<T>>>()
+        })?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,222 @@
+//! Priority sampling (Duffield, Lund and Thorup 2007) of the rows that get lowered refits.
+//!
+//! A row's size is its count times its squared leverage among the rows with events. Its priority
+//! is its size over a uniform number. The rows of highest priority, each weighted by the inverse
+//! of its chance, estimate any total without bias, and a longer list extends a shorter one.
+
+use rustc_hash::FxHashMap;
+
+use crate::design::{Block, Sample, Shape};
+use crate::error::Result;
+use crate::kernels::{Lane, multiply};
+use crate::linalg::{Cholesky, Matrix};
+use crate::pass::leverage::Leverage;
+use crate::pass::predictor::Predictor;
+use crate::pass::{Merge, Pass, Scratch, scramble};
+
+/// Up to this many rows, equal rows are merged and a row's uniform number comes from its
+/// content, so that reordering or repeating rows does not change which are refitted.
+const BY_CONTENT: usize = 20_000;
+/// The rows that are listed unless more are asked for.
+const LISTED: usize = 512;
+/// Rows of greater leverage are always refitted: the series says little about them.
+const ALWAYS: f64 = 0.25;
+
+/// A row with events.
+#[derive(Clone, Copy)]
+pub struct Ranked {
+    /// Its position.
+    pub row: usize,
+    /// Its events, with those of equal rows.
+    pub events: f64,
+    /// Its leverage among the rows with events.
+    pub leverage: f64,
+    /// Bits that look random. The high ones give its uniform number.
+    pub bits: u64,
+    priority: f64,
+}
+
+impl Ranked {
+    fn new(row: usize, events: f64, leverage: f64, bits: u64) -> Self {
+        let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        let priority =
+            if leverage > ALWAYS { f64::MAX } else { events * leverage * leverage / uniform };
+        let ranked = Self { row, events, leverage, bits, priority };
+        if ranked.is_fragile() { Self { priority: f64::INFINITY, ..ranked } } else { ranked }
+    }
+
+    /// Whether its one event may be all that determines some direction.
+    pub fn is_fragile(&self) -> bool {
+        self.events < 1.5 && self.leverage > 0.9
+    }
+}
+
+/// Rows with events, the highest priority first.
+#[derive(Default)]
+pub struct Ranking {
+    /// The listed rows.
+    pub rows: Vec<Ranked>,
+    /// The number of rows with events, listed or not.
+    pub count: usize,
+    /// The sum of all sizes.
+    pub size: f64,
+    /// The greatest leverage.
+    peak: f64,
+    /// The mean leverage of an event.
+    mean: f64,
+    limit: usize,
+    threshold: f64,
+}
+
+fn by_priority(a: &Ranked, b: &Ranked) -> std::cmp::Ordering {
+    b.priority.total_cmp(&a.priority).then(a.row.cmp(&b.row))
+}
+
+impl Ranking {
+    fn prune(&mut self) {
+        if self.rows.len() / 2 > self.limit {
+            self.threshold = self.rows.select_nth_unstable_by(self.limit, by_priority).1.priority;
+            self.rows.truncate(self.limit + 1);
+        }
+    }
+}
+
+impl Merge for Ranking {
+    fn merge(&mut self, later: Self) {
+        self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
+        self.count += later.count;
+        self.size += later.size;
+        self.peak = self.peak.max(later.peak);
+        self.prune();
+    }
+}
+
+struct Rank<'a> {
+    leverage: Leverage<'a>,
+    /// A generic direction, and the constant that makes it independent of the columns' centres.
+    fingerprint: Option<(Predictor<'a>, f64)>,
+    limit: usize,
+}
+
+impl Pass for Rank<'_> {
+    type Sums = Ranking;
+
+    fn cost(&self) -> usize {
+        self.leverage.cost() + 40
+    }
+
+    fn start(&self) -> Ranking {
+        Ranking { limit: self.limit, ..Ranking::default() }
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
+        let [events, leverage, ..] = &mut scratch.variance;
+        multiply(block.weight, block.y, events);
+        self.leverage.compute(block, events, &mut scratch.spare, leverage);
+        if let Some((predictor, _)) = &self.fingerprint {
+            predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
+        }
+        for k in (0..block.rows).filter(|&k| events[k] > 0.0) {
+            let (row, events, leverage) = (block.first + k, events[k], leverage[k]);
+            let bits = match &self.fingerprint {
+                Some((_, constant)) => (scratch.eta[0][k] + constant).to_bits(),
+                None => scramble(row as u64),
+            };
+            let ranked = Ranked::new(row, events, leverage, bits);
+            sums.count += 1;
+            sums.peak = sums.peak.max(leverage);
+            sums.size += events * leverage * leverage;
+            if ranked.priority >= sums.threshold {
+                sums.rows.push(ranked);
+            }
+        }
+        sums.prune();
+    }
+}
+
+impl Ranking {
+    /// Ranks the rows with events, and lists at least `wanted` beyond those always refitted.
+    pub fn new(sample: &Sample, gram_y: &Matrix, wanted: usize) -> Result<Self> {
+        let shape = Shape::full(sample);
+        let by_content = sample.rows() <= BY_CONTENT;
+        let fingerprint = by_content.then(|| {
+            let direction: Vec<f64> =
+                (0..sample.width()).map(|c| (c as f64 + 2.5).sqrt().sin()).collect();
+            let least = sample.columns.iter().map(|&column| sample.table.scaling(column).least);
+            let constant = -least.zip(&direction).map(|(least, d)| least * d).sum::<f64>();
+            (Predictor::new(sample, &[(&shape, &direction)]), constant)
+        });
+        let always = (sample.width() as f64 / ALWAYS) as usize;
+        let listed = wanted.max(LISTED).saturating_add(always);
+        let limit = if by_content { usize::MAX } else { listed };
+        let leverage = Leverage::new(&shape.layout, &Cholesky::new(gram_y));
+        let mut ranking = sample.run(Rank { leverage, fingerprint, limit })?;
+        ranking.mean = sample.width() as f64 / gram_y[0][0];
+        if by_content {
+            ranking.merge_equal_rows();
+        }
+        if listed < ranking.rows.len() {
+            ranking.rows.select_nth_unstable_by(listed, by_priority);
+            ranking.rows.truncate(listed + 1);
+        }
+        ranking.rows.sort_unstable_by(by_priority);
+        Ok(ranking)
+    }
+
+    fn merge_equal_rows(&mut self) {
+        let mut first = FxHashMap::with_capacity_and_hasher(self.rows.len(), Default::default());
+        let mut merged: Vec<Ranked> = Vec::with_capacity(self.rows.len());
+        for row in &self.rows {
+            match *first.entry((row.bits, row.leverage.to_bits())).or_insert(merged.len()) {
+                known if known < merged.len() => merged[known].events += row.events,
+                _ => merged.push(*row),
+            }
+        }
+        // Only leading digits count, which rounding in the sums almost never reaches.
+        let leading = |value: f64| (value * 1.000_123_456_789).to_bits() >> 36;
+        let rank = |row: Ranked| {
+            let bits = scramble(leading(f64::from_bits(row.bits)) << 32 | leading(row.leverage));
+            Ranked::new(row.row, row.events, row.leverage, bits)
+        };
+        self.rows = merged.into_iter().map(rank).collect();
+        self.count = self.rows.len();
+    }
+
+    /// Whether some rows have a leverage that is both large and far above the rest.
+    pub fn has_rare_rows(&self) -> bool {
+        self.peak > 0.01 && self.peak > 10.0 * self.mean
+    }
+
+    /// The positions, in order, of the rows whose lowered refit may be separated.
+    pub fn fragile(&self) -> Vec<usize> {
+        let mut rows: Vec<usize> =
+            self.rows.iter().filter(|row| row.is_fragile()).map(|row| row.row).collect();
+        rows.sort_unstable();
+        rows
+    }
+
+    /// The rows always refitted and `wanted` more, each with its chance of being drawn; or
+    /// `None` if too few are listed. If none are wanted, only the fragile rows are drawn.
+    pub fn draw(&self, wanted: usize) -> Option<Vec<(Ranked, f64)>> {
+        if wanted == 0 {
+            return Some(
+                self.rows
+                    .iter()
+                    .take_while(|row| row.is_fragile())
+                    .map(|row| (*row, 1.0))
+                    .collect(),
+            );
+        }
+        let taken = self.rows.partition_point(|row| row.leverage > ALWAYS).saturating_add(wanted);
+        let threshold = match self.rows.get(taken) {
+            Some(next) => next.priority,
+            None if self.rows.len() == self.count => 0.0,
+            None => return None,
+        };
+        let chance = |row: &Ranked| match row.leverage > ALWAYS {
+            true => 1.0,
+            false => (row.events * row.leverage * row.leverage / threshold).min(1.0),
+        };
+        Some(self.rows.iter().take(taken).map(|row| (*row, chance(row))).collect())
+    }
+}

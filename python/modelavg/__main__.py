@@ -1,0 +1,5 @@
+"""`python -m modelavg`."""
+
+from modelavg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,90 @@
+"""Candidates built from a ranking of the terms (Zou et al. 2022, section 3.3)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelavg.candidates.ranking import RANKINGS
+from modelavg.candidates.sets import CandidateSet, Rule, check_size
+from modelavg.design.design import Design
+from modelavg.errors import InputError, choice, whole
+
+
+def _ranked(design: Design, keep: list[int], ranking: str, most: int | None) -> list[int]:
+    """The first `most` free terms, each interaction after its main effects."""
+    order = RANKINGS[ranking](design)[: None if most is None else most + len(keep)].tolist()
+    return design.schema.with_parents([*keep, *order])[len(keep) :][:most]
+
+
+@dataclass(frozen=True)
+class Nested(Rule):
+    """The kept terms, and then one more term at a time in the order of `ranking`.
+
+    `ranking` is `"correlation"`, the paper's, or `"wald"`, which is better for correlated terms
+    but needs the full model. Without `max_terms`, where the columns exceed half of the n
+    observations, the candidates stop at n / log n columns.
+    """
+
+    ranking: str = "correlation"
+    min_terms: int = 0
+    max_terms: int | None = None
+    ranks = True
+
+    def __post_init__(self) -> None:
+        choice("ranking", self.ranking, RANKINGS)
+        whole("min_terms", self.min_terms, 0)
+        if self.max_terms is not None:
+            whole("max_terms", self.max_terms, self.min_terms)
+
+    def build(
+        self, design: Design, keep: list[int], like: CandidateSet | None = None
+    ) -> CandidateSet:
+        schema, n = design.schema, design.observations
+        if like is not None:
+            added = _ranked(design, keep, self.ranking, self.min_terms + len(like) - 1)
+        elif self.max_terms is None and len(schema.columns) - 1 > n / 2:
+            most = int(n / math.log(max(n, 2)))
+            added = _ranked(design, keep, self.ranking, most)
+            added = added[: max(1, int(schema.widths[added].cumsum().searchsorted(most, "right")))]
+        else:
+            if self.max_terms is None:
+                check_size(1, len(schema.columns))
+            added = _ranked(design, keep, self.ranking, self.max_terms)
+        if len(added) < self.min_terms:
+            raise InputError(
+                f"min_terms is {self.min_terms}, but only {len(added)} terms can enter."
+            )
+        entering = np.array([*keep, *added], dtype=np.intp)
+        check_size(len(added) + 1, 1 + int(schema.widths[entering].sum()))
+        entry = entering.argsort()
+        members = entry < np.arange(len(keep) + self.min_terms, len(entering) + 1)[:, None]
+        return CandidateSet(entering[entry], members, f"nested, ranked by {self.ranking}")
+
+
+@dataclass(frozen=True)
+class Grouped(Rule):
+    """The kept terms alone, and with each of the first `groups` blocks of `size` ranked terms.
+
+    The weaker terms are dropped.
+    """
+
+    size: int = 10
+    groups: int = 10
+    ranking: str = "correlation"
+    ranks = True
+
+    def __post_init__(self) -> None:
+        whole("size", self.size, 1)
+        whole("groups", self.groups, 1)
+        choice("ranking", self.ranking, RANKINGS)
+
+    def build(
+        self, design: Design, keep: list[int], like: CandidateSet | None = None
+    ) -> CandidateSet:
+        added = _ranked(design, keep, self.ranking, self.size * self.groups)
+        blocks = [added[first : first + self.size] for first in range(0, len(added), self.size)]
+        lists = [design.schema.with_parents([*keep, *block]) for block in [[], *blocks]]
+        return CandidateSet.of_lists(
+            design.schema, lists, f"groups of {self.size}, ranked by {self.ranking}"
+        )

@@ -1,0 +1,137 @@
+"""A set of candidates, and the rule that lists them outright."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from modelavg import limits
+from modelavg._types import Flags, Ints
+from modelavg.design.design import Design
+from modelavg.design.schema import Schema
+from modelavg.errors import InputError, LimitError, listing
+
+ALTERNATIVES = (
+    "Use candidates='nested', modelavg.candidates.Subsets(max_terms=...) or Grouped(), fix some "
+    "terms with keep=, or use method='wals'."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateSet:
+    """Which terms each candidate has."""
+
+    terms: Ints
+    """The terms that any candidate has, in order."""
+    members: Flags
+    """A row for each candidate, and a column for each of `terms`."""
+    description: str
+
+    @classmethod
+    def of_lists(
+        cls, schema: Schema, lists: Sequence[Sequence[int]], description: str
+    ) -> "CandidateSet":
+        """The candidates with the given terms."""
+        terms = np.array(sorted({term for model in lists for term in model}), dtype=np.intp)
+        check_size(len(lists), 1 + int(schema.widths[terms].sum()))
+        members = np.zeros((len(lists), len(terms)), dtype=bool)
+        for member, model in zip(members, lists, strict=True):
+            member[terms.searchsorted(model)] = True
+        return cls(terms, members, description)
+
+    @classmethod
+    def full(cls, schema: Schema) -> "CandidateSet":
+        """The full model alone."""
+        return cls.of_lists(schema, [range(len(schema.terms))], "the full model")
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+
+def check_size(count: int, columns: int, at_least: bool = False) -> None:
+    """Refuse `count` candidates on `columns` columns if that is past a limit."""
+    if columns > limits.MODEL_COLUMNS:
+        raise LimitError(
+            f"The candidates use {columns:,} columns between them, and the limit is "
+            f"{limits.MODEL_COLUMNS:,}. Screen the terms with modelavg.candidates.Nested("
+            "max_terms=...) or Grouped(), or group rare levels."
+        )
+    most = min(limits.CANDIDATES, limits.COEFFICIENTS // columns)
+    if count > most:
+        shown = f"{count:,}" if count < 10**18 else f"about 2^{count.bit_length() - 1}"
+        raise LimitError(
+            f"That is {'at least ' * at_least}{shown} candidates, and the limit on {columns:,} "
+            f"columns is {most:,}. {ALTERNATIVES}"
+        )
+
+
+class Rule(ABC):
+    """A way to build candidates."""
+
+    ranks = False
+    """Whether it looks at the response, so that each fold must apply it afresh."""
+
+    @abstractmethod
+    def build(
+        self, design: Design, keep: list[int], like: CandidateSet | None = None
+    ) -> CandidateSet:
+        """The candidates that have all of `keep`. A fold's match those of `like` one for one."""
+
+
+@dataclass(frozen=True)
+class Listed(Rule):
+    """The given lists of term names, each with the `keep` terms added."""
+
+    models: Iterable[Iterable[str]]
+
+    def __post_init__(self) -> None:
+        models = list(self.models)
+        if not models or any(
+            isinstance(model, str) or not isinstance(model, Iterable) for model in models
+        ):
+            raise InputError(
+                "candidates must be a list of lists of terms, such as [['a'], ['a', 'b']]."
+            )
+        object.__setattr__(self, "models", tuple(map(tuple, models)))
+
+    def build(
+        self, design: Design, keep: list[int], like: CandidateSet | None = None
+    ) -> CandidateSet:
+        schema = design.schema
+        lists = [[*keep, *schema.find(model, "candidates")] for model in self.models]
+        for model in lists:
+            if absent := set(schema.with_parents(model)) - set(model):
+                raise InputError(
+                    f"The candidate [{listing(schema.terms[k] for k in model)}] has an interaction "
+                    f"without {listing(schema.terms[k] for k in sorted(absent))}. Add the main effects."
+                )
+        return CandidateSet.of_lists(schema, lists, "as listed")
+
+
+class Models(Sequence[tuple[str, ...]]):
+    """Each candidate's terms, named when they are asked for."""
+
+    def __init__(self, schema: Schema, candidates: CandidateSet) -> None:
+        self._names, self._candidates = schema.terms, candidates
+
+    def __len__(self) -> int:
+        return len(self._candidates)
+
+    @overload
+    def __getitem__(self, index: int) -> tuple[str, ...]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[tuple[str, ...]]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[k] for k in range(len(self))[index]]
+        return tuple(
+            self._names[k] for k in self._candidates.terms[self._candidates.members[index]]
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self[:20])[:-1] + (f", ... {len(self):,} in all]" if len(self) > 20 else "]")

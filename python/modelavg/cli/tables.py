@@ -1,0 +1,161 @@
+"""Reads users' tables, and writes CSV."""
+
+import csv
+import re
+from argparse import Namespace
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+
+from modelavg.errors import InputError, listing
+
+_MISSING = ["NA", "N/A", "NaN", "nan", "#N/A", "NULL"]
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TOTAL = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
+_REMEDIES = (
+    "Check --sep (such as ';' or tab), --skip-rows for lines above the header, and --encoding."
+)
+
+
+def _read(arguments: Namespace, text: Collection[str]) -> Any:
+    path, kind = arguments.file, arguments.file.suffix.lower()
+    if kind in (".parquet", ".pq"):
+        return pd.read_parquet(path)
+    if kind == ".dta":
+        return pd.read_stata(path)
+    shared = {
+        "skiprows": arguments.skip_rows,
+        "decimal": arguments.decimal,
+        "thousands": arguments.thousands,
+        "na_values": ["", *(arguments.na or _MISSING)],
+        "keep_default_na": False,
+        "dtype": dict.fromkeys(text, str),
+    }
+    if kind in _WORKBOOKS:
+        sheets = pd.read_excel(
+            path, [arguments.sheet] if arguments.sheet else None, engine="calamine", **shared
+        )
+        filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty} or sheets
+        if len(filled) > 1:
+            raise InputError(f"{path} has the sheets {listing(filled)}. Choose one with --sheet.")
+        return next(iter(filled.values()))
+    separator = arguments.sep or (
+        "tab" if {".tsv", ".tab"} & {s.lower() for s in path.suffixes} else ","
+    )
+    separator = "\t" if separator in ("tab", r"\t") else separator
+    return pd.read_csv(
+        path,
+        sep=separator,
+        encoding=arguments.encoding,
+        skipinitialspace=True,
+        low_memory=False,
+        **shared,
+    )
+
+
+def _tidy(table: Any, arguments: Namespace) -> Any:
+    """Drop what is not data, and refuse what may not be."""
+    if not isinstance(table.index, pd.RangeIndex) and arguments.file.suffix.lower() not in (
+        ".parquet",
+        ".pq",
+        ".dta",
+    ):
+        raise InputError(
+            f"The rows of {arguments.file} have more fields than its header. {_REMEDIES}"
+        )
+    table = table.rename(columns=lambda name: str(name).strip()).reset_index(
+        drop=not any(table.index.names)
+    )
+    for name in table.columns:
+        if (
+            (repeat := re.fullmatch(r"(.+)\.1", name))
+            and repeat[1] in table.columns
+            and arguments.file.suffix.lower() not in (".parquet", ".pq")
+        ):
+            raise InputError(
+                f"The header of {arguments.file} has {repeat[1]!r} twice, or beside {name!r}. Rename one."
+            )
+    blank = [name for name in table.columns if name.startswith("Unnamed: ")]
+    table = table.drop(columns=blank).iloc[: max(len(table) - arguments.skip_footer, 0)]
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
+            column = table.iloc[:, position]
+            labels = column.dropna().unique()
+            if any(
+                isinstance(label, str) and (label != label.strip() or not label) for label in labels
+            ):
+                table.isetitem(
+                    position,
+                    column.map(
+                        {x: (x.strip() or None) if isinstance(x, str) else x for x in labels}
+                    ),
+                )
+    last = table.tail(5).dropna(how="all").tail(1).to_numpy().ravel()
+    if totals := [
+        cell
+        for cell in last
+        if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (table == cell).sum().max() == 1
+    ]:
+        raise InputError(
+            f"The last row of {arguments.file} says {totals[0]!r}. Leave it out with --skip-footer 1."
+        )
+    return table
+
+
+def read_table(arguments: Namespace, text: Collection[str] = ()) -> Any:
+    """The file as a pandas table. The columns in `text` keep their spelling."""
+    if min(arguments.skip_rows, arguments.skip_footer) < 0:
+        raise InputError("--skip-rows and --skip-footer cannot be negative.")
+    try:
+        table = _read(arguments, text)
+    except (InputError, OSError, MemoryError):
+        raise
+    except ImportError as error:
+        raise InputError(
+            f"Reading {arguments.file.suffix} files needs modelavg's 'files' extra: {error}"
+        ) from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{arguments.file} is not {arguments.encoding} text ({error}). Name its encoding, such as --encoding cp1252 or utf-16."
+        ) from None
+    except Exception as error:  # each reader has errors of its own for a damaged file
+        raise InputError(
+            f"Cannot read {arguments.file}: {str(error).strip()}. {_REMEDIES}"
+        ) from None
+    return _tidy(table, arguments)
+
+
+def with_remedy(error: InputError) -> InputError:
+    """An error about a table, with the options that mend the file's reading."""
+    message = str(error)
+    if message.startswith("Unknown column"):
+        return InputError(f"{message} Is the header misread? {_REMEDIES}")
+    if "missing-value codes" in message or "has not seen" in message:
+        return InputError(
+            f"{message} The options are --decimal, --thousands, --na and --skip-footer."
+        )
+    return error
+
+
+def as_csv(table: Any) -> str:
+    """CSV in which no text can become a spreadsheet formula."""
+
+    def inert(cell: Any) -> Any:
+        risky = isinstance(cell, str) and (
+            cell[:1] in ("\t", "\r", "\n")
+            or cell.lstrip()[:1] in tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+        )
+        return f"'{cell}" if risky else cell
+
+    columns = {
+        inert(name): column if column.dtype.kind in "biuf" else column.astype(object).map(inert)
+        for name, column in table.items()
+    }
+    # Quoted text stays one cell in a spreadsheet that splits at semicolons too.
+    has_text = any(column.dtype.kind not in "biuf" for column in columns.values())
+    return pd.DataFrame(columns).to_csv(
+        index=False,
+        lineterminator="\n",
+        quoting=csv.QUOTE_NONNUMERIC if has_text else csv.QUOTE_MINIMAL,
+    )

@@ -1,0 +1,167 @@
+"""Turns a table's rows into each term's columns, alike for fitting and for prediction."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from modelavg import limits
+from modelavg._types import Floats, Ints
+from modelavg.design.expression import Scope
+from modelavg.design.factors import find_levels, learn_levels
+from modelavg.design.formula import Formula, Source
+from modelavg.design.values import Basis, Column, Labels, as_labels, as_numbers, refuse_rows
+from modelavg.errors import InputError, LimitError
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Indicator columns, as the one that each row has, counted from 1; 0 is none of them."""
+
+    codes: Ints
+    width: int
+
+
+Block: TypeAlias = Floats | Codes
+
+
+def as_matrix(block: Block) -> Floats:
+    """A block's columns in full."""
+    if isinstance(block, Codes):
+        return (np.arange(1, block.width + 1)[:, None] == block.codes).T.astype(np.float64)
+    return block
+
+
+def _interact(a: Block, b: Block) -> Block:
+    """Every product of a column of `a` with one of `b`; those of `a` vary fastest."""
+    if isinstance(a, Codes) and isinstance(b, Codes):
+        codes = np.where((a.codes > 0) & (b.codes > 0), a.codes + (b.codes - 1) * a.width, 0)
+        return Codes(codes, a.width * b.width)
+    left, right = as_matrix(a), as_matrix(b)
+    return (right[:, :, None] * left[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+
+def value_of(source: Source, scope: Scope) -> Column | Basis:
+    """A source's values."""
+    return scope.column(source.text) if source.is_column else scope.evaluate(source.text)
+
+
+def finite_numbers(source: Source, value: Column | Basis, scope: Scope) -> Floats:
+    """A numeric value as a matrix."""
+    matrix = (
+        value.matrix if isinstance(value, Basis) else as_numbers(value, repr(source.text))[:, None]
+    )
+    if not np.isfinite(matrix).all():
+        remedy = f"Mend or drop the row{', or use log1p' * ('log(' in source.text)}."
+        worst = matrix[np.arange(len(matrix)), np.isfinite(matrix).argmin(axis=1)]
+        refuse_rows(
+            ~np.isfinite(matrix).all(axis=1), worst, scope.positions, repr(source.text), remedy
+        )
+    return matrix
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """All that is learned of the covariates from the training rows."""
+
+    terms: tuple[tuple[Source, ...], ...]
+    offsets: tuple[Source, ...]
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    """Each factor's levels, the baseline first."""
+    fields: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the columns of each function that makes several."""
+    states: dict[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+    @classmethod
+    def learn(cls, formula: Formula, scope: Scope) -> tuple["Encoder", list[Block]]:
+        """The encoder of the training rows, and their blocks."""
+        encoder = cls(formula.terms, formula.offsets, states=scope.states, extra=scope.extra)
+        values: dict[Source, Any] = {}
+        for source in encoder.sources():
+            value = value_of(source, scope)
+            if isinstance(value, Labels):
+                factor = learn_levels(source.text, value, named=not formula.has_dot)
+                encoder.levels[source.text], values[source] = factor.labels, factor.codes
+                continue
+            if isinstance(value, Basis):
+                encoder.fields[source.text] = value.names
+            values[source] = finite_numbers(source, value, scope)
+        return encoder, encoder._blocks(values)
+
+    def encode(self, scope: Scope) -> list[Block]:
+        """The blocks of new rows."""
+        values: dict[Source, Any] = {}
+        for source in self.sources():
+            value = value_of(source, scope)
+            if source.text in self.levels and not isinstance(value, Basis):
+                values[source] = find_levels(
+                    source.text, as_labels(value), self.levels[source.text], scope.positions
+                )
+            else:
+                values[source] = finite_numbers(source, value, scope)
+                if values[source].shape[1] != len(self.fields.get(source.text, "x")):
+                    raise InputError(
+                        f"{source.text!r} no longer has the columns that it had in the fit."
+                    )
+        return self._blocks(values)
+
+    def offset(self, scope: Scope) -> Floats | None:
+        """The sum of the formula's offsets."""
+        parts = [finite_numbers(s, value_of(s, scope), scope)[:, 0] for s in self.offsets]
+        return np.sum(parts, axis=0) if parts else None
+
+    def sources(self) -> list[Source]:
+        """The distinct sources of the terms."""
+        return list(dict.fromkeys(source for term in self.terms for source in term))
+
+    def _codings(self) -> Iterator[list[tuple[Source, bool]]]:
+        """For each term's sources, whether a factor keeps its baseline.
+
+        It does where the rest of the term is not itself in the formula. This is settled by the
+        whole formula, so a term has the same columns in every candidate.
+        """
+        present = {frozenset(term) for term in self.terms} if self.levels else set()
+        for term in self.terms:
+            yield [(s, len(term) > 1 and frozenset(term) - {s} not in present) for s in term]
+
+    def _names(self, source: Source, whole: bool) -> list[str]:
+        if (levels := self.levels.get(source.text)) is not None:
+            return (
+                [f"{source.text}[{level}]" for level in levels]
+                if whole
+                else [f"{source.text}[T.{level}]" for level in levels[1:]]
+            )
+        if (fields := self.fields.get(source.text)) is not None:
+            return [f"{source.text}[{name}]" for name in fields]
+        return [source.text]
+
+    def column_names(self) -> list[list[str]]:
+        """Each term's columns, as formulaic names them."""
+        parts = ([self._names(*pair) for pair in reversed(coding)] for coding in self._codings())
+        return [[":".join(reversed(names)) for names in product(*part)] for part in parts]
+
+    def _blocks(self, values: dict[Source, Any]) -> list[Block]:
+        blocks = []
+        for coding in self._codings():
+            parts: list[Block] = [
+                Codes(values[s] + whole, len(self.levels[s.text]) - 1 + whole)
+                if s.text in self.levels
+                else values[s]
+                for s, whole in coding
+            ]
+            width = math.prod(p.width if isinstance(p, Codes) else p.shape[1] for p in parts)
+            if width > limits.LEVELS:
+                raise LimitError(
+                    f"The term {':'.join(s.text for s, _ in coding)!r} has {width:,} columns, and "
+                    f"the limit is {limits.LEVELS:,}. Group rare levels, or leave it out."
+                )
+            block = parts[0]
+            for part in parts[1:]:
+                with np.errstate(over="ignore"):
+                    block = _interact(block, part)
+            blocks.append(block)
+        return blocks

@@ -1,0 +1,168 @@
+"""Checks on the response and on what stands beside it in each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modelavg import limits
+from modelavg._types import Flags, Floats, Ints
+from modelavg.design.values import Column, Labels, as_numbers, refuse_rows
+from modelavg.errors import InputError, listing
+from modelavg.families import BINOMIAL, GAUSSIAN, POISSON, Family
+
+_SUITS = {"exposure": POISSON, "trials": BINOMIAL}
+
+
+@dataclass(frozen=True)
+class Response:
+    """The used rows' response, in arrays that the caller cannot change."""
+
+    name: str
+    y: Floats
+    """For binomial data, the proportion of successes."""
+    offset: Floats | None
+    frequency: Floats | None
+    trials: Floats | None
+    success: Any = None
+    """The label that counts as a success, where the response has two."""
+
+
+def check_suits(family: Family, option: str) -> None:
+    """Refuse an option that belongs to another family."""
+    if _SUITS.get(option, family) is not family:
+        raise InputError(f"{option}= is for the {_SUITS[option].name} family, not {family.name}.")
+
+
+def check_size(values: Floats, rows: Ints | None, name: str, skip: Flags | None = None) -> None:
+    """Refuse an exposure, frequency or count that is negative or not finite."""
+    if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
+        bad = ~((values >= 0) & (values < np.inf))
+        refuse_rows(
+            bad if skip is None else bad & ~skip,
+            values,
+            rows,
+            name,
+            "It must be finite and not negative.",
+        )
+
+
+def empty_rows(y: Column, size: Floats, option: str, skip: Flags | None) -> Flags:
+    """The rows of zero exposure or trials, which must have no events."""
+    empty = size == 0 if skip is None else (size == 0) & ~skip
+    if empty.any():
+        refuse_rows(
+            empty & (as_numbers(y, "The response") != 0),
+            size,
+            None,
+            option,
+            "That row has events, which is impossible. Mend or drop it.",
+        )
+    return empty
+
+
+def total_offset(
+    family: Family, offsets: list[Floats | None], exposure: Floats | None, rows: Ints | None
+) -> Floats | None:
+    """The sum of the offsets and the log of the exposure."""
+    parts = [offset for offset in offsets if offset is not None]
+    if parts:
+        parts = [np.sum(parts, axis=0)]
+        refuse_rows(~np.isfinite(parts[0]), parts[0], rows, "The offset", "It must be finite.")
+        if family is not GAUSSIAN:
+            refuse_rows(
+                np.abs(parts[0]) > limits.LARGEST_OFFSET,
+                parts[0],
+                rows,
+                "The offset",
+                "An offset is on the scale of the link. If these are exposures, pass them as "
+                "exposure=, or take their log.",
+            )
+    if exposure is not None:
+        with np.errstate(divide="ignore"):
+            parts.append(np.log(exposure))
+        refuse_rows(
+            (np.abs(parts[-1]) > limits.LARGEST_OFFSET) & (exposure > 0),
+            exposure,
+            rows,
+            "exposure",
+            "Express it in units nearer to one.",
+        )
+    return None if not parts else parts[0] if len(parts) == 1 else parts[0] + parts[1]
+
+
+def _proportions(
+    name: str, y: Column, trials: Floats | None, rows: Ints | None
+) -> tuple[Floats, Any]:
+    if isinstance(y, Labels) and trials is None:
+        y = y.used()
+        if len(y.labels) != 2:
+            raise InputError(
+                f"A binomial response needs two labels, but {name} has {listing(y.labels)}."
+            )
+        return y.codes.astype(np.float64), y.labels[1]
+    counts = as_numbers(y, name)
+    most = 1.0 if trials is None else trials
+    refuse_rows(
+        ~((counts >= 0) & (counts <= most) & (counts == np.floor(counts))),
+        counts,
+        rows,
+        name,
+        "A binomial response is 0 or 1, two labels, or whole successes up to trials=.",
+    )
+    if trials is not None:
+        refuse_rows(
+            trials != np.floor(trials), trials, rows, "trials", "It must be a whole number."
+        )
+    return counts / most, None
+
+
+def read_response(
+    family: Family,
+    name: str,
+    column: Column,
+    offset: Floats | None,
+    beside: dict[str, Floats],
+    rows: Ints | None,
+) -> Response:
+    """Check the response of the used rows against its family."""
+    label = name
+    name, success, trials = f"The response {name!r}", None, beside.get("trials")
+    if family is BINOMIAL:
+        y, success = _proportions(name, column, trials, rows)
+    else:
+        y = np.array(as_numbers(column, name))
+    least, most = y.min(), y.max()
+    if not -1e150 < least <= most < 1e150:
+        refuse_rows(
+            ~(np.abs(y) < 1e150), y, rows, name, "It must be finite, and below 1e150 in size."
+        )
+    if family is POISSON and not 0 <= least <= most <= limits.LARGEST_COUNT:
+        refuse_rows(
+            y < 0,
+            y,
+            rows,
+            name,
+            "Counts cannot be negative. If this is a code for a missing value, make it missing.",
+        )
+        refuse_rows(
+            y > limits.LARGEST_COUNT,
+            y,
+            rows,
+            name,
+            f"Counts must be at most {limits.LARGEST_COUNT:g}. Use larger units.",
+        )
+    at_bound = {POISSON: most == 0, BINOMIAL: most == 0 or least == 1}
+    if at_bound.get(family, least == most and offset is None):
+        raise InputError(
+            f"{name} is {'zero' if most == 0 else f'{most:g}'} in every row used, so there is nothing to model."
+        )
+    frequency = beside.get("frequency")
+    return Response(
+        label,
+        y,
+        offset,
+        None if frequency is None else frequency.copy(),
+        None if trials is None else trials.copy(),
+        success,
+    )

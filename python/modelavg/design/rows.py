@@ -1,0 +1,43 @@
+"""Taking the complete rows of a table or an array, for a fit or for a prediction."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from modelavg._types import Flags, Floats, Ints
+from modelavg.design.expression import Scope
+from modelavg.design.frames import Frame
+from modelavg.design.schema import array_schema
+from modelavg.design.values import Column, as_floats, missing
+from modelavg.errors import InputError
+
+
+def incomplete_rows(columns: Iterable[Column]) -> Flags | None:
+    """The rows in which any column is missing, or None."""
+    flags = [found for column in columns if (found := missing(column)) is not None]
+    return np.logical_or.reduce(flags) if flags else None
+
+
+def scope_of(
+    frame: Frame | dict[str, Column], rows: int, used: Ints | None, **options: Any
+) -> Scope:
+    """The scope of some of a table's `rows`."""
+    if used is None:
+        return Scope(frame.__getitem__, rows, None, **options)
+    return Scope(lambda name: frame[name][used], len(used), used, **options)
+
+
+def as_table(x: Any) -> Floats:
+    """An array with a row for each observation."""
+    matrix = as_floats(x, "X")
+    if matrix.ndim not in (1, 2):
+        raise InputError(f"X must have rows and columns, but has the shape {matrix.shape}.")
+    return matrix if matrix.ndim == 2 else matrix[:, None]
+
+
+def array_columns(matrix: Floats) -> dict[str, Column]:
+    """An array's columns, named x0, x1, ..."""
+    return dict(
+        zip(array_schema(matrix.shape[1]).terms, np.ascontiguousarray(matrix.T), strict=True)
+    )

@@ -1,0 +1,143 @@
+"""Columns as the design sees them: numbers, or labels as codes."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modelavg._types import Flags, Floats, Ints
+from modelavg.errors import InputError
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of categories. A code of -1 is missing."""
+
+    codes: Ints
+    labels: list[Any]
+    declared: bool
+    """Whether the user marked it as categorical, so that it cannot be numbers misread."""
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return replace(self, codes=self.codes[rows])
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def used(self) -> "Labels":
+        """The same column without the labels that no row has. No row may be missing."""
+        present = np.bincount(self.codes, minlength=len(self.labels)) > 0
+        if present.all():
+            return self
+        labels = [label for label, kept in zip(self.labels, present, strict=True) if kept]
+        return Labels((np.cumsum(present) - 1)[self.codes], labels, self.declared)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Several numeric columns that one function made."""
+
+    matrix: Floats
+    names: list[str]
+
+
+Column: TypeAlias = NDArray[Any] | Labels
+
+
+def plain(label: Any) -> Any:
+    """A label as text or a number, which JSON can hold."""
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+def sorted_labels(codes: Ints, uniques: Any, declared: bool) -> Labels:
+    """Labels in sorted order, from codes in any order."""
+    labels = [plain(label) for label in uniques]
+    order = sorted(range(len(labels)), key=lambda k: (isinstance(labels[k], str), labels[k]))
+    recode = np.full(len(labels) + 1, -1, dtype=np.intp)
+    recode[order] = np.arange(len(labels))
+    return Labels(recode[codes], [labels[k] for k in order], declared)
+
+
+def as_labels(column: Column) -> Labels:
+    """Any column as declared categories."""
+    if isinstance(column, Labels):
+        return replace(column, declared=True)
+    if (
+        column.dtype.kind in "iuf"
+        and len(column)
+        and 0 <= column.min() <= column.max() < len(column)
+    ):
+        # Small whole numbers are their own codes.
+        codes = column.astype(np.intp)
+        if (codes == column).all():
+            present = np.bincount(codes) > 0
+            return Labels(
+                (present.cumsum() - 1)[codes],
+                present.nonzero()[0].astype(column.dtype).tolist(),
+                True,
+            )
+    import pandas as pd
+
+    return sorted_labels(*pd.factorize(column), declared=True)
+
+
+def missing(column: Column) -> Flags | None:
+    """Which rows are missing, or None if none is."""
+    if isinstance(column, Labels):
+        flags = column.codes < 0
+    elif column.dtype.kind == "f":
+        flags = np.isnan(column)
+    else:
+        return None
+    return flags if flags.any() else None
+
+
+def is_pandas(value: Any, kind: str) -> bool:
+    """Whether `value` is a pandas `kind`, without importing pandas to find out."""
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """An array or table of real numbers as float64, with NaN for what is missing."""
+    if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.aligned:
+        return values
+    if hasattr(values, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray(), or use factors=.")
+    try:
+        if is_pandas(values, "Series") or is_pandas(values, "DataFrame"):
+            values = values.to_numpy(dtype=np.float64, na_value=np.nan)
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(np.float64).filled(np.nan)
+        if np.iscomplexobj(values := np.asarray(values)) or values.dtype.kind in "mM":
+            raise TypeError(f"its type is {values.dtype}")
+        return np.require(values, np.float64, "A")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold real numbers: {error}.") from None
+
+
+def as_numbers(column: Column, name: str) -> Floats:
+    """A column that has to be numeric, as float64."""
+    if not isinstance(column, Labels):
+        return as_floats(column, name)
+    if text := [label for label in column.labels if isinstance(label, str)]:
+        odd = [
+            label for label in text if not label.strip().lstrip("-").replace(".", "", 1).isdigit()
+        ]
+        raise InputError(
+            f"{name} must be numeric, but holds text such as {(odd or text)[0]!r}. Convert it, "
+            "or read the file with the right decimal mark and missing-value codes."
+        )
+    return np.array([*column.labels, np.nan], dtype=np.float64)[column.codes]
+
+
+def refuse_rows(bad: Flags, values: Any, rows: Ints | None, name: str, remedy: str) -> None:
+    """Raise for the first bad row. `rows` gives each value's position in the input."""
+    if not bad.any():
+        return
+    first, count = int(bad.argmax()), int(bad.sum())
+    others = f" (and {count - 1:,} more rows)" if count > 1 else ""
+    row = first if rows is None else rows[first]
+    raise InputError(f"{name} is {values[first]:.12g} in row {row}{others}. {remedy}")

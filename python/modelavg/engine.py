@@ -1,0 +1,132 @@
+"""The one engine, as Python sees it: some terms of a design, and fits of candidates made of them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modelavg import _core
+from modelavg._lazy import lazy
+from modelavg._types import Flags, Floats, Ints
+from modelavg.design.design import Design
+from modelavg.errors import EstimationError
+from modelavg.progress import monitor
+
+PRECISE = 1e-8
+"""The error allowed in a fit, in standard errors."""
+REASONS = {1: "its fit did not converge", 2: "its rank equals the number of observations"}
+
+Expansion = tuple[float, Floats, Floats]
+"""A value, a gradient, and a Hessian that is empty unless it was asked for."""
+
+
+@contextmanager
+def estimating() -> Iterator[None]:
+    """Name the failure of a fold or resample that has no events."""
+    try:
+        yield
+    except _core.NoVariation:
+        raise EstimationError(
+            "A fold, split or resample has no events, or nothing else, so no model fits it. "
+            "There are too few for this method: use 'saic' or 'opt-aic'."
+        ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """An entry for each candidate. Coefficients are those of the engine's standardised columns."""
+
+    coefs: Floats
+    loss: Floats
+    """Infinite where the candidate cannot be used."""
+    rank: Floats
+    status: NDArray[np.uint8]
+    """Zero, or a key of `REASONS`."""
+    series: Floats
+    """The first-order KL-MA penalty, if the engine is for lowering."""
+    drift: Floats
+    """How far the Hessian behind `series` is from the candidate's own, in standard errors."""
+    separated: Ints
+    aliased: list[int]
+    loose: list[int]
+    """Columns along which some candidate is separated."""
+    unseen: bool
+    """Whether these frequencies leave out a direction that the whole table has."""
+
+    @property
+    def largest(self) -> int:
+        """The usable candidate of greatest rank; of several, the one that fits best."""
+        rank = np.where(self.status == 0, self.rank, -1)
+        return int(np.where(rank == rank.max(), self.loss, np.inf).argmin())
+
+
+class Engine:
+    """Fits candidates made of `terms`. `purpose` is "fitting", "lowering" or "holding out"."""
+
+    def __init__(
+        self, design: Design, terms: Ints, purpose: str = "fitting", guess: Floats | None = None
+    ) -> None:
+        self.design, self.terms, self.purpose = design, terms, purpose
+        self.columns = design.schema.columns_of(terms)
+        whole = len(terms) == len(design.schema.terms)
+        self.sample = design.sample if whole else design.sample.select(terms.tolist())
+        with estimating():
+            self.core = _core.Engine(
+                monitor(), self.sample, purpose, None if guess is None else guess.tolist()
+            )
+        self._merged, self._shift = self.core.condensed()
+
+    def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
+        """Fit the candidates to within `tolerance` standard errors."""
+        found = self.core.fit(monitor(), members, tolerance, starts)
+        found["separated"] = found["separated"].astype(np.intp)
+        if found["status"].all():
+            raise EstimationError(
+                f"No candidate can be used: {REASONS[int(found['status'][0])]}. "
+                "Use fewer terms, or keep fewer."
+            )
+        return Fits(**found)
+
+    def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
+        """The loss at `theta`, with its derivatives."""
+        loss, gradient, curvature = self._merged.expand(monitor(), theta, hessian)
+        return loss + self._shift, gradient, curvature
+
+    @lazy
+    def scaling(self) -> tuple[Floats, Floats]:
+        """Each column's centre and scale."""
+        return self.sample.scaling()
+
+    def unscale(self, theta: Floats) -> Floats:
+        """Coefficients for all of the design's columns in their own units, along the last axis."""
+        centre, scale = self.scaling
+        slopes = theta / scale
+        beta = np.zeros((*theta.shape[:-1], len(self.design.schema.columns)))
+        beta[..., self.columns] = slopes
+        beta[..., 0] -= slopes @ centre
+        return beta
+
+    @lazy
+    def constant(self) -> float:
+        """What the loss leaves out of the negative log-likelihood."""
+        return self.core.constant(monitor())
+
+    def variance(self, loss: Floats | float, freedom: Floats | float) -> Floats:
+        """A Gaussian fit's error variance, which rounding keeps from being known to be zero."""
+        return np.maximum(2 * loss, 1e-28 * self.core.magnitude + 1e-290) / freedom
+
+    def magnitude(self, scale: float) -> float:
+        """The size of the terms that the loss over `scale` sums, which sets its rounding error."""
+        if not self.design.family.has_scale:
+            return self.core.magnitude
+        return math.sqrt(self.core.magnitude / scale * self.design.observations)
+
+    def loglik(self, loss: Floats) -> Floats:
+        """The log-likelihood of fits with these losses; a Gaussian one's at its own variance."""
+        if not self.design.family.has_scale:
+            return -loss - self.constant
+        n = self.design.observations
+        return -n / 2 * (np.log(2 * np.pi * self.variance(loss, n)) + 1)

@@ -1,0 +1,54 @@
+"""Refusals, and the wording that they share."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from typing import Any
+
+
+class ModelAvgError(ValueError):
+    """Every refusal is one of these."""
+
+
+class InputError(ModelAvgError):
+    """The data, the formula or an option is wrong."""
+
+
+class LimitError(ModelAvgError):
+    """The job is past a documented limit."""
+
+
+class EstimationError(ModelAvgError):
+    """The input is valid, but what was asked for cannot be estimated from it."""
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few items, quoted."""
+    shown = [repr(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" * (len(shown) > most))
+
+
+def unknown(kind: str, name: Any, known: Collection[str], where: str = "") -> InputError:
+    """The error for a name that does not exist, with the nearest that does."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    wanted = str(name).casefold()
+    near = difflib.get_close_matches(wanted, folded, n=1, cutoff=0.5)
+    near = [f"c({wanted})"] if f"c({wanted})" in folded else near
+    hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
+    return InputError(
+        f"Unknown {kind} {name!r}{where}.{hint} The {kind}s are: {listing(known, 20)}."
+    )
+
+
+def choice(option: str, value: Any, known: Collection[str]) -> str:
+    """`value`, if it is one of `known`."""
+    if not isinstance(value, str) or value not in known:
+        raise unknown(f"{option} value", value, known)
+    return value
+
+
+def whole(option: str, value: Any, least: int) -> int:
+    """`value`, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,35 @@
+"""What the Python layer needs to know of each response distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelavg._types import Floats
+
+
+@dataclass(frozen=True)
+class Family:
+    """A distribution with its canonical link. The core holds its likelihood."""
+
+    name: str
+    default_method: str
+    mean: Callable[[Floats], Floats]
+    """The inverse link."""
+    has_scale: bool = False
+    """Whether a variance is estimated beside the coefficients."""
+
+
+def _exponential(eta: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.exp(eta)
+
+
+def _logistic(eta: Floats) -> Floats:
+    return 1 / (1 + _exponential(-eta))
+
+
+POISSON = Family("poisson", "kl", _exponential)
+GAUSSIAN = Family("gaussian", "jackknife", np.asarray, has_scale=True)
+BINOMIAL = Family("binomial", "opt-aic", _logistic)
+FAMILIES = {family.name: family for family in (POISSON, GAUSSIAN, BINOMIAL)}

@@ -1,0 +1,125 @@
+"""The full model's estimate with its covariance, on which the default intervals are centred."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from modelavg._types import Floats, Ints
+from modelavg.families import BINOMIAL, POISSON
+from modelavg.inference.full_model import FullModel
+
+_NEGLIGIBLE = 1e-7
+_CHUNK = 2**22
+
+
+def _distinct(directions: Floats) -> tuple[Floats, Ints]:
+    unit = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
+    _, first, inverse = np.unique(
+        unit.round(6) + 0.0, axis=0, return_index=True, return_inverse=True
+    )
+    return unit[first], inverse.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Vectors and matrices are those of the standardised columns, which keeps their digits."""
+
+    centre: Floats
+    scale: Floats
+    theta: Floats
+    model: Floats
+    """The model's own covariance, scaled up by any overdispersion. No variance is below it."""
+    sandwich: Floats
+    freedom: float | None
+    """That of the t quantile; None for the normal one."""
+    pearson: float
+    aliased: list[int]
+    loose: Floats
+    """A row for each direction in which only separated rows change."""
+    cone: Floats
+    """The likelihood keeps rising along `loose' t` where `cone @ t` is not negative."""
+
+    @classmethod
+    def of(cls, full: FullModel) -> "Estimate":
+        """From the fitted full model."""
+        design = full.design
+        counted = design.family is POISSON or (
+            design.family is BINOMIAL and design.response.trials is not None
+        )
+        loose = full.loose / np.abs(full.loose).sum(axis=1, keepdims=True)
+        cone = np.zeros((0, len(loose)))
+        if full.separated:
+            escape = np.where(design.response.y[full.separated] > 0, 1.0, -1.0)
+            cone = _distinct(escape[:, None] * (full.engine.sample.rows(full.separated) @ loose.T))[
+                0
+            ]
+        return cls(
+            *full.engine.scaling,
+            theta=full.theta,
+            model=full.inverse * (max(1.0, full.pearson) if counted else full.scale),
+            sandwich=full.inverse @ full.meat @ full.inverse,
+            freedom=full.freedom if design.family.has_scale else None,
+            pearson=full.pearson,
+            aliased=full.aliased,
+            loose=loose,
+            cone=cone,
+        )
+
+    def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
+        """With the sandwich of the clusters' summed scores."""
+        from scipy.sparse import csr_array
+
+        count, scores = int(clusters.max()) + 1, full.scores
+        sums, size = np.zeros((count, len(self.theta))), max(1, _CHUNK // len(self.theta))
+        for first in range(0, len(clusters), size):
+            rows = np.arange(first, min(first + size, len(clusters)))
+            sums += csr_array(
+                (np.ones(len(rows)), (clusters[rows], rows - first)), (count, len(rows))
+            ) @ scores(rows)
+        spread = sums @ full.inverse
+        return replace(self, sandwich=spread.T @ spread * count / (count - 1), freedom=count - 1.0)
+
+    def without_rows(self) -> "Estimate":
+        """With a cone only if it has one face for each direction. Any other has a face for each
+        separated row, which would give the row away."""
+        return self if len(self.cone) <= len(self.loose) else replace(self, cone=self.cone[:0])
+
+    @property
+    def beta(self) -> Floats:
+        """The coefficients in the columns' own units."""
+        return self.standardise(np.eye(len(self.theta))) @ self.theta
+
+    def standardise(self, gradients: Floats) -> Floats:
+        """Gradients in the coefficients' own units, as gradients in `theta`."""
+        return (gradients - gradients[:, :1] * self.centre) / self.scale
+
+    def errors(self, gradients: Floats) -> Floats:
+        """The standard error of the function with each row of `gradients`."""
+        a = self.standardise(gradients)
+        size = np.maximum(np.abs(a).max(axis=1, keepdims=True), 1e-300)
+        a = a / size
+        model, sandwich = (
+            ((a @ covariance) * a).sum(axis=1) for covariance in (self.model, self.sandwich)
+        )
+        return np.sqrt(np.maximum(np.maximum(model, sandwich), 0)) * size[:, 0]
+
+    def unbounded(self, gradients: Floats) -> np.ndarray:
+        """For each function, whether the data leave it unbounded below, and above.
+
+        By Farkas's lemma it is bounded below exactly where its gradient lies in the cone of the
+        separated rows.
+        """
+        sides = np.zeros((len(gradients), 2), dtype=bool)
+        a = self.standardise(gradients)
+        along = a @ self.loose.T
+        along[np.abs(along) <= _NEGLIGIBLE * np.abs(a).max(axis=1, keepdims=True)] = 0
+        if (moving := along.any(axis=1)).any():
+            from scipy.optimize import nnls
+
+            directions, which = _distinct(along[moving])
+            found = [
+                [not len(self.cone) or nnls(self.cone.T, sign * d)[1] > 1e-5 for sign in (1, -1)]
+                for d in directions
+            ]
+            sides[moving] = np.array(found)[which]
+        return sides

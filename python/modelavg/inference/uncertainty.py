@@ -1,0 +1,149 @@
+"""A fit's intervals, from its rows or from what was saved of the full model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modelavg._types import Floats, Ints
+from modelavg.errors import EstimationError, InputError, choice
+from modelavg.inference import intervals
+from modelavg.inference.estimate import Estimate
+from modelavg.inference.focus import Focus
+from modelavg.prediction import Rows
+from modelavg.progress import Job
+from modelavg.record import Record
+from modelavg.study import Study
+from modelavg.weights.weighting import Weighting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHUNK = 2**22
+
+
+@dataclass(eq=False)
+class Uncertainty:
+    """What lies behind a record."""
+
+    record: Record
+    source: tuple[Study, Weighting] | None
+    """None for a fit that was loaded or unpickled."""
+    known: Estimate | str | None = None
+    """The full model's estimate, or why there is none, once that has been found out."""
+
+    def rows(self, purpose: str) -> tuple[Study, Weighting]:
+        """The study and its weighting, for something that needs the rows."""
+        if self.source is None:
+            raise InputError(
+                f"{purpose} needs the training rows, which a loaded or unpickled fit does not hold. Fit again."
+            )
+        return self.source
+
+    def job(self) -> Job:
+        """A job with the fit's own threads and progress."""
+        options = self.source[0].options if self.source else None
+        return Job(options.threads, options.progress) if options else Job(None, None)
+
+    def settle(self) -> Estimate | str:
+        """The full model's estimate, or why there is none."""
+        if self.known is None:
+            try:
+                with self.job():
+                    self.known = Estimate.of(self.rows("An interval")[0].full("An interval"))
+            except EstimationError as refusal:
+                self.known = str(refusal)
+        return self.known
+
+    def without_rows(self) -> "Uncertainty":
+        """What can be kept without the rows."""
+        known = self.settle()
+        return Uncertainty(
+            self.record, None, known if isinstance(known, str) else known.without_rows()
+        )
+
+    def clusters(self, cluster: Any) -> Ints | None:
+        """Each used row's cluster."""
+        return (
+            None if cluster is None else self.rows("cluster=")[0].design.groups(cluster, "cluster")
+        )
+
+    def estimate(self, cluster: Any = None) -> Estimate:
+        """The full model's estimate, clustered on request."""
+        known, clusters = self.settle(), self.clusters(cluster)
+        if isinstance(known, str):
+            raise EstimationError(known)
+        with self.job():
+            return (
+                known
+                if clusters is None
+                else known.clustered(self.rows("cluster=")[0].full("An interval"), clusters)
+            )
+
+    def table(
+        self, level: float, method: str, cluster: Any, focus: Any, exponentiate: bool
+    ) -> "pd.DataFrame":
+        """See `AveragedFit.conf_int`."""
+        import pandas as pd
+
+        record, default = (
+            self.record,
+            choice("method", method, intervals.METHODS) == intervals.METHODS[0],
+        )
+        intervals.check_level(level)
+        if cluster is not None and not default:
+            raise InputError(
+                f"method={method!r} has no clustered form. Use the default method, or bootstrap()."
+            )
+        estimate, names = self.estimate(cluster), list(record.predictor.schema.columns)
+        gradients, transform = np.eye(len(names)), np.asarray
+        values: Any = np.asarray
+        if focus is not None:
+            target = Focus.read(focus, record.predictor)
+            gradients = target.slope(estimate.beta, estimate.errors(gradients))[None]
+            names, transform = [target.name], target.transform  # type: ignore[assignment]
+            values = lambda beta: np.array([target.linear(beta)])  # noqa: E731
+        if default:
+            errors, lower, upper = intervals.around_full_model(
+                estimate, values(estimate.beta), gradients, level
+            )
+        elif not len(record.weights):
+            raise InputError(
+                f"method={method!r} needs candidates' weights, which {record.method!r} has not."
+            )
+        else:
+            with self.job():
+                found = self.rows(f"method={method!r}")[1]
+                errors, lower, upper = intervals.around_average(
+                    found, record.dispersion, values, gradients, method == "revised", level
+                )
+        with np.errstate(over="ignore", invalid="ignore"):
+            outer = (lambda x: np.exp(transform(x))) if exponentiate else transform
+            centre = values(record.beta)
+            if outer is not np.asarray:
+                errors = errors * (outer(centre + 1e-6) - outer(centre - 1e-6)) / 2e-6
+            table = pd.DataFrame(
+                {"coef": outer(centre), "se": errors, "lower": outer(lower), "upper": outer(upper)},
+                index=names,
+            )
+        aliased = (gradients[:, estimate.aliased] != 0).any(axis=1) & (
+            focus is None or isinstance(focus, str)
+        )
+        table.loc[aliased, ["se", "lower", "upper"]] = np.nan
+        return table
+
+    def of_means(self, rows: Rows, level: float, cluster: Any) -> "pd.DataFrame":
+        """Predicted means with their intervals."""
+        import pandas as pd
+
+        estimate, mean = self.estimate(cluster), self.record.predictor.family.mean
+        centres, size = rows.linear(estimate.beta), max(1, _CHUNK // len(estimate.theta))
+        limits: Floats = np.zeros((2, len(rows)))
+        for part in (slice(first, first + size) for first in range(0, len(rows), size)):
+            limits[:, part] = intervals.around_full_model(
+                estimate, centres[part], rows.matrix(part), level
+            )[1:]
+        columns = {"mean": rows.linear(self.record.beta), "lower": limits[0], "upper": limits[1]}
+        return pd.DataFrame(
+            {name: rows.spread(mean(eta)) for name, eta in columns.items()}, index=rows.index
+        )

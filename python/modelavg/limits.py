@@ -1,0 +1,16 @@
+"""The largest jobs that are accepted. Each is checked before the work or the memory is spent."""
+
+CANDIDATES = 2**22
+"""Candidates in one fit."""
+COEFFICIENTS = 2**27
+"""Candidates times the columns that they use between them: 1 GiB of coefficients."""
+MODEL_COLUMNS = 5_000
+"""Columns that the candidates use between them, whose cross-products are held."""
+LEVELS = 5_000
+"""Levels of one factor, or columns of one term."""
+TERMS = 1_000_000
+"""Terms that a formula may expand to."""
+LARGEST_COUNT = 1e13
+"""A count above this cannot be lowered by one within rounding."""
+LARGEST_OFFSET = 100.0
+"""The size of an offset on a log or logit scale."""

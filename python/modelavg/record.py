@@ -1,0 +1,105 @@
+"""What a fit found, without the rows that it was found from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modelavg.design.schema import Schema
+from modelavg._types import Floats, Ints
+from modelavg.candidates.sets import CandidateSet
+from modelavg.prediction import Predictor
+from modelavg.study import Study
+from modelavg.weights.weighting import Weighting
+
+
+def inclusion(schema: Schema, candidates: CandidateSet, weights: Floats) -> Floats:
+    """The summed weight of each term. Without candidates, as under WALS, every term is in."""
+    total = np.zeros(len(schema.terms))
+    total[candidates.terms] = (
+        np.einsum("s,st->t", weights, candidates.members) if len(weights) else 1
+    )
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Everything in it can be saved. Its arrays are read-only."""
+
+    predictor: Predictor
+    response: str
+    success: Any
+    method: str
+    automatic: tuple[str, ...]
+    """The options that were left at "auto"."""
+    dispersion: float
+    beta: Floats
+    candidates: CandidateSet
+    weights: Floats
+    penalties: Floats
+    scores: Floats | None
+    loglik: Floats
+    rank: Floats
+    criterion: float
+    gap: float
+    rows: int
+    observations: float
+    dropped: dict[str, int]
+    excluded: dict[str, int]
+    aliased: tuple[str, ...]
+    separated: Ints
+    separating: tuple[str, ...]
+    """The terms along which rows are separated."""
+
+    def __post_init__(self) -> None:
+        for values in (
+            self.beta,
+            self.weights,
+            self.penalties,
+            self.loglik,
+            self.rank,
+            self.separated,
+            self.scores,
+        ):
+            if values is not None:
+                values.flags.writeable = False
+
+    @classmethod
+    def of(cls, study: Study, method: str, found: Weighting) -> "Record":
+        """The record of a method's result."""
+        design, options, fits, count = (
+            study.design,
+            study.options,
+            found.fits,
+            len(found.candidates),
+        )
+        schema, columns = design.schema, found.engine.columns
+        automatic = ("method",) * (options.method == "auto") + ("candidates",) * (
+            options.rule is None
+        )
+        return cls(
+            predictor=design.predictor,
+            response=design.response.name,
+            success=design.response.success,
+            method=method,
+            automatic=automatic,
+            dispersion=study.dispersion(),
+            beta=found.coefficients(),
+            candidates=found.candidates,
+            weights=found.weights,
+            penalties=found.penalties,
+            scores=found.scores,
+            loglik=found.engine.loglik(fits.loss[:count]),
+            rank=fits.rank[:count],
+            criterion=float(found.criterion),
+            gap=float(found.gap),
+            rows=design.rows,
+            observations=design.observations,
+            dropped=design.origin.dropped,
+            excluded=found.exclusions(),
+            aliased=tuple(schema.columns[columns[k]] for k in fits.aliased),
+            separated=design.positions(fits.separated),
+            separating=tuple(
+                dict.fromkeys(schema.terms[schema.owners[columns[k]]] for k in fits.loose if k)
+            ),
+        )

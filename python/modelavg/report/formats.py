@@ -1,0 +1,161 @@
+"""Lays out a title, tables and notes. Whatever they contain stays text in every format."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+_WIDTH = 100
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LATEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    **{mark: "{" + mark + "}" for mark in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "-": "{-}",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text. `align` has an l or an r for each column."""
+
+    caption: str
+    heads: list[str]
+    rows: list[list[str]]
+    align: str
+    footer: str = ""
+
+
+def printable(cell: str) -> str:
+    """Text with line breaks and terminal codes spelled out."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), cell)
+
+
+def text(title: str, tables: list[Table], notes: list[str]) -> str:
+    """For a terminal."""
+    lines = [title, "=" * len(title)]
+    for table in tables:
+        rows = [[*map(printable, row)] for row in [table.heads, *table.rows] if row]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", table.caption] * bool(table.caption)
+        for row in rows:
+            cells = [
+                c.ljust(w) if a == "l" else c.rjust(w)
+                for c, w, a in zip(row, widths, table.align, strict=True)
+            ]
+            left = "  ".join(cells[:-1]) + "  "
+            wraps = table.align[-1] == "l" and row[-1]
+            lines += (
+                textwrap.wrap(
+                    row[-1],
+                    _WIDTH,
+                    initial_indent=left,
+                    subsequent_indent=" " * len(left),
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+                if wraps
+                else [left + cells[-1]]
+            )
+        lines += textwrap.wrap(
+            printable(table.footer), _WIDTH, break_long_words=False, break_on_hyphens=False
+        )
+    wrapped = (
+        textwrap.fill(printable(note), _WIDTH, break_long_words=False, break_on_hyphens=False)
+        for note in notes
+    )
+    return "\n".join([*lines, "", *wrapped])
+
+
+def html(title: str, tables: list[Table], notes: list[str]) -> str:
+    """For a notebook or a page. The classes keep MathJax from reading dollar signs."""
+
+    def line(row: list[str], align: str, tag: str) -> str:
+        styles = {
+            "l": "text-align:left;overflow-wrap:anywhere",
+            "r": "text-align:right;white-space:nowrap",
+        }
+        rule = ";border-bottom:1px solid" * (tag == "th")
+        cells = (
+            f'<{tag} style="padding:2px 10px;vertical-align:top;{styles[a]}{rule}">{escape(printable(c))}</{tag}>'
+            for c, a in zip(row, align, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    parts = [f"<h3>{escape(title)}</h3>"]
+    for table in tables:
+        parts += [f"<h4>{escape(table.caption)}</h4>"] * bool(table.caption)
+        parts.append(
+            '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums;margin-left:0;table-layout:auto">'
+        )
+        parts += [f"<thead>{line(table.heads, table.align, 'th')}</thead>"] if table.heads else []
+        parts += [
+            "<tbody>",
+            *(line(row, table.align, "td") for row in table.rows),
+            "</tbody></table>",
+        ]
+        parts += [f"<p>{escape(printable(table.footer))}</p>"] * bool(table.footer)
+    parts += [f"<p>{escape(printable(note))}</p>" for note in notes]
+    return "\n".join(
+        ['<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em">', *parts, "</div>"]
+    )
+
+
+def markdown(title: str, tables: list[Table], notes: list[str]) -> str:
+    """With pipe tables."""
+
+    def plain(cell: str) -> str:
+        # Character references are literal in every dialect, which backslashes are not.
+        return re.sub(
+            r"[\\`*_\[\]<>|&$~#!@]|:(?=//)|(?<=www)\.",
+            lambda match: f"&#{ord(match[0])};",
+            printable(cell),
+        )
+
+    lines = [f"### {title}"]
+    for table in tables:
+        rows = [table.heads or [""] * len(table.align), *table.rows]
+        cells = [[*map(plain, row)] for row in rows]
+        cells.insert(1, [":--" if side == "l" else "--:" for side in table.align])
+        lines += ["", f"**{table.caption}**"] * bool(table.caption)
+        lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
+        lines += ["", plain(table.footer)] * bool(table.footer)
+    return "\n".join([*lines, *(f"\n{plain(note)}" for note in notes)]) + "\n"
+
+
+def latex(title: str, tables: list[Table], notes: list[str]) -> str:
+    """With booktabs rules."""
+
+    def plain(cell: str) -> str:
+        return "".join(_LATEX.get(mark, mark) for mark in printable(cell))
+
+    def line(row: list[str], align: str) -> str:
+        cells = (
+            plain(c).replace("{-}", "$-$") if a == "r" and c != "-" else plain(c)
+            for c, a in zip(row, align, strict=True)
+        )
+        return " & ".join(cells) + r" \\"
+
+    lines = [rf"\noindent\textbf{{{plain(title)}}}"]
+    for table in tables:
+        columns = table.align[:-1] + (r"p{0.55\linewidth}" if table.align[-1] == "l" else "r")
+        lines += [
+            "",
+            r"\medskip\noindent " + (plain(table.caption) + r"\\*[2pt]") * bool(table.caption),
+        ]
+        lines += [rf"{{\small\begin{{tabular}}{{{columns}}}", r"\toprule"]
+        lines += [line(table.heads, table.align), r"\midrule"] if table.heads else []
+        lines += [
+            *(line(row, table.align) for row in table.rows),
+            r"\bottomrule",
+            r"\end{tabular}}",
+        ]
+        lines += ["", r"\noindent " + plain(table.footer)] * bool(table.footer)
+    return "\n".join([*lines, *(f"\n\\smallskip\\noindent {plain(note)}" for note in notes)]) + "\n"

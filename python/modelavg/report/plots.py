@@ -1,0 +1,231 @@
+"""Plots. Each takes an Axes, or makes one, and returns it."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modelavg.errors import InputError, unknown, whole
+from modelavg.families import POISSON
+from modelavg.inference.uncertainty import Uncertainty
+from modelavg.progress import monitor
+from modelavg.record import Record
+from modelavg.report.formats import printable
+
+if TYPE_CHECKING:
+    from modelavg.inference.bootstrap import Bootstrap
+    from modelavg.inference.comparison import Comparison
+    from modelavg.result import AveragedFit
+
+_BLUE, _ORANGE, _GREY = "#1f5fa8", "#d95f02", "#8c8c8c"
+_LONGEST_LABEL = 48
+
+
+def _label(name: str) -> str:
+    """Shortened in the middle, since a level stands at the end; and never read as mathematics."""
+    name, half = printable(name), _LONGEST_LABEL // 2
+    return (name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}").replace(
+        "$", r"\$"
+    )
+
+
+def _axes(ax: Any, names: Iterable[str] = (), row_height: float = 0.24) -> Any:
+    """An Axes with one labelled row for each name, the first at the top."""
+    labels = [_label(str(name)) for name in names]
+    if ax is None:
+        try:
+            import matplotlib.pyplot as plt
+        except ImportError as error:
+            raise ImportError("Plots need matplotlib: install modelavg's 'plot' extra.") from error
+        size = (
+            6.5 + 0.07 * max(map(len, labels), default=0),
+            1.6 + row_height * (len(labels) or 11),
+        )
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    if labels:
+        ax.set_yticks(range(len(labels)), labels)
+        ax.set_ylim(len(labels) - 0.5, -0.5)
+    return ax
+
+
+def _legend(ax: Any) -> None:
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+
+
+class Plots:
+    """The plots of one fit. Where there are more than `max_rows` rows, those of greatest inclusion show."""
+
+    def __init__(self, fit: "AveragedFit", record: Record, uncertainty: Uncertainty) -> None:
+        self._fit, self._record, self._uncertainty = fit, record, uncertainty
+
+    def _terms(self, max_rows: int) -> Any:
+        return self._fit.inclusion.sort_values(ascending=False, kind="stable")[
+            : whole("max_rows", max_rows, 1)
+        ]
+
+    def models(self, ax: Any = None, top: int = 15, max_rows: int = 50) -> Any:
+        """The heaviest models against the terms that they have, each with its weight."""
+        table, terms = self._fit.model_table(whole("top", top, 1)), self._terms(max_rows).index
+        table = table[table["weight"] > 0]
+        if table.empty:
+            raise InputError(f"method={self._fit.method!r} has no models to plot.")
+        ax = _axes(ax, terms)
+        for column, model in enumerate(table.itertuples()):
+            rows = [row for row, term in enumerate(terms) if term in model.terms]
+            shade = 0.25 + 0.75 * model.weight / table["weight"].max()
+            ax.barh(rows, 0.88, 0.8, column - 0.44, color=_BLUE, alpha=min(shade, 1.0))
+        weights = [f"{weight:.3f}" if weight >= 5e-4 else "<0.001" for weight in table["weight"]]
+        ax.set_xticks(range(len(table)), weights, rotation=90 * (len(table) > 10))
+        ax.set(xlabel="weight of each model", xlim=(-0.5, len(table) - 0.5))
+        return ax
+
+    def inclusion(self, ax: Any = None, max_rows: int = 50) -> Any:
+        """The summed weight of each term."""
+        terms = self._terms(max_rows)
+        ax = _axes(ax, terms.index)
+        ax.bar_label(
+            ax.barh(range(len(terms)), terms, color=_BLUE), fmt="%.2f", padding=3, fontsize="small"
+        )
+        ax.set(xlabel="summed weight", xlim=(0, 1.08))
+        return ax
+
+    def coefficients(
+        self,
+        ax: Any = None,
+        level: float = 0.95,
+        max_rows: int = 50,
+        standardise: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The averaged slopes and their intervals, beside the full model's estimates.
+
+        `standardise` shows each in units of its standard error. Other options go to `conf_int`.
+        """
+        table = self._fit.conf_int(level, **options).assign(full=self._uncertainty.estimate().beta)[
+            1:
+        ]
+        inclusion = self._fit.inclusion.to_numpy()[self._record.predictor.schema.owners[1:]]
+        table = table.iloc[
+            np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
+        ]
+        table = table.div(table["se"], axis=0) if standardise else table
+        ax, rows = _axes(ax, table.index), np.arange(len(table))
+        finite = table[["coef", "full", "lower", "upper"]].to_numpy()
+        finite = np.append(finite[np.isfinite(finite)], 0.0)
+        low, high = np.array([finite.min(), finite.max()]) + np.array([-0.06, 0.06]) * (
+            np.ptp(finite) or 1
+        )
+        ax.axvline(0, color=_GREY, linewidth=0.8)
+        ax.hlines(
+            rows,
+            table["lower"].clip(lower=low),
+            table["upper"].clip(upper=high),
+            color=_BLUE,
+            label=f"{100 * level:g}% interval",
+        )
+        for side, edge, marker in (("lower", low, "<"), ("upper", high, ">")):
+            open_ended = rows[np.isinf(table[side])]
+            ax.plot(np.full(len(open_ended), edge), open_ended, marker, color=_BLUE, clip_on=False)
+        ax.plot(table["coef"], rows, "o", color=_BLUE, markersize=5, label="average")
+        ax.plot(
+            table["full"],
+            rows,
+            "|",
+            color=_ORANGE,
+            markersize=11,
+            markeredgewidth=1.6,
+            label="full model",
+        )
+        ax.set(xlabel="coefficient" + " over its standard error" * standardise, xlim=(low, high))
+        _legend(ax)
+        return ax
+
+    def rootogram(self, ax: Any = None, max_count: int | None = None) -> Any:
+        """Observed frequencies of each count, hung from the expected ones, on a square-root scale.
+        A bar that misses zero is a count that the Poisson fit gets wrong."""
+        from scipy.special import pdtr
+
+        if self._record.predictor.family is not POISSON:
+            raise InputError("A rootogram is for the poisson family.")
+        study, found = self._uncertainty.rows("A rootogram")
+        response, frequency = study.design.response, study.design.frequency
+        eta = found.engine.sample.linear_predictor(monitor(), found.average())
+        mean = POISSON.mean(eta if response.offset is None else eta + response.offset)
+        most = (
+            max(3, int(np.quantile(response.y, 0.99)))
+            if max_count is None
+            else whole("max_count", max_count, 1)
+        )
+        width = most // 60 + 1
+        edges = np.arange(0, most + width + 1, width)
+        expected = np.sqrt(
+            np.diff([0.0, *(frequency @ pdtr(edge - 1, mean) for edge in edges[1:])]).clip(0)
+        )
+        observed = np.sqrt(np.histogram(response.y, edges - 0.5, weights=frequency)[0])
+        ax, middles = _axes(ax), edges[:-1] + (width - 1) / 2
+        ax.bar(
+            middles,
+            observed,
+            0.85 * width,
+            expected - observed,
+            color=_BLUE,
+            alpha=0.6,
+            label="observed",
+        )
+        ax.plot(middles, expected, "o-", color=_ORANGE, markersize=3, label="expected")
+        ax.axhline(0, color="black", linewidth=0.8)
+        ax.use_sticky_edges = False
+        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.set(xlabel=_label(response.name), ylabel="square root of frequency")
+        _legend(ax)
+        return ax
+
+
+def bootstrap(result: "Bootstrap", column: str | list[str] | None, ax: Any) -> Any:
+    """One ridge for each coefficient. Several share an axis in units of their standard errors."""
+    names = (
+        [column]
+        if isinstance(column, str)
+        else column or list(result.draws.columns[result.se > 0][1:21]) or [result.draws.columns[0]]
+    )
+    for name in names:
+        if name not in result.draws:
+            raise unknown("coefficient", name, result.draws.columns)
+    units = result.se[names].replace(0, 1) if len(names) > 1 else 1
+    draws, estimates = result.draws[names].dropna() / units, result.coef[names] / units
+    ax = _axes(ax, names, 0.34 if len(names) > 3 else 2.4 / len(names))
+    for row, name in enumerate(names):
+        counts, edges = np.histogram(draws[name], 30)
+        ax.stairs(
+            row + 0.4 - 0.8 * counts / counts.max(),
+            edges,
+            baseline=row + 0.4,
+            fill=True,
+            color=_BLUE,
+            alpha=0.6,
+            label="draws" if row == 0 else None,
+        )
+    ax.vlines(
+        estimates,
+        np.arange(len(names)) - 0.4,
+        np.arange(len(names)) + 0.4,
+        color=_ORANGE,
+        label="estimate",
+    )
+    ax.axvline(0, color=_GREY, linewidth=0.8)
+    ax.set_xlabel("coefficient" + " over its bootstrap standard error" * (len(names) > 1))
+    _legend(ax)
+    return ax
+
+
+def comparison(result: "Comparison", ax: Any) -> Any:
+    """Each method's mean held-out loss, with two standard errors."""
+    table = result.table
+    ax = _axes(ax, table.index, 0.3)
+    ax.errorbar(
+        table["mean"], range(len(table)), xerr=2 * table["se"], fmt="o", color=_BLUE, capsize=3
+    )
+    ax.axvline(0, color=_GREY, linewidth=0.8)
+    ax.set_xlabel("held-out loss above the best single candidate's (mean ± 2 se)")
+    return ax

@@ -1,0 +1,212 @@
+"""What the summary says, in whatever format."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from modelavg.errors import whole
+from modelavg.families import BINOMIAL, POISSON
+from modelavg.inference.uncertainty import Uncertainty
+from modelavg.record import Record
+from modelavg.report import formats
+from modelavg.report.formats import Table
+
+if TYPE_CHECKING:
+    from modelavg.result import AveragedFit
+
+_OVERDISPERSED = 1.5
+_LONGEST_MODEL = 160
+_MOST_NAMED = 12
+
+
+def _number(value: float) -> str:
+    if np.isnan(value):
+        return "-"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
+def _named(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (
+        len(names) > _MOST_NAMED
+    )
+
+
+def _describe(terms: tuple[str, ...], common: tuple[str, ...]) -> str:
+    """A model's terms, without those that all the listed models share."""
+    own = [term for term in terms if term not in common]
+    shown = int(np.cumsum([len(term) + 3 for term in own]).searchsorted(_LONGEST_MODEL)) + 1
+    parts = (
+        ["(shared)"] * bool(common)
+        + own[:shown]
+        + [f"{len(own) - shown:,} more"] * (len(own) > shown)
+    )
+    return " + ".join(parts) or "(no terms)"
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """A fit's report. The data frames are whole, whereas the formats show what fits a page."""
+
+    title: str
+    facts: pd.Series
+    coefficients: pd.DataFrame
+    models: pd.DataFrame
+    notes: list[str]
+    _level: float
+    _max_rows: int | None
+
+    def _tables(self) -> list[Table]:
+        shown, hidden = self.coefficients, 0
+        if self._max_rows is not None and len(shown) > self._max_rows:
+            kept = np.sort(
+                np.argsort(-shown["inclusion"].to_numpy(), kind="stable")[: self._max_rows]
+            )
+            shown, hidden = shown.iloc[kept], len(shown) - self._max_rows
+        share = f"{100 * self._level:g}%"
+        heads = [
+            {"lower": f"lower {share}", "upper": f"upper {share}"}.get(name, name) for name in shown
+        ]
+        rows = [
+            [str(name), *map(_number, row[:-1]), f"{row[-1]:.3f}"]
+            for name, *row in shown.itertuples()
+        ]
+        caption = "Coefficients" + f" ({hidden:,} more of lower inclusion are not shown)" * (
+            hidden > 0
+        )
+        tables = [
+            Table("", [], [[str(name), str(fact)] for name, fact in self.facts.items()], "ll"),
+            Table(caption, ["", *heads], rows, "l" + "r" * len(heads)),
+        ]
+        if len(self.models):
+            lists = list(self.models["terms"])
+            common = tuple(term for term in lists[0] if all(term in terms for terms in lists))
+            common = common if len(lists) > 1 and len(common) > 3 else ()
+            rows = [
+                [
+                    f"{m.weight:.4f}" if m.weight >= 1e-4 else f"{m.weight:.1e}",
+                    f"{m.rank}",
+                    f"{m.loglik:.2f}",
+                    f"{m.penalty:.3f}",
+                    _describe(m.terms, common),
+                ]
+                for m in self.models.itertuples()
+            ]
+            footer = f"Shared: {_describe(common, ())}" if common else ""
+            tables.append(
+                Table(
+                    "Heaviest models",
+                    ["weight", "rank", "loglik", "penalty", "terms"],
+                    rows,
+                    "rrrrl",
+                    footer,
+                )
+            )
+        return tables
+
+    def to_text(self) -> str:
+        """Plain text."""
+        return formats.text(self.title, self._tables(), self.notes)
+
+    def to_html(self) -> str:
+        """An HTML fragment."""
+        return formats.html(self.title, self._tables(), self.notes)
+
+    def to_markdown(self) -> str:
+        """Markdown with pipe tables."""
+        return formats.markdown(self.title, self._tables(), self.notes)
+
+    def to_latex(self) -> str:
+        """A LaTeX fragment. It needs the booktabs package."""
+        return formats.latex(self.title, self._tables(), self.notes)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.to_text()
+
+    __str__ = __repr__ = to_text
+    _repr_html_ = to_html
+
+
+def _facts(record: Record, pearson: float | None) -> dict[str, str]:
+    def chosen(option: str) -> str:
+        return " (chosen by auto)" * (option in record.automatic)
+
+    dropped = ", ".join(f"{count:,} for {reason}" for reason, count in record.dropped.items())
+    weighted = int((record.weights > 0).sum())
+    facts = {
+        "Response": record.response
+        + f" (success: {record.success})" * (record.success is not None),
+        "Method": record.method + chosen("method"),
+        "Rows": f"{record.rows:,} used"
+        + f" ({record.observations:,.10g} observations)" * (record.observations != record.rows)
+        + f"; dropped {dropped}" * bool(dropped),
+        "Candidates": f"{len(record.weights):,}, {record.candidates.description}{chosen('candidates')}; {weighted:,} with weight"
+        if len(record.weights)
+        else record.candidates.description,
+        "Criterion": f"{record.criterion:.4f}"
+        + f" (duality gap {record.gap:.0e})" * (record.gap > 0),
+    }
+    if pearson is not None:
+        name = "Error variance" if record.predictor.family.has_scale else "Pearson dispersion"
+        facts[name] = f"{pearson:.3g} in the full model"
+    if record.dispersion != 1:
+        facts["Penalty scaled by"] = f"{record.dispersion:.3g}"
+    return facts
+
+
+def _notes(record: Record, pearson: float | None) -> list[str]:
+    notes = [
+        f"Excluded {count:,} candidate{'s' * (count > 1)}: {reason}."
+        for reason, count in record.excluded.items()
+    ]
+    if record.aliased:
+        notes.append(
+            f"Aliased, and so zero wherever the columns before them are present: {_named(record.aliased)}."
+        )
+    if len(record.separated):
+        notes.append(
+            f"{len(record.separated):,} rows are separated along {_named(record.separating)}. No maximum "
+            "likelihood estimate exists there, so those rows are fitted to pseudo-counts."
+        )
+    if (
+        record.predictor.family in (POISSON, BINOMIAL)
+        and record.dispersion == 1
+        and (pearson or 0) > _OVERDISPERSED
+    ):
+        notes.append(
+            "The counts are overdispersed. The intervals allow for it, but the weights favour large "
+            "models: dispersion='pearson' scales the penalty to match."
+        )
+    return notes
+
+
+def summarise(
+    fit: "AveragedFit",
+    record: Record,
+    uncertainty: Uncertainty,
+    intervals: pd.DataFrame | Exception,
+    level: float,
+    top: int,
+    max_rows: int | None,
+) -> Summary:
+    """Gather the report. `intervals` is the refusal, where there are none."""
+    refused = isinstance(intervals, Exception)
+    pearson = None if refused else uncertainty.estimate().pearson
+    coefficients = fit.coef.to_frame() if isinstance(intervals, Exception) else intervals
+    inclusion = np.append(fit.inclusion.to_numpy(), 1.0)[record.predictor.schema.owners]
+    models = fit.model_table(whole("top", top, 0))
+    about = (
+        str(intervals)
+        if refused
+        else "Intervals are centred at the full model's estimate, with its sandwich errors."
+    )
+    return Summary(
+        f"{fit.family.capitalize()} model average",
+        pd.Series(_facts(record, pearson)),
+        coefficients.assign(inclusion=inclusion),
+        models[models["weight"] > 0],
+        [*_notes(record, pearson), about],
+        level,
+        None if max_rows is None else whole("max_rows", max_rows, 1),
+    )

@@ -1,0 +1,315 @@
+"""The result of a fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from modelavg._types import Floats, Ints
+from modelavg.candidates.sets import Models
+from modelavg.errors import EstimationError, InputError, listing
+from modelavg.inference.intervals import check_level
+from modelavg.inference.uncertainty import Uncertainty
+from modelavg.progress import Job
+from modelavg.record import Record, inclusion
+from modelavg.study import Study
+from modelavg.weights.registry import METHODS, check_method, resolve, weigh
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from modelavg.inference.bootstrap import Bootstrap
+    from modelavg.report.plots import Plots
+    from modelavg.report.summary import Summary
+
+
+class AveragedFit:
+    """An average of candidate models. It is immutable, and holds its own copy of the rows."""
+
+    _record: Record
+    _uncertainty: Uncertainty
+
+    def __init__(self, record: Record, uncertainty: Uncertainty) -> None:
+        self.__dict__.update(_record=record, _uncertainty=uncertainty)
+
+    @classmethod
+    def of(cls, study: Study) -> "AveragedFit":
+        """Apply a study's method."""
+        method = resolve(study, study.options.method)
+        found = weigh(study, method)
+        record = Record.of(study, method, found)
+        return cls(record, Uncertainty(record, (study, found)))
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A fit cannot be changed. Use reweight(), or fit again.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AveragedFit, (self._record, self._uncertainty.without_rows())
+
+    def __repr__(self) -> str:
+        record = self._record
+        return f"<AveragedFit: {self.family}, {record.method}, {len(record.weights):,} candidates, {record.rows:,} rows>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+    @property
+    def coef(self) -> "pd.Series":
+        """The averaged coefficients, `Intercept` first. A model that omits a term counts as zero."""
+        import pandas as pd
+
+        return pd.Series(
+            self._record.beta.copy(), index=self._record.predictor.schema.columns, name="coef"
+        )
+
+    @property
+    def models(self) -> Models:
+        """Each candidate's terms, as a tuple of names."""
+        return Models(self._record.predictor.schema, self._record.candidates)
+
+    @property
+    def weights(self) -> Floats:
+        """Each candidate's weight."""
+        return self._record.weights
+
+    @property
+    def penalties(self) -> Floats:
+        """Each candidate's penalty under the method, with any dispersion; infinite if it is excluded.
+
+        Under KL-MA with `refit="auto"`, those of candidates without weight are approximate.
+        """
+        return self._record.penalties
+
+    @property
+    def criterion(self) -> float:
+        """The method's criterion at the weights. For KL-MA this is equation (8)."""
+        return self._record.criterion
+
+    @property
+    def gap(self) -> float:
+        """The duality gap of the weights; zero where they have a closed form."""
+        return self._record.gap
+
+    @property
+    def method(self) -> str:
+        """The name of the method used."""
+        return self._record.method
+
+    @property
+    def family(self) -> str:
+        """The name of the family."""
+        return self._record.predictor.family.name
+
+    @property
+    def inclusion(self) -> "pd.Series":
+        """The summed weight of each term."""
+        import pandas as pd
+
+        record, schema = self._record, self._record.predictor.schema
+        return pd.Series(
+            inclusion(schema, record.candidates, record.weights),
+            index=schema.terms,
+            name="inclusion",
+        )
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows used."""
+        return self._record.rows
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The number of rows dropped for each reason."""
+        return dict(self._record.dropped)
+
+    @property
+    def separated(self) -> Ints:
+        """The positions in the input of the rows that are separated in some candidate."""
+        return self._record.separated
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        """The columns that repeat earlier ones in some candidate, where their coefficient is zero."""
+        return self._record.aliased
+
+    @property
+    def levels(self) -> dict[str, list[Any]]:
+        """Each factor's levels, the baseline first."""
+        encoder = self._record.predictor.schema.encoder
+        return {name: list(levels) for name, levels in encoder.levels.items()} if encoder else {}
+
+    def model_table(self, top: int | None = None) -> "pd.DataFrame":
+        """The candidates, or the `top` heaviest, with their weights and fits. The index is the
+        position in `models`."""
+        import pandas as pd
+
+        record = self._record
+        order = np.argsort(-record.weights, kind="stable")[:top]
+        columns = {
+            "weight": record.weights,
+            "rank": record.rank.astype(int),
+            "loglik": record.loglik,
+            "penalty": record.penalties,
+            "score": record.scores,
+        }
+        models = self.models
+        table = {"terms": [models[k] for k in order.tolist()]}
+        return pd.DataFrame(
+            table | {name: v[order] for name, v in columns.items() if v is not None}, index=order
+        )
+
+    def candidate_coefs(self) -> "pd.DataFrame":
+        """Each candidate's own coefficients, in the order of `models`; NaN if it has no fit."""
+        import pandas as pd
+
+        study, found = self._uncertainty.rows("candidate_coefs()")
+        with self._uncertainty.job():
+            fits = study.fits() if self.method == "kl" else found.fits
+        coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(fits.coefs), np.nan)
+        return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        rate: bool = False,
+        interval: float | bool | None = None,
+        cluster: Any = None,
+    ) -> Any:
+        """The mean of each row of `data`, in order; NaN where a row has a missing value.
+
+        A pandas table gives a Series with its index, and anything else an array.
+
+        Args:
+            data: A table, or for a fit from arrays an array.
+            exposure: A column's name or an array. By default, the column that the fit used.
+            offset: Likewise.
+            rate: Predict per unit of exposure.
+            interval: A level, or True for 0.95. The result is then a frame with `mean`, `lower`
+                and `upper`, by the default method of `conf_int`.
+            cluster: As for `conf_int`.
+        """
+        record = self._record
+        if interval is None or interval is False:
+            return record.predictor.means(record.beta, data, exposure, offset, rate)
+        rows = record.predictor.read(data, exposure, offset, rate)
+        return self._uncertainty.of_means(rows, 0.95 if interval is True else interval, cluster)
+
+    def conf_int(
+        self,
+        level: float = 0.95,
+        method: str = "hjort-claeskens",
+        cluster: Any = None,
+        *,
+        focus: Any = None,
+        exponentiate: bool = False,
+    ) -> "pd.DataFrame":
+        """A frame with the averaged `coef`, and `se`, `lower` and `upper`.
+
+        The default interval is centred at the full model's estimate, not at the average. That is
+        what makes it cover.
+
+        Args:
+            level: The confidence level.
+            method: `"hjort-claeskens"`, or `"buckland"` or `"revised"`, which can undercover.
+            cluster: A column's name or a label for each input row. Rows of a cluster may be dependent.
+            focus: One function in place of the coefficients: a coefficient's name, one row of
+                data, or a function of the `coef` Series.
+            exponentiate: Give rate, odds or hazard ratios.
+        """
+        return self._uncertainty.table(level, method, cluster, focus, exponentiate)
+
+    def bootstrap(
+        self,
+        n: int = 1000,
+        seed: int = 0,
+        cluster: Any = None,
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> "Bootstrap":
+        """Redo screening, fits and weights on `n` resamples of the rows, or of the clusters."""
+        from modelavg.inference.bootstrap import bootstrap
+
+        study, _ = self._uncertainty.rows("bootstrap()")
+        options = replace(study.options, threads=threads or study.options.threads)
+        with Job(
+            options.threads, options.progress if progress is None else progress, "resamples"
+        ) as job:
+            return bootstrap(study, self._record, n, seed, self._uncertainty.clusters(cluster), job)
+
+    def reweight(
+        self,
+        method: str,
+        *,
+        dispersion: float | str | None = None,
+        focus: Any = None,
+        method_options: Mapping[str, Any] | None = None,
+    ) -> "AveragedFit":
+        """Another method's result from the same candidate fits. Other options stay as they were."""
+        study, _ = self._uncertainty.rows("reweight()")
+        changed = {"dispersion": dispersion, "focus": focus}
+        options = replace(
+            study.options,
+            method=method,
+            method_options=method_options or {},
+            **{k: v for k, v in changed.items() if v is not None},
+        )
+        check_method(method, self.family, options.dispersion)
+        with self._uncertainty.job():
+            return AveragedFit.of(study.under(options))
+
+    def confidence_set(self, level: float = 0.95) -> "pd.DataFrame":
+        """The fewest models that hold `level` of the weight, as rows of `model_table`."""
+        if not METHODS[self.method].smoothed:
+            suited = listing(name for name, method in METHODS.items() if method.smoothed)
+            raise InputError(
+                f"Weights by {self.method!r} are not shares of the evidence. Use reweight() with one of {suited}."
+            )
+        held = np.sort(self.weights)[::-1].cumsum()
+        return self.model_table(int(held.searchsorted(check_level(level) - 1e-12)) + 1)
+
+    def score_forms(self, focus: Any = None) -> "pd.Series":
+        """The estimated risk of each smooth weight form for a focus, up to a constant; the best
+        first. This is equation (42) of Wang, Zhang and Zou (2009)."""
+        import pandas as pd
+
+        from modelavg.weights.focused import Risks
+
+        study, _ = self._uncertainty.rows("score_forms()")
+        with self._uncertainty.job():
+            risks = Risks(study, study.options.focus if focus is None else focus)
+        return pd.Series(risks.score_forms(), name="risk").sort_values()
+
+    def summary(self, level: float = 0.95, top: int = 10, max_rows: int | None = 50) -> "Summary":
+        """The report: it prints as text, and converts to HTML, Markdown, LaTeX and data frames.
+
+        It shows the `top` heaviest models, and the `max_rows` coefficients of greatest inclusion.
+        """
+        from modelavg.report.summary import summarise
+
+        try:
+            intervals: Any = self.conf_int(level)
+        except EstimationError as refusal:
+            intervals = refusal
+        return summarise(self, self._record, self._uncertainty, intervals, level, top, max_rows)
+
+    @property
+    def plot(self) -> "Plots":
+        """Plots, such as `fit.plot.models()`. They need matplotlib."""
+        from modelavg.report.plots import Plots
+
+        return Plots(self, self._record, self._uncertainty)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write JSON that `modelavg.load` reads. It holds none of the training rows."""
+        from modelavg.storage import save
+
+        save(self._record, self._uncertainty, path)

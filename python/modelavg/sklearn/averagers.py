@@ -1,0 +1,249 @@
+"""Model averaging for each GLM family, as an estimator."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_log_loss_score, d2_tweedie_score
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from modelavg._types import Floats
+from modelavg.api import fit_arrays
+from modelavg.candidates.sets import Rule
+from modelavg.design.frames import per_row
+from modelavg.design.response import check_size
+from modelavg.design.values import as_numbers
+from modelavg.errors import InputError, unknown
+
+_MERGED_UP_TO = 100
+"""Rows for each column up to which "auto" might draw folds, once equal rows are merged."""
+
+
+def _weights(sample_weight: Any, rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    weights = as_numbers(per_row(sample_weight, "sample_weight", rows), "sample_weight")
+    check_size(weights, None, "sample_weight")
+    if not weights.any():
+        raise InputError("sample_weight is zero in every row. Some weight must be above zero.")
+    return weights
+
+
+def _distinct(keys: Floats, weights: Floats | None, *values: Floats) -> list[Floats]:
+    """The distinct rows of positive weight in sorted order, with their totals of the weights and
+    of `values`. Folds then ignore the order of the rows, and whether they are repeated or weighted."""
+    weights = np.ones(len(keys)) if weights is None else weights
+    distinct, group = np.unique(keys[weights > 0], axis=0, return_inverse=True)
+    return [
+        distinct,
+        *(np.bincount(group.ravel(), column[weights > 0]) for column in (weights, *values)),
+    ]
+
+
+class _Averager(BaseEstimator):
+    """The parameters are those of `modelavg.fit`. Terms are named by feature name or position.
+
+    Attributes:
+        coef_: The averaged slopes.
+        intercept_: The averaged intercept.
+        weights_: Each candidate's weight.
+        result_: The `AveragedFit`, whose terms are named `x0`, `x1` and so on.
+    """
+
+    _family: str
+
+    def __init__(
+        self,
+        *,
+        method: str = "auto",
+        candidates: Any = "auto",
+        keep: Any = None,
+        refit: str = "auto",
+        dispersion: float | str = 1,
+        method_options: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.method, self.candidates, self.keep, self.refit = method, candidates, keep, refit
+        self.dispersion, self.method_options, self.seed, self.threads = (
+            dispersion,
+            method_options,
+            seed,
+            threads,
+        )
+
+    def _terms(self, names: Any) -> list[str]:
+        known = list(getattr(self, "feature_names_in_", ()))
+        terms = []
+        for name in [names] if isinstance(names, str) else names:
+            if isinstance(name, str) and known and name not in known:
+                raise unknown("feature", name, known)
+            terms.append(
+                f"x{known.index(name)}"
+                if name in known
+                else name
+                if isinstance(name, str)
+                else f"x{name}"
+            )
+        return terms
+
+    def _read(self, X: Any, y: Any, **checks: Any) -> tuple[Floats, Any]:
+        # The core finds values that are not finite as it copies them, and names them.
+        return validate_data(
+            self,
+            X,
+            y,
+            dtype=np.float64,
+            ensure_min_samples=2,
+            ensure_all_finite=np.size(X) < 10**6 if hasattr(X, "shape") else True,
+            **checks,
+        )
+
+    def _draws_folds(self, X: Floats) -> bool:
+        return self.method in ("cv", "arm", "arms") or (
+            self.method == "auto" and len(X) <= _MERGED_UP_TO * X.shape[1]
+        )
+
+    def _fit(self, X: Floats, y: Floats, fallback: str | None, **beside: Any) -> Self:
+        """`fallback` replaces the family's default method, where these rows do not suit that."""
+        options = self.get_params()
+        if not isinstance(self.candidates, str | Rule):
+            options["candidates"] = [self._terms(model) for model in self.candidates]
+        options["keep"] = None if self.keep is None else self._terms(self.keep)
+        if self.method == "auto" and fallback is not None:
+            options["method"] = "cv" if X.shape[1] > max(12, len(X) / 10) else fallback
+        self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **beside)
+        coefficients = self.result_.coef.to_numpy()
+        self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
+        self.weights_ = self.result_.weights.copy()
+        return self
+
+    def _fit_weighted(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
+        weights = _weights(sample_weight, len(X))
+        fractional = weights is not None and bool((weights % 1).any())
+        if self._draws_folds(X):
+            rows, weights = _distinct(np.column_stack([X, y]), weights)
+            X, y = rows[:, :-1], rows[:, -1]
+        if fractional and weights is not None:
+            weights = weights / weights[weights > 0].mean()
+        return self._fit(X, y, "opt-aic" if fractional else None, frequency=weights)
+
+    def _rows(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _mean(self, X: Any) -> Floats:
+        rows = self._rows(X)
+        return self.result_.predict(rows, rate=True)
+
+
+class PoissonAverager(RegressorMixin, _Averager):
+    """Poisson regression by model averaging.
+
+    As in `PoissonRegressor`, `y` may be a rate, with its exposure as `sample_weight`. Where their
+    product is not a whole count, `method="auto"` means the jackknife, which ignores y's scale.
+    """
+
+    _family = "poisson"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the counts `y * sample_weight` with the exposure `sample_weight`."""
+        X, y = self._read(X, y, y_numeric=True)
+        exposure = _weights(sample_weight, len(X))
+        counts = np.asarray(y, dtype=np.float64) * (1 if exposure is None else exposure)
+        # Rates that were kept in single precision still count as rates.
+        whole = bool(
+            (np.abs(counts - counts.round()) <= np.minimum(3e-7 * np.abs(counts), 0.01)).all()
+        )
+        counts = counts.round() if whole else counts
+        if (
+            self._draws_folds(X)
+            and counts.min() >= 0
+            and (X.shape[1] > 12 or self.method != "auto")
+        ):
+            X, exposure, counts = _distinct(X, exposure, counts)
+        return self._fit(X, counts, None if whole else "jackknife", exposure=exposure)
+
+    def predict(self, X: Any) -> Floats:
+        """The mean per unit of exposure."""
+        return self._mean(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the Poisson deviance that is explained."""
+        return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class GaussianAverager(RegressorMixin, _Averager):
+    """Linear regression by model averaging. Its `score`, R squared, is the explained deviance.
+
+    Whole sample weights are frequencies. Others are scaled to a mean of one, and `method="auto"`
+    then means Mallows averaging, since no copy of a row can be left out.
+    """
+
+    _family = "gaussian"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the average."""
+        X, y = self._read(X, y, y_numeric=True)
+        return self._fit_weighted(X, np.asarray(y, dtype=np.float64), sample_weight)
+
+    def predict(self, X: Any) -> Floats:
+        """The mean."""
+        return self._mean(X)
+
+
+class BinomialAverager(ClassifierMixin, _Averager):
+    """Logistic regression of two classes by model averaging.
+
+    Whole sample weights are frequencies, and others are scaled to a mean of one.
+    """
+
+    _family = "binomial"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the probability of `classes_[1]`."""
+        X, y = self._read(X, y)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) != 2:
+            raise InputError(
+                f"Only binary classification is supported, but y has {len(self.classes_)} class{'es' * (len(self.classes_) > 1)}."
+            )
+        success, weights = y == self.classes_[1], _weights(sample_weight, len(X))
+        if weights is not None and not (weights[success].any() and weights[~success].any()):
+            raise InputError("sample_weight leaves only one class.")
+        return self._fit_weighted(X, success.astype(np.float64), weights)
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of `classes_[1]`."""
+        return self._rows(X) @ self.coef_ + self.intercept_
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class."""
+        success = self._mean(X)
+        return np.column_stack([1 - success, success])
+
+    def predict(self, X: Any) -> Any:
+        """The likelier class."""
+        likelier = (self.decision_function(X) > 0).astype(np.intp)
+        return self.classes_[likelier]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the binomial deviance that is explained."""
+        return float(
+            d2_log_loss_score(
+                y, self.predict_proba(X), sample_weight=sample_weight, labels=self.classes_
+            )
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

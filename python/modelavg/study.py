@@ -1,0 +1,100 @@
+"""A design with its candidates and their fits: what a weight method is given."""
+
+from dataclasses import replace
+
+from modelavg._lazy import lazy
+from modelavg._types import Floats
+from modelavg.candidates import Nested, Subsets
+from modelavg.candidates.sets import CandidateSet, Rule
+from modelavg.design.design import Design
+from modelavg.engine import PRECISE, Engine, Fits
+from modelavg.inference.full_model import FullModel
+from modelavg.options import Options
+
+MOST_FOR_SUBSETS = 12
+
+
+class Study:
+    """Everything here is computed when first asked for, and then serves every method."""
+
+    def __init__(self, design: Design, options: Options, parent: "Study | None" = None) -> None:
+        self.design, self.options, self._parent = design, options, parent
+        self._engine: Engine | None = None
+        self._fits: tuple[float, Fits] | None = None
+        self._full: FullModel | None = None
+        self._holding_out = False
+
+    @lazy
+    def rule(self) -> Rule:
+        """How the candidates are built."""
+        if self.options.rule is not None:
+            return self.options.rule
+        free = len(self.design.schema.terms) - len(self.options.keep)
+        return Subsets() if free <= MOST_FOR_SUBSETS else Nested()
+
+    @lazy
+    def candidates(self) -> CandidateSet:
+        """The candidates."""
+        if self._parent is not None and not self.rule.ranks:
+            return self._parent.candidates
+        like = self._parent.candidates if self._parent and self._holding_out else None
+        return self.rule.build(self.design, self.options.keep, like)
+
+    def engine(self, lowering: bool = False) -> Engine:
+        """The engine on the candidates' terms."""
+        if self._engine is None or (lowering and self._engine.purpose != "lowering"):
+            terms, known = (
+                self.candidates.terms,
+                self._engine or (self._parent and self._parent._engine),
+            )
+            same = (
+                known is not None
+                and len(known.terms) == len(terms)
+                and (known.terms == terms).all()
+            )
+            purpose = "holding out" if self._holding_out else "lowering" if lowering else "fitting"
+            self._engine = Engine(
+                self.design, terms, purpose, known.core.reference()[0] if known and same else None
+            )
+            if self._fits is not None:
+                self._fits = (float("inf"), self._fits[1])
+        return self._engine
+
+    def fits(self, tolerance: float = PRECISE) -> Fits:
+        """The candidates' fits, to within `tolerance` standard errors."""
+        if self._fits is None or self._fits[0] > tolerance:
+            starts = None if self._fits is None else self._fits[1].coefs
+            self._fits = (tolerance, self.engine().fit(self.candidates.members, tolerance, starts))
+        return self._fits[1]
+
+    def full(self, purpose: str) -> FullModel:
+        """The fit on all terms. `purpose` says what needs it, should it not exist."""
+        if self._full is None:
+            self._full = FullModel(self.design, purpose, self._engine)
+        return self._full
+
+    def dispersion(self) -> float:
+        """What multiplies the penalty."""
+        if self.options.dispersion == "pearson":
+            return max(1.0, self.full("dispersion='pearson'").pearson)
+        return float(self.options.dispersion)
+
+    def scale(self) -> float:
+        """The largest candidate's error variance for Gaussian data, and otherwise one."""
+        if not self.design.family.has_scale:
+            return 1.0
+        fits = self.fits()
+        freedom = self.design.observations - fits.rank[fits.largest]
+        return float(self.engine().variance(fits.loss[fits.largest], freedom))
+
+    def resample(self, frequency: Floats, holding_out: bool = False) -> "Study":
+        """The same study under other frequencies. With `holding_out` its candidates match these."""
+        study = Study(self.design.with_frequency(frequency), self.options, self)
+        study.__dict__["rule"], study._holding_out = self.rule, holding_out
+        return study
+
+    def under(self, options: Options) -> "Study":
+        """The same candidates and fits, for another method."""
+        study = Study(self.design, replace(options, rule=self.options.rule), self._parent)
+        study.__dict__.update({**self.__dict__, "options": study.options})
+        return study

@@ -1,0 +1,1 @@
+"""The weight methods. Each asks the engine for fits, and none fits, predicts or prints."""

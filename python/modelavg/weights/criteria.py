@@ -1,0 +1,75 @@
+"""Information criteria, to select by or to smooth (Buckland, Burnham and Augustin 1997)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from modelavg._types import Floats
+from modelavg.candidates.sets import CandidateSet
+from modelavg.engine import Engine, Fits
+from modelavg.study import Study
+from modelavg.weights.weighting import Weighting, require_any, select, smooth
+
+_UNDEFINED = "AICc is undefined for so many parameters"
+
+
+def _aicc(k: Floats, n: float) -> Floats:
+    spare = n - k - 1
+    return np.where(spare > 0, 2 * k + 2 * k * (k + 1) / np.maximum(spare, 1e-300), np.inf)
+
+
+PENALTIES: dict[str, Callable[[Floats, float], Floats]] = {
+    "aic": lambda k, n: 2 * k,
+    "aicc": _aicc,
+    "bic": lambda k, n: math.log(n) * k,
+}
+
+
+def information(study: Study, criterion: str, fits: Fits) -> tuple[Floats, Floats]:
+    """Each candidate's criterion and its penalty. As in MuMIn, a variance or a dispersion
+    counts as a parameter."""
+    design, dispersion = study.design, study.dispersion()
+    parameters = fits.rank + design.family.has_scale + (dispersion != 1)
+    with np.errstate(over="ignore"):
+        penalties = PENALTIES[criterion](parameters, design.observations)
+    return -2 * study.engine().loglik(fits.loss) / dispersion + penalties, penalties
+
+
+def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]:
+    """The method that smooths `criterion`, or selects by it."""
+
+    def method(study: Study) -> Weighting:
+        fits = study.fits()
+        scores, penalties = information(study, criterion, fits)
+        require_any(scores, _UNDEFINED)
+        weights = smooth(scores) if smoothed else select(scores)
+        return Weighting(
+            study.engine(),
+            study.candidates,
+            fits,
+            weights,
+            penalties,
+            float(scores.min()),
+            scores=scores,
+            excluded={_UNDEFINED: scores == np.inf},
+        )
+
+    return method
+
+
+def _unpenalised(engine: Engine, candidates: CandidateSet, fits: Fits) -> Weighting:
+    weights = (fits.status == 0) / (fits.status == 0).sum()
+    loglik = engine.loglik(np.array(engine.expand(weights @ fits.coefs, False)[0]))
+    return Weighting(engine, candidates, fits, weights, np.zeros(len(weights)), -float(loglik))
+
+
+def equal(study: Study) -> Weighting:
+    """The plain mean of the candidates."""
+    return _unpenalised(study.engine(), study.candidates, study.fits())
+
+
+def full(study: Study) -> Weighting:
+    """The full model alone."""
+    candidates, model = CandidateSet.full(study.design.schema), study.full("method='full'")
+    return _unpenalised(model.engine, candidates, model.fits)

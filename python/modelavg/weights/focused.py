@@ -1,0 +1,111 @@
+"""Weights for one focus, from its estimated risk under local misspecification (Claeskens and
+Hjort 2003; Wang, Zhang and Zou 2009, section 4.4). All of it rests on the full model's Hessian."""
+
+import math
+
+import numpy as np
+
+from modelavg._types import Floats
+from modelavg.engine import Expansion
+from modelavg.errors import InputError
+from modelavg.inference.focus import Focus
+from modelavg.progress import monitor
+from modelavg.study import Study
+from modelavg.weights.simplex import minimise, start_at
+from modelavg.weights.weighting import Weighting, select, smooth
+
+
+class Risks:
+    """For each candidate, the focus's estimated bias, and its variance above the narrow model's."""
+
+    def __init__(self, study: Study, focus: object) -> None:
+        if focus is None:
+            raise InputError(
+                "A focused method needs focus=: a coefficient's name, one row of data, or a function of the coefficients."
+            )
+        self._study, candidates = study, study.candidates
+        self._usable = study.fits().status == 0
+        full, schema = study.full("A focused method"), study.design.schema
+        target = Focus.read(focus, study.design.predictor)
+        (centre, scale), variance = full.engine.scaling, full.scale * study.dispersion()
+        beta = full.engine.unscale(full.theta)
+        errors = np.sqrt(full.inverse.diagonal() * variance) / scale
+        slope = target.slope(beta, errors) * target.derivative(beta)
+        direction = (slope - slope[0] * centre) / scale
+        members = np.zeros((len(candidates) + 2, len(schema.terms)), dtype=bool)
+        members[:-2, candidates.terms], members[-2, study.options.keep], members[-1] = (
+            candidates.members,
+            True,
+            True,
+        )
+        hessian = full.hessian / variance
+        own, estimate, explained = full.engine.core.forms(
+            monitor(), members, hessian, np.array([direction, hessian @ full.theta])
+        ).T
+        self.bias = (estimate - estimate[-1])[:-2]
+        self.variance = (own - own[-2])[:-2]
+        self.spread = max(float(own[-1] - own[-2]), 1e-12 * float(own[-1]), 1e-290)
+        """The focus's variance in the full model less that in the narrow one."""
+        self.wald = (explained[-1] - explained)[:-2]
+        self.risk = np.where(self._usable, self.bias**2 + 2 * self.variance, np.inf)
+
+    def weighting(self, weights: Floats, risk: float, gap: float = 0.0) -> Weighting:
+        """Criteria are n times the risk, as FIC is."""
+        study, n = self._study, self._study.design.observations
+        return Weighting(
+            study.engine(),
+            study.candidates,
+            study.fits(),
+            weights,
+            2 * n * self.variance,
+            n * risk,
+            gap,
+            n * self.risk,
+        )
+
+    def score_forms(self) -> dict[str, float]:
+        """Wang's (42) for each smooth weight form: an unbiased estimate of the focus's risk, up
+        to a constant, that pays for the weights being random."""
+        rank, log_n = self._study.fits().rank, math.log(self._study.design.observations)
+        barred = np.where(self._usable, 0.0, np.inf)
+        # Each form's scores, and their derivative as the estimate moves along the focus.
+        forms = {
+            "saic": (self.wald + 2 * rank, -2 * self.bias),
+            "sbic": (self.wald + log_n * rank, -2 * self.bias),
+            "sfic": (self.risk / self.spread, 2 * self.bias * (self.variance / self.spread - 1)),
+            "equal": (barred, np.zeros(len(rank))),
+        }
+        scores = {"full": 2 * self.spread}
+        for name, (own, change) in forms.items():
+            weights = smooth(own + barred)
+            moves = -weights * (change - weights @ change) / 2
+            scores[name] = float(
+                (weights @ self.bias) ** 2 + 2 * (weights @ self.variance + moves @ self.bias)
+            )
+        return {name: self._study.design.observations * score for name, score in scores.items()}
+
+
+def fic(study: Study) -> Weighting:
+    """The candidate of least estimated risk."""
+    risks = Risks(study, study.options.focus)
+    return risks.weighting(select(risks.risk), float(risks.risk.min()))
+
+
+def sfic(study: Study) -> Weighting:
+    """Weights that go as `exp(-risk / (2 v))`."""
+    risks = Risks(study, study.options.focus)
+    return risks.weighting(smooth(risks.risk / risks.spread), float(risks.risk.min()))
+
+
+def focused_risk(study: Study) -> Weighting:
+    """The fixed weights of least estimated risk."""
+    risks = Risks(study, study.options.focus)
+    points = (risks.bias / math.sqrt(risks.spread))[:, None]
+    linear = np.where(risks.risk < np.inf, 2 * risks.variance / risks.spread, np.inf)
+
+    def objective(bias: Floats, hessian: bool) -> Expansion:
+        return float(bias @ bias), 2 * bias, np.full((1, 1), 2.0)
+
+    start = start_at(np.zeros(1), *objective(np.zeros(1), True)[1:], risks.risk)
+    at = minimise(objective, points, linear, start, 1 + float((points**2).max()))
+    return risks.weighting(at.weights, at.value * risks.spread, at.gap)

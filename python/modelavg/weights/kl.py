@@ -1,0 +1,157 @@
+"""KL-MA (Zou et al. 2022): the weights minimise `-loglik(B'w) + d'w`.
+
+`d` is linear in the weights because the log of the averaged mean is. With `refit="auto"`, only
+candidates that carry weight or nearly do get an accurate `d`, from as many true refits as it
+takes for the error that is left not to matter.
+"""
+
+import math
+import warnings
+
+import numpy as np
+
+from modelavg import _core
+from modelavg._types import Floats, Ints
+from modelavg.design.values import refuse_rows
+from modelavg.engine import Engine, Fits
+from modelavg.errors import EstimationError
+from modelavg.progress import monitor
+from modelavg.study import Study
+from modelavg.weights.optimal import penalised
+from modelavg.weights.penalties import LOOSE_FIT, Penalties
+from modelavg.weights.simplex import Solution, strain
+from modelavg.weights.weighting import Weighting, require_any
+
+_FAILED = "a lowered refit did not converge"
+_POLISHED_FIT, _EXACT_FIT = 1e-7, 1e-10
+_REFIT_BUDGET, _EXACT_BUDGET = 5e-6, 1e-9
+_FIRST_ROWS = 8
+_COSTLY = 200_000
+"""Rows times refits from which it pays to refit candidates a few at a time."""
+_EXACT_BATCH = 2**20
+_MULTIPLY_ADDS_PER_SECOND = 5e9
+_SECONDS_UNANNOUNCED = 300
+
+
+def _check_counts(study: Study) -> None:
+    design = study.design
+    response, used = design.response, design.origin.used
+    refuse_rows(
+        response.y != np.floor(response.y),
+        response.y,
+        used,
+        f"The response {response.name!r}",
+        "method='kl' needs whole counts. For rates, give the counts and pass exposure=; for other "
+        "fractional data use method='jackknife'.",
+    )
+    if (frequency := response.frequency) is not None:
+        refuse_rows(
+            frequency != np.floor(frequency),
+            frequency,
+            used,
+            "frequency",
+            "method='kl' needs whole frequencies. Pass sizes as exposure=, or use method='opt-aic'.",
+        )
+
+
+def _announce(study: Study, fits: Fits, rows: int) -> None:
+    work = 3 * rows * study.design.rows * float((2 * fits.rank + 24).sum())
+    seconds = work / _MULTIPLY_ADDS_PER_SECOND / monitor().threads
+    if seconds > _SECONDS_UNANNOUNCED:
+        duration = (
+            f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
+        )
+        warnings.warn(
+            f"refit='all' needs {rows * len(fits.rank):,} refits here, estimated at {duration}. "
+            "refit='auto' gives the same answer within the accuracy contract, in linear time.",
+            stacklevel=6,
+        )
+
+
+def _refit_all(study: Study, penalties: Penalties, fits: Fits) -> None:
+    _announce(study, fits, penalties.rows)
+    usable = (fits.status == 0).nonzero()[0]
+    size = max(1, _EXACT_BATCH // max(penalties.rows, fits.coefs.shape[1] ** 2))
+    for first in range(0, len(usable), size):
+        penalties.polish(usable[first : first + size], _EXACT_FIT)
+        penalties.refit(usable[first : first + size], None, _EXACT_BUDGET)
+
+
+def _refit_stage(
+    engine: Engine, penalties: Penalties, fits: Fits, dispersion: float, at: Solution, rows: int
+) -> Solution:
+    """Refit `rows` rows of each candidate that has weight, or that might if it were refitted."""
+    costly = engine.design.rows * max(rows, _FIRST_ROWS) > _COSTLY
+    # A loose fit moves a price through the loss's gradient, which the penalties balance.
+    pull = 1e-4 + LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
+    near = at.weights > 0
+    # The largest candidate has every rough direction, so its change sets the first doubts.
+    near[fits.largest] |= penalties.first_stage
+    slack = at.slack(fits.coefs, dispersion * penalties.values)
+    while True:
+        near |= slack <= dispersion * penalties.doubts + pull + at.gap
+        near[list(penalties.errors)] = False
+        waiting = (near & (penalties.values < np.inf)).nonzero()[0]
+        if not waiting.size:
+            return at
+        if costly and penalties.errors:
+            waiting = penalties.batch(waiting, slack)
+        penalties.polish(waiting, _POLISHED_FIT)
+        penalties.refit(waiting, rows, _REFIT_BUDGET / max(dispersion, 1))
+        require_any(penalties.values, _FAILED)
+        penalties.reassess(predict=costly)
+        linear = dispersion * penalties.values
+        at = penalised(engine, fits, linear, start=at, gap=1e-7)
+        near, slack = at.weights > 0, at.slack(fits.coefs, linear)
+
+
+def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: float) -> Solution:
+    at, rows = penalised(engine, fits, dispersion * penalties.values, gap=1e-2), _FIRST_ROWS
+    if penalties.squares > 1 and engine.design.rows * rows > _COSTLY:
+        # On long, rough tables the series alone rules out many candidates, at almost no cost.
+        at = _refit_stage(engine, penalties, fits, dispersion, at, 0)
+        penalties.next_stage()
+    while True:
+        at = _refit_stage(engine, penalties, fits, dispersion, at, rows)
+        chosen = np.array([k for k in penalties.errors if penalties.values[k] < np.inf])
+        errors = np.array([penalties.errors[k] for k in chosen.tolist()])
+        relative = (
+            np.abs(errors).max(axis=1) / np.abs(penalties.values[chosen]) * (at.weights[chosen] > 0)
+        )
+        excess = max(
+            strain(at, fits.coefs, dispersion * penalties.values, chosen, dispersion * errors),
+            3e3 * relative.max(),
+        )
+        if excess <= 1 or rows >= penalties.rows:
+            return at
+        rows = math.ceil(rows * min(max(2.0, excess), 6.0))
+        penalties.next_stage()
+
+
+def kl(study: Study) -> Weighting:
+    """The weights that minimise equation (8)."""
+    _check_counts(study)
+    engine, exact = study.engine(lowering=True), study.options.refit == "all"
+    fits, dispersion = study.fits(LOOSE_FIT), study.dispersion()
+    penalties = Penalties(engine, study.candidates.members, fits)
+    if penalties.events < 1.5:
+        raise EstimationError(
+            f"The response {study.design.response.name!r} has one event in all, and lowering it leaves none to "
+            "fit. method='kl' needs at least two: use method='saic'."
+        )
+    if exact:
+        _refit_all(study, penalties, fits)
+        require_any(penalties.values, _FAILED)
+        at = penalised(engine, fits, dispersion * penalties.values, gap=1e-10)
+    else:
+        at = _refit_enough(engine, penalties, fits, dispersion)
+    return Weighting(
+        engine,
+        study.candidates,
+        fits,
+        at.weights,
+        dispersion * penalties.values,
+        at.value + engine.constant,
+        at.gap,
+        excluded={_FAILED: penalties.values == np.inf},
+    )

@@ -1,0 +1,133 @@
+"""The one solver for weights: it minimises `f(points' w) + linear' w` over the simplex.
+
+Each step minimises a quadratic model of f, which needs no rows, and then asks for one pass.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelavg import _core
+from modelavg._types import Floats, Ints
+from modelavg.engine import Expansion
+from modelavg.errors import EstimationError
+
+Objective = Callable[[Floats, bool], Expansion]
+"""A convex f with its gradient, and with its Hessian if the flag is set."""
+
+GAP = 1e-9
+_PROMISED_GAP = 1e-5
+_MOST_STEPS = 200
+# The accuracy contract in the criterion's curvature, and the share of it left to sampling error.
+_SHIFT, _EXCESS, _SAFETY = 1e-3, 1e-5, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Weights, and a quadratic model of f at `theta`, which is their average unless this is a start."""
+
+    weights: Floats
+    theta: Floats
+    gradient: Floats
+    hessian: Floats
+    value: float = np.inf
+    """f plus the linear part."""
+    gap: float = np.inf
+    """A bound on how far the value is above its minimum."""
+
+    def slack(self, points: Floats, linear: Floats) -> Floats:
+        """The rate at which the criterion rises towards each candidate, above the lowest."""
+        prices = points @ self.gradient + linear
+        return prices - prices.min()
+
+
+def start_at(theta: Floats, gradient: Floats, hessian: Floats, scores: Floats) -> Solution:
+    """A start from a quadratic model at `theta`, with all weight on the least of `scores`."""
+    weights = np.zeros(len(scores))
+    weights[scores.argmin()] = 1.0
+    return Solution(weights, theta, gradient, hessian)
+
+
+def step(at: Solution, points: Floats, linear: Floats, weights: Floats, tolerance: float) -> Floats:
+    """The weights that minimise the quadratic model."""
+    return _core.solve_subproblem(
+        points, linear, at.theta, at.gradient, at.hessian, weights, tolerance
+    )
+
+
+def _linear_part(weights: Floats, linear: Floats) -> float:
+    support = weights.nonzero()[0]
+    return float(weights[support] @ linear[support])
+
+
+def minimise(
+    objective: Objective,
+    points: Floats,
+    linear: Floats,
+    start: Solution,
+    magnitude: float,
+    gap: float = GAP,
+) -> Solution:
+    """Solve to the duality gap `gap`, or to rounding if the terms that f sums are of the size
+    `magnitude`. An infinite entry of `linear` excludes its candidate."""
+    rounding = 8 * sys.float_info.epsilon * magnitude
+    gap = max(gap, rounding)
+    weights = start.weights
+    if _linear_part(weights, linear) == np.inf:
+        weights = start_at(start.theta, start.gradient, start.hessian, linear).weights
+    at, fresh, stalls = Solution(weights, start.theta, start.gradient, start.hessian), False, 0
+    for _ in range(_MOST_STEPS):
+        target, length = step(at, points, linear, at.weights, gap / 8), 1.0
+        while True:
+            weights = target if length == 1 else at.weights + length * (target - at.weights)
+            theta = weights @ points
+            value, gradient, hessian = objective(theta, fresh)
+            value += (penalty := _linear_part(weights, linear))
+            if value <= at.value + rounding * (1 + abs(theta).sum()) or length < 1e-12:
+                break
+            length /= 4
+        prices = points @ gradient + linear
+        found = max(float(theta @ gradient + penalty - prices.min()), 0.0)
+        stalls = stalls + 1 if fresh and found > at.gap / 2 and value > at.value - rounding else 0
+        # An old Hessian is kept for as long as it converges fast.
+        slow = not found < at.gap / 100 or (at.gap == np.inf and len(theta) <= 12)
+        at = Solution(weights, theta, gradient, hessian if fresh else at.hessian, value, found)
+        if found <= gap or stalls == 3:
+            break
+        if slow and not fresh and at.gap > 1:
+            at = Solution(weights, theta, gradient, objective(theta, True)[2], value, found)
+        fresh = slow
+    if not at.gap <= max(
+        _PROMISED_GAP,
+        gap,
+        16 * rounding * (1 + np.abs(points).sum(axis=1).max()) if at.gap > _PROMISED_GAP else 0,
+    ):
+        raise EstimationError(
+            f"The weights did not converge: the duality gap is {at.gap:.3g}. Look for extreme "
+            "values or nearly collinear columns, or use another method."
+        )
+    return at
+
+
+def strain(at: Solution, points: Floats, linear: Floats, near: Ints, errors: Floats) -> float:
+    """How much of the accuracy contract the errors in `linear` could use up; one is all of it.
+
+    `errors` has a row for each of the candidates `near`, and each column is one plausible error.
+    """
+    errors = _SAFETY * errors
+    size = float(np.abs(errors).max())
+    # The shift's square, and the excess, are each at most the range of the errors.
+    if 2 * size <= _SHIFT**2:
+        return 2 * size / _SHIFT**2
+    points, weights = points[near], at.weights[near]
+    linears = linear[near] + errors.T
+    moves = (
+        np.array([step(at, points, np.ascontiguousarray(row), weights, GAP) for row in linears])
+        - weights
+    )
+    shifts = moves @ points
+    squares = ((shifts @ at.hessian) * shifts).sum(axis=1)
+    excess = -((moves * linears).sum(axis=1) + shifts @ at.gradient + squares / 2)
+    return max(float(np.sqrt(max(squares.max(), 0))) / _SHIFT, float(excess.max()) / _EXCESS)

@@ -1,0 +1,71 @@
+"""What every method returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from modelavg._types import Flags, Floats
+from modelavg.candidates.sets import CandidateSet
+from modelavg.engine import REASONS, Engine, Fits
+from modelavg.errors import EstimationError
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """Weights for some candidates' fits."""
+
+    engine: Engine
+    candidates: CandidateSet
+    fits: Fits
+    weights: Floats
+    penalties: Floats
+    criterion: float
+    gap: float = 0.0
+    scores: Floats | None = None
+    """Each candidate's own criterion, where the weights are a function of those."""
+    excluded: dict[str, Flags] = field(default_factory=dict)
+    """The candidates that the method itself had to exclude, by reason."""
+    theta: Floats | None = None
+    """The coefficients, where they are not the weighted mean of the candidates'."""
+
+    def average(self) -> Floats:
+        """The averaged coefficients of the engine's standardised columns."""
+        return self.weights @ self.fits.coefs if self.theta is None else self.theta
+
+    def coefficients(self) -> Floats:
+        """The averaged coefficients, in the columns' own units."""
+        return self.engine.unscale(self.average())
+
+    def exclusions(self) -> dict[str, int]:
+        """The number of candidates excluded for each reason."""
+        usable = self.fits.status == 0
+        flags = (
+            {}
+            if usable.all()
+            else {reason: self.fits.status == code for code, reason in REASONS.items()}
+        )
+        flags |= {reason: excluded & usable for reason, excluded in self.excluded.items()}
+        return {
+            reason: count for reason, excluded in flags.items() if (count := int(excluded.sum()))
+        }
+
+
+def require_any(scores: Floats, why: str) -> None:
+    """Refuse if no candidate has a finite score."""
+    if not scores.min() < np.inf:
+        raise EstimationError(
+            f"No candidate can be used: {why}. Use another method, or fewer terms."
+        )
+
+
+def smooth(scores: Floats) -> Floats:
+    """Weights that go as `exp(-score / 2)`."""
+    weights = np.exp((scores.min() - scores) / 2)
+    return weights / weights.sum()
+
+
+def select(scores: Floats) -> Floats:
+    """All the weight on the least score; on the first of those that differ only by rounding."""
+    weights = np.zeros(len(scores))
+    weights[(scores <= scores.min() + 1e-12 * abs(scores.min())).argmax()] = 1.0
+    return weights

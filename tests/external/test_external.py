@@ -1,0 +1,41 @@
+"""Checks on data that no Python package ships; see ../reference/README.md."""
+
+import os
+from pathlib import Path
+
+import literal
+import numpy as np
+import pandas as pd
+import pytest
+from designs import reference, references
+
+import modelavg
+
+FOLDER = Path(os.environ["MODELAVG_REFERENCE"])
+
+
+@pytest.mark.parametrize("number", range(1, 19))
+def test_separation_sets(number):
+    data = pd.read_csv(FOLDER / "separation" / f"{number:02}.csv")
+    terms = [f"C({name})" if name.startswith("id") else name for name in data.columns[1:-1]]
+    found = modelavg.fit("y ~ " + " + ".join(terms), data, method="full")
+    assert list(found.separated) == list(data["separated"].to_numpy().nonzero()[0])
+    assert np.isfinite(found.coef).all()
+    x = (
+        pd.get_dummies(data.iloc[:, 1:-1], columns=[name for name in data if name.startswith("id")])
+        .assign(one=1)
+        .to_numpy(float)
+    )
+    expected = np.exp(x @ literal.completed(x, data["y"].to_numpy(float), np.zeros(len(x))))
+    np.testing.assert_allclose(found.predict(data), expected, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", references("wals_gaussian"))
+def test_wals_on_growth_data(name):
+    r = reference(name)
+    options = {"prescale": r["options"]["prescale"], "symmetric": r["options"]["postmult"]}
+    data = pd.read_csv(FOLDER / "data" / r["data"])
+    found = modelavg.fit(
+        r["formula"], data, family="gaussian", method="wals", keep=r["keep"], method_options=options
+    )
+    np.testing.assert_allclose(found.coef[list(r["coef"])], list(r["coef"].values()), atol=1e-9)

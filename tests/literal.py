@@ -44,8 +44,8 @@ def separated_rows(x, y):
     zero, flags = y == 0, np.zeros(len(y), dtype=bool)
     free = null_space(x[~zero], rcond=1e-11)
     if free.shape[1] and zero.any():
-        a, count = (x[zero] @ free).round(10), zero.sum()
-        bounds = [(None, None)] * free.shape[1] + [(0, 1)] * count
+        a, count = x[zero] @ free, zero.sum()
+        bounds = [(-1e5, 1e5)] * free.shape[1] + [(0, 1)] * count
         cost = np.append(np.zeros(free.shape[1]), -np.ones(count))
         found = linprog(cost, np.hstack([a, np.eye(count)]), np.zeros(count), bounds=bounds)
         flags[zero] = found.x[-count:] > 0.5

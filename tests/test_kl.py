@@ -57,6 +57,19 @@ def test_empty_and_single_event_levels_meet_the_contract(seed, levels):
         assert list(fit.separated) == list((g == empty).nonzero()[0])
 
 
+def test_several_sparse_factors_meet_the_contract():
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame({name: np.minimum(rng.geometric(0.4, 70), 7) for name in "gh"})
+    data = data.assign(y=rng.poisson(0.4, 70))
+    x = with_intercept(pd.get_dummies(data[["g", "h"]].astype("category"), drop_first=True)).astype(
+        float
+    )
+    oracle = literal.KLMA(x, data["y"].to_numpy(float), [[0], list(range(x.shape[1]))])
+    for refit in ("all", "auto"):
+        fit = modelavg.fit("y ~ C(g) + C(h)", data, candidates=[[], ["C(g)", "C(h)"]], refit=refit)
+        literal.assert_contract(fit, oracle, refit)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_sampled_refits_agree_with_all_refits_on_longer_tables(seed):
     x, y, exposure = rough(100 + seed, rows=1200, terms=5)

@@ -19,6 +19,10 @@ class Family:
     has_scale: bool = False
     """Whether a variance is estimated beside the coefficients."""
 
+    def __reduce__(self) -> str:
+        """There is one of each, so pickle stores its name."""
+        return self.name.upper()
+
 
 def _exponential(eta: Floats) -> Floats:
     with np.errstate(over="ignore"):

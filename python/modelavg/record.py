@@ -1,6 +1,6 @@
 """What a fit found, without the rows that it was found from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,9 @@ class Record:
     separated: Ints
     separating: tuple[str, ...]
     """The terms along which rows are separated."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, tuple(getattr(self, field.name) for field in fields(self))
 
     def __post_init__(self) -> None:
         for values in (

@@ -10,11 +10,13 @@ use crate::design::{Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;
-use crate::linalg::{Cholesky, Matrix, add_scaled, norm1};
+use crate::linalg::{Cholesky, Matrix, add_scaled, dot, norm1};
 use crate::pass::evaluate::{Evaluation, Query, gradient_cost};
 
 /// A problem that needs more has failed.
 pub const MOST_EVALUATIONS: usize = 400;
+
+const MOST_SECANTS: usize = 12;
 
 /// A row that counts beside the sample's. A negative weight takes one out.
 pub struct ExtraRow {
@@ -70,11 +72,26 @@ pub struct Problem {
     pub state: State,
     /// The last point that lowered the objective.
     pub accepted: Vec<f64>,
+    /// The steps taken since the Hessian was summed, each with the change in the gradient.
+    pub secants: Vec<[Vec<f64>; 2]>,
+}
+
+/// Multiplies by the inverse of the factored Hessian as BFGS would have updated it by `secants`.
+fn precondition(factor: &Cholesky, secants: &[[Vec<f64>; 2]], vector: &mut [f64]) {
+    let Some(([step, change], earlier)) = secants.split_last() else {
+        factor.solve(vector);
+        return;
+    };
+    let curvature = dot(step, change);
+    let along = dot(step, vector) / curvature;
+    add_scaled(vector, -along, change);
+    precondition(factor, earlier, vector);
+    add_scaled(vector, along - dot(change, vector) / curvature, step);
 }
 
 impl Problem {
     fn add_own_terms(&self, family: Family, evaluation: &mut Evaluation) {
-        evaluation.loss += crate::linalg::dot(&self.tilt, &self.beta);
+        evaluation.loss += dot(&self.tilt, &self.beta);
         add_scaled(&mut evaluation.gradient, 1.0, &self.tilt);
         for row in &self.extra {
             let eta = row.offset + row.entries.iter().map(|&(k, x)| x * self.beta[k]).sum::<f64>();
@@ -94,6 +111,7 @@ impl Problem {
             self.retreat.take().filter(|(_, most)| loss.is_nan() || loss > most + noise)
         {
             (self.beta, self.factor, self.last_step) = (safe, None, None);
+            self.accepted.clear();
             return true;
         }
         if self.accepted.is_empty() || loss <= self.loss + noise {
@@ -132,11 +150,21 @@ impl Problem {
         let fresh = self.factor.is_none();
         if fresh {
             self.drift = 0.0;
+            self.secants.clear();
+        } else if !self.accepted.is_empty() {
+            let mut secant = [self.beta.clone(), evaluation.gradient.clone()];
+            add_scaled(&mut secant[0], -1.0, &self.accepted);
+            add_scaled(&mut secant[1], -1.0, &self.gradient);
+            if dot(&secant[0], &secant[1]) > 1e-24 * magnitude && self.secants.len() < MOST_SECANTS
+            {
+                self.secants.push(secant);
+            }
         }
         let factor =
             self.factor.get_or_insert_with(|| Arc::new(Cholesky::new(&evaluation.hessian)));
         let mut step = evaluation.gradient.clone();
-        let decrement = factor.solve(&mut step);
+        precondition(factor, &self.secants, &mut step);
+        let decrement = dot(&step, &evaluation.gradient).abs();
         (self.loss, self.gradient) = (evaluation.loss, evaluation.gradient);
         if !(decrement + self.loss).is_finite() {
             self.state = State::Failed;
@@ -152,7 +180,9 @@ impl Problem {
         };
         let tolerance = self.tolerance.max(1e-15 * magnitude.sqrt());
         let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
-        if stalled || length * if self.verify { 1.0 } else { rate } <= tolerance {
+        // Near separation a step can be nothing in standard errors and still move some rows far.
+        let reach = length.max(0.1 * norm1(&step));
+        if stalled || reach * if self.verify { 1.0 } else { rate } <= tolerance {
             self.state = State::Converged;
             if stalled || self.verify {
                 return;
@@ -165,7 +195,7 @@ impl Problem {
             } else {
                 ratio.unwrap_or(0.0)
             };
-            let steps_left = (tolerance / length).ln() / held.max(1e-3).ln();
+            let steps_left = (tolerance / reach).ln() / held.max(1e-3).ln();
             if held > 0.4 || steps_left > 2.0 + 1.5 * self.hessian_cost(sample.rows()) {
                 self.factor = None;
             }

@@ -18,7 +18,7 @@ pub const REPLICATES: usize = 6;
 const BORROW_UP_TO: usize = 24;
 const BORROW_FROM_ROWS: usize = 2_000;
 /// From this leverage on, the fit's Hessian would converge too slowly.
-const OWN_HESSIAN: f64 = 0.15;
+const OWN_HESSIAN: f64 = 0.3;
 
 /// A candidate whose penalty is being sharpened. Refits are kept from one round to the next.
 pub struct Sharpening {
@@ -79,8 +79,15 @@ impl Sharpening {
             add_scaled(&mut step, -0.5, &bend);
             length = second.sqrt() / 2.0;
         }
-        let mut refit = self.fit.refit(x, &step, length, allowed(h) / h.sqrt());
-        if (OWN_HESSIAN..0.9).contains(&h) {
+        let mut refit = self.fit.refit(x.clone(), &step, length, allowed(h) / h.sqrt());
+        // The fit itself is a known point of the refit, and gives it a first secant.
+        (refit.accepted, refit.gradient, refit.loss) =
+            (self.fit.problem.beta.clone(), x, f64::INFINITY);
+        if fragile {
+            // The row's mean may fall below the fit's remaining gradient, which must then stay in.
+            add_scaled(&mut refit.tilt, 1.0, &self.fit.problem.gradient);
+            (refit.factor, refit.tolerance) = (None, 1e-11);
+        } else if (OWN_HESSIAN..0.9).contains(&h) {
             // Exact for a row whose leverage comes from a rare level alone.
             refit.beta.clone_from(&self.fit.problem.beta);
             add_scaled(&mut refit.beta, (-h).ln_1p() / h, &v);
@@ -109,11 +116,19 @@ impl Sharpening {
         Ok(if refit.state == State::Converged { drop } else { f64::NAN })
     }
 
-    fn penalty(&self, drawn: &[(Ranked, f64)], complete: bool) -> Penalty {
+    /// `neglected` is the greatest events times cubed leverage of a row that was not drawn.
+    fn penalty(&self, drawn: &[(Ranked, f64)], complete: bool, neglected: f64) -> Penalty {
         let mut penalty = Penalty {
             value: if complete { 0.0 } else { self.series.total() },
             errors: [0.0; REPLICATES],
         };
+        // In a candidate that fits some rows very badly, their leverage can be this many times
+        // what the ranking assumed, and the sample is no guide to them.
+        let inflation = 1.0 + self.series.plain() - self.fit.plan.shape.columns.len() as f64;
+        if inflation > 2.0 {
+            penalty.errors =
+                std::array::from_fn(|k| (-1f64).powi(k as i32) * inflation.powi(3) * neglected);
+        }
         if self.series.total().is_nan() {
             penalty.value = f64::NAN;
         }
@@ -131,7 +146,7 @@ impl Sharpening {
 
 impl Engine {
     /// The penalties of `candidates` from true refits of the roughest rows and `wanted` more.
-    /// The refits' own errors add up to at most `budget` in each.
+    /// The refits' own errors add up to about `budget` in each.
     pub fn sharpen(
         &mut self,
         candidates: &mut [Sharpening],
@@ -182,15 +197,15 @@ impl Engine {
             let (ranked, chance) = drawn[candidates[owner].drops.len() + k - ends[owner]];
             (&candidates[owner], ranked, chance)
         };
+        // Errors in sampled refits are partly random, and partly common to all candidates.
+        let even_share = (drawn.len() as f64).powf(if wanted == usize::MAX { -1.0 } else { -0.5 });
         let drops = self.refit(
             sample,
             ends[ends.len() - 1],
             |k| {
                 let (candidate, ranked, chance) = job(k);
                 let (row, weight) = (sample.row(ranked.row), ranked.events / chance);
-                let share = |h: f64| {
-                    (weight * h / candidate.series.total()).max(1.0 / drawn.len() as f64) / 2.0
-                };
+                let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
                 let (problem, note) = candidate
                     .start(self, &row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
                 Ok((problem, (row, note)))
@@ -199,9 +214,11 @@ impl Engine {
                 Ok([job(k).0.finish(self, &row, &refit, own)?, series])
             },
         )?;
+        let neglected =
+            ranking.rows[drawn.len()..].iter().map(Ranked::roughness).fold(0.0, f64::max);
         let penalties = candidates.iter_mut().zip(ends.windows(2)).map(|(candidate, ends)| {
             candidate.drops.extend_from_slice(&drops[ends[0]..ends[1]]);
-            candidate.penalty(&drawn, drawn.len() == ranking.count)
+            candidate.penalty(&drawn, drawn.len() == ranking.count, neglected)
         });
         Ok(penalties.collect())
     }

@@ -6,10 +6,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::design::{Block, Sample, Shape};
+use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, multiply};
-use crate::linalg::{Cholesky, Matrix};
+use crate::linalg::{Basis, Matrix};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
 use crate::pass::{Merge, Pass, Scratch, scramble};
@@ -19,8 +19,9 @@ use crate::pass::{Merge, Pass, Scratch, scramble};
 const BY_CONTENT: usize = 20_000;
 /// The rows that are listed unless more are asked for.
 const LISTED: usize = 512;
-/// Rows of greater leverage are always refitted: the series says little about them.
-const ALWAYS: f64 = 0.25;
+/// A row is always refitted if its roughness exceeds
+/// this. A small sample could miss it, and show no sign of having done so.
+const ALWAYS: f64 = 1e-4;
 
 /// A row with events.
 #[derive(Clone, Copy)]
@@ -39,10 +40,21 @@ pub struct Ranked {
 impl Ranked {
     fn new(row: usize, events: f64, leverage: f64, bits: u64) -> Self {
         let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        let priority =
-            if leverage > ALWAYS { f64::MAX } else { events * leverage * leverage / uniform };
-        let ranked = Self { row, events, leverage, bits, priority };
-        if ranked.is_fragile() { Self { priority: f64::INFINITY, ..ranked } } else { ranked }
+        let mut ranked =
+            Self { row, events, leverage, bits, priority: events * leverage * leverage / uniform };
+        if ranked.roughness() > ALWAYS {
+            ranked.priority = if ranked.is_fragile() { f64::INFINITY } else { f64::MAX };
+        }
+        ranked
+    }
+
+    /// About what the series leaves out for this row.
+    pub fn roughness(&self) -> f64 {
+        self.events * self.leverage.powi(3)
+    }
+
+    fn is_certain(&self) -> bool {
+        self.priority >= f64::MAX
     }
 
     /// Whether its one event may be all that determines some direction.
@@ -146,10 +158,13 @@ impl Ranking {
             let constant = -least.zip(&direction).map(|(least, d)| least * d).sum::<f64>();
             (Predictor::new(sample, &[(&shape, &direction)]), constant)
         });
-        let always = (sample.width() as f64 / ALWAYS) as usize;
+        // Events times leverage add up to the columns, which bounds the rows always refitted.
+        let always = (sample.width() as f64 / ALWAYS.cbrt()) as usize;
         let listed = wanted.max(LISTED).saturating_add(always);
         let limit = if by_content { usize::MAX } else { listed };
-        let leverage = Leverage::new(&shape.layout, &Cholesky::new(gram_y));
+        let basis = Basis::of_all(gram_y, sample.rows());
+        let layout = Layout::new(sample, &basis.kept);
+        let leverage = Leverage::new(&layout, &basis.factor);
         let mut ranking = sample.run(Rank { leverage, fingerprint, limit })?;
         ranking.mean = sample.width() as f64 / gram_y[0][0];
         if by_content {
@@ -207,13 +222,13 @@ impl Ranking {
                     .collect(),
             );
         }
-        let taken = self.rows.partition_point(|row| row.leverage > ALWAYS).saturating_add(wanted);
+        let taken = self.rows.partition_point(Ranked::is_certain).saturating_add(wanted);
         let threshold = match self.rows.get(taken) {
             Some(next) => next.priority,
             None if self.rows.len() == self.count => 0.0,
             None => return None,
         };
-        let chance = |row: &Ranked| match row.leverage > ALWAYS {
+        let chance = |row: &Ranked| match row.is_certain() {
             true => 1.0,
             false => (row.events * row.leverage * row.leverage / threshold).min(1.0),
         };

@@ -139,7 +139,7 @@ impl Series {
         let layout = &fit.plan.shape.layout;
         let moments = layout.cubic_cost() + 4 * layout.width.pow(4) / sample.rows();
         // Unless the second term is small, the first few rows will not be enough without it.
-        let expected = if rows > 0 && ranking.size > SMALL { rows.max(32) } else { rows };
+        let expected = if ranking.size > SMALL { rows.max(32) } else { rows };
         let refits = 2 * expected * crate::pass::evaluate::gradient_cost(layout);
         let sound =
             fit.problem.factor.as_ref().is_some_and(|factor| factor.condition < WORST_CONDITION);

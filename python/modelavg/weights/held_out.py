@@ -7,6 +7,7 @@ import numpy as np
 from modelavg._types import Flags, Floats, Ints
 from modelavg.engine import Expansion
 from modelavg.errors import EstimationError, whole
+from modelavg.families import BINOMIAL
 from modelavg.progress import monitor
 from modelavg.study import Study
 from modelavg.weights.criteria import information
@@ -15,6 +16,14 @@ from modelavg.weights.weighting import Weighting, require_any, smooth
 
 _FAILED = "its fit to part of the rows failed"
 _FOLD_FIT = 1e-7
+
+
+def can_fold(study: Study) -> bool:
+    """Whether there are rows enough for five folds, and each one's complement can be fitted."""
+    design = study.design
+    y = design.response.y[design.frequency > 0]
+    failures = (y < 1).sum() if design.family is BINOMIAL else 2
+    return len(y) >= 5 and (design.family.has_scale or min((y > 0).sum(), failures) >= 2)
 
 
 def draw_folds(study: Study, count: int, rng: np.random.Generator) -> Ints:

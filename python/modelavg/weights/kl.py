@@ -26,6 +26,8 @@ _FAILED = "a lowered refit did not converge"
 _POLISHED_FIT, _EXACT_FIT = 1e-7, 1e-10
 _REFIT_BUDGET, _EXACT_BUDGET = 5e-6, 1e-9
 _FIRST_ROWS = 8
+_ROUGH = 0.4
+"""The sum of squared leverages from which errors are heavy-tailed, and need a larger sample."""
 _COSTLY = 200_000
 """Rows times refits from which it pays to refit candidates a few at a time."""
 _EXACT_BATCH = 2**20
@@ -106,8 +108,11 @@ def _refit_stage(
 
 
 def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: float) -> Solution:
-    at, rows = penalised(engine, fits, dispersion * penalties.values, gap=1e-2), _FIRST_ROWS
-    if penalties.squares > 1 and engine.design.rows * rows > _COSTLY:
+    at, rows = (
+        penalised(engine, fits, dispersion * penalties.values, gap=1e-2),
+        _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)),
+    )
+    if penalties.squares > 5 * _ROUGH and engine.design.rows * rows > _COSTLY:
         # On long, rough tables the series alone rules out many candidates, at almost no cost.
         at = _refit_stage(engine, penalties, fits, dispersion, at, 0)
         penalties.next_stage()

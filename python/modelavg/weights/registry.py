@@ -65,7 +65,11 @@ def resolve(study: Study, name: str) -> str:
         return name
     # No penalty pays for a wide search among the terms, whereas folds that repeat the search do.
     screened = study.rule.ranks and len(design.schema.columns) - 1 > design.observations / 10
-    return "cv" if screened and design.family.name in GLMS else design.family.default_method
+    return (
+        "cv"
+        if screened and design.family.name in GLMS and held_out.can_fold(study)
+        else design.family.default_method
+    )
 
 
 def weigh(study: Study, name: str) -> Weighting:

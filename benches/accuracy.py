@@ -7,11 +7,10 @@ The yardstick is refit="all", which the tests hold to the paper's recipe done li
 
 import sys
 
+import modelavg
 import numpy as np
 from peers import design_matrix
 from shapes import Shape
-
-import modelavg
 
 LIMITS = {"penalties": 1e-3, "coefficients": 1e-3, "criterion": 1e-5}
 

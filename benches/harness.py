@@ -6,9 +6,8 @@ import platform
 import time
 from pathlib import Path
 
-import numpy as np
-
 import modelavg
+import numpy as np
 from modelavg import _core
 
 

@@ -9,6 +9,8 @@ pub enum Family {
     Poisson,
     Gaussian,
     Binomial,
+    /// The response is the event indicator, and [`crate::cox`] has the partial likelihood.
+    Cox,
 }
 
 impl Family {
@@ -25,7 +27,7 @@ impl Family {
     /// The linear predictor that gives a mean.
     pub fn link(self, mean: f64) -> f64 {
         match self {
-            Self::Poisson => mean.ln(),
+            Self::Poisson | Self::Cox => mean.ln(),
             Self::Gaussian => mean,
             Self::Binomial => (mean / (1.0 - mean)).ln(),
         }
@@ -35,7 +37,7 @@ impl Family {
     pub fn constant(self, y: f64, trials: f64) -> f64 {
         match self {
             Self::Poisson => log_factorial(y),
-            Self::Gaussian => 0.0,
+            Self::Gaussian | Self::Cox => 0.0,
             Self::Binomial => {
                 log_factorial(y * trials) + log_factorial(trials - y * trials)
                     - log_factorial(trials)

@@ -4,6 +4,7 @@
 //! see only merged sums and the few rows that they ask for by position.
 
 pub mod control;
+pub mod cox;
 pub mod design;
 pub mod error;
 pub mod family;

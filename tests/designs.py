@@ -47,6 +47,9 @@ def table(family="poisson", rows=120, seed=0):
         "gaussian": lambda: eta + rng.normal(size=rows),
         "binomial": lambda: 1 * (rng.logistic(size=rows) < 2 * eta - 0.5),
     }
+    if family == "cox":
+        time, end = rng.exponential(np.exp(-eta)), rng.exponential(2, rows)
+        return data.assign(y=np.minimum(time, end).round(2), event=time < end)
     return data.assign(y=draws[family]())
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from designs import rough
-
 from modelavg import fit, fit_arrays
-from modelavg.candidates import Grouped, Nested, Subsets
+from modelavg.candidates import Grouped, Nested, Subsets, Union
 
 
 def entry_order(found):
@@ -34,6 +33,25 @@ def test_wald_ranking_follows_the_full_model():
     assert entry_order(fit_arrays(x, y, exposure=exposure, candidates=Nested("wald"))) == [
         f"x{k}" for k in np.argsort(-np.abs(z))
     ]
+
+
+def test_elimination_is_backward_selection_for_least_squares():
+    x, y, _ = rough(4, 80, 7)
+    left, gone = list(range(7)), []
+    while left:
+        t = sm.OLS(y, sm.add_constant(x[:, left])).fit().tvalues[1:]
+        gone.append(f"x{left.pop(np.abs(t).argmin())}")
+    assert (
+        entry_order(fit_arrays(x, y, family="gaussian", candidates=Nested("elimination")))
+        == gone[::-1]
+    )
+
+
+def test_a_union_lists_each_rules_candidates():
+    x, y, _ = rough(1, 200, 6)
+    rules = [Nested(max_terms=3), Nested("wald")]
+    expected = [model for rule in rules for model in fit_arrays(x, y, candidates=rule).models]
+    assert fit_arrays(x, y, candidates=Union(*rules), method="cv").models == expected
 
 
 def test_ranking_allows_for_exposure_and_for_a_factors_size():

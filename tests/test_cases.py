@@ -1,15 +1,14 @@
 """Inputs that break other packages."""
 
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from designs import real, table
-from numpy.testing import assert_allclose
-
-import modelavg
 from modelavg import EstimationError, InputError, fit, fit_arrays
 from modelavg.weights.weighting import smooth
+from numpy.testing import assert_allclose
 
 EXPOSED = {"y": [2, 4, 6], "e": [1, 2, 3]}
 

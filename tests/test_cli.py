@@ -5,12 +5,11 @@ import json
 import subprocess
 import sys
 
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 from designs import table
-
-import modelavg
 from modelavg.cli import main
 
 FORMULA = "y ~ a + b + g"

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from designs import table
-from numpy.testing import assert_allclose
-
 from modelavg import InputError, LimitError, fit
+from numpy.testing import assert_allclose
 
 
 @pytest.fixture

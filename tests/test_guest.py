@@ -8,11 +8,10 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import modelavg
 import numpy as np
 import pytest
 from designs import rough
-
-import modelavg
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 

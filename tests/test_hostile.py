@@ -2,12 +2,11 @@
 
 import os
 
+import modelavg
 import numpy as np
 import pandas as pd
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
-
-import modelavg
 
 EXAMPLES = int(os.environ.get("HOSTILE_EXAMPLES", "300"))
 COLUMNS = ["normal", "constant", "copy", "near copy", "outlier", "rare", "factor", "sorted"]

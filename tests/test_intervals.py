@@ -1,15 +1,14 @@
 """Intervals, the bootstrap and comparisons. Coverage is measured in benches/coverage.py."""
 
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from designs import matrix, rough, table
+from modelavg import InputError, fit
 from numpy.testing import assert_allclose
 from scipy import stats
-
-import modelavg
-from modelavg import InputError, fit
 
 FORMULA = "y ~ a + b + g"
 FAMILIES = {

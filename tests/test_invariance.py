@@ -1,12 +1,11 @@
 """Properties that every method has in every family."""
 
+import modelavg
 import numpy as np
 import pytest
 from designs import table
-from numpy.testing import assert_allclose
-
-import modelavg
 from modelavg.weights.registry import METHODS
+from numpy.testing import assert_allclose
 
 CASES = [(family, name) for name, method in METHODS.items() for family in method.families]
 pytestmark = pytest.mark.parametrize(("family", "method"), CASES)

@@ -5,14 +5,13 @@ import subprocess
 import sys
 
 import literal
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 from designs import in_order_of, real, reference, references, rough
 from hypothesis import given
 from hypothesis import strategies as st
-
-import modelavg
 from modelavg.candidates import Subsets
 
 seeds = st.integers(0, 10**6)

@@ -1,18 +1,17 @@
 """Each weight method against R's figures, or against its formula done literally."""
 
 import literal
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from designs import in_order_of, matrix, real, reference, references, rough, table
+from modelavg import InputError, fit
+from modelavg.weights.wals import PRIORS, posterior_mean
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.special import softmax
-
-import modelavg
-from modelavg import InputError, fit
-from modelavg.weights.wals import PRIORS, posterior_mean
 
 FAMILIES = ["poisson", "gaussian", "binomial"]
 FORMULA = "y ~ a + b + g"
@@ -23,7 +22,7 @@ def assert_coefficients(found, expected):
     assert_allclose(found, list(expected.values()), rtol=1e-8, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in references("mumin") if "cox" not in name])
+@pytest.mark.parametrize("name", references("mumin"))
 def test_smoothed_criteria_match_mumin(name):
     r = reference(name)
     method, dispersion = ("saic", "pearson") if "chat" in r else ("s" + r["method"].lower(), 1)
@@ -33,6 +32,7 @@ def test_smoothed_criteria_match_mumin(name):
         family=r["family"],
         method=method,
         exposure=r.get("exposure"),
+        event=r.get("event"),
         dispersion=dispersion,
     )
     order = in_order_of(found, r["models"])

@@ -5,12 +5,11 @@ import subprocess
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
+import modelavg
 import numpy as np
 import pytest
 from designs import rough, table
 from markdown_it import MarkdownIt
-
-import modelavg
 
 LEVELS = [
     "base",
@@ -25,7 +24,7 @@ LEVELS = [
 def awkward():
     data = table().assign(g=np.resize(LEVELS, 120)).rename(columns={"a": "a_b & c%"})
     return modelavg.fit(
-        f"y ~ `a_b & c%` + g",
+        "y ~ `a_b & c%` + g",
         data.astype({"g": "category"}).assign(g=lambda d: d["g"].cat.reorder_categories(LEVELS)),
         method="saic",
     )

@@ -1,8 +1,10 @@
 """The scikit-learn estimators."""
 
+import modelavg
 import numpy as np
 import pytest
 from designs import table
+from modelavg.sklearn import BinomialAverager, GaussianAverager, MixingRegressor, PoissonAverager
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.dummy import DummyRegressor
@@ -12,9 +14,6 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-
-import modelavg
-from modelavg.sklearn import BinomialAverager, GaussianAverager, MixingRegressor, PoissonAverager
 
 ESTIMATORS = {
     "poisson": PoissonAverager,

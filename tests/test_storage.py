@@ -6,12 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 from designs import table
-
-import modelavg
 from modelavg import InputError, fit
 from modelavg.design.functions import ELEMENTWISE
 from modelavg.storage import _checksum

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from modelavg.errors import LimitError as LimitError
     from modelavg.errors import ModelAvgError as ModelAvgError
     from modelavg.inference.comparison import compare as compare
-    from modelavg.storage import load as load
+    from modelavg.models.imputed import fit_imputed as fit_imputed
     from modelavg.result import AveragedFit as AveragedFit
+    from modelavg.storage import load as load
 
 # Names load on first use, so that importing the package, or asking for --help, costs nothing.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "candidates": None,
     "compare": "inference.comparison",
     "load": "storage",
+    "fit_imputed": "models.imputed",
     "fit": "api",
     "fit_arrays": "api",
 }

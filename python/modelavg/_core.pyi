@@ -1,7 +1,7 @@
 """The Rust core. Coefficients here are those of the standardised columns in a sample's view."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +18,9 @@ class Monitor:
     def __init__(
         self, threads: int | None = None, report: Callable[[int, int], None] | None = None
     ) -> None: ...
+    def tell(self, done: int, total: int) -> None: ...
 
 class Sample:
-    def __init__(
-        self,
-        monitor: Monitor,
-        family: str,
-        dense: Sequence[Floats],
-        codes: Sequence[NDArray[np.uint32]],
-        widths: Ints,
-        coded: Flags,
-        y: Floats,
-        optional: Sequence[Floats | None],
-    ) -> None: ...
     def select(self, terms: Sequence[int]) -> Sample: ...
     def with_frequency(self, frequency: Floats) -> Sample: ...
     def scaling(self) -> tuple[Floats, Floats]: ...
@@ -43,7 +33,10 @@ class Sample:
     def spread(
         self, monitor: Monitor, beta: Floats, excluded: Sequence[int]
     ) -> tuple[float, Floats]: ...
-    def rows(self, rows: Sequence[int]) -> Floats: ...
+    def rows(self, rows: Sequence[int]) -> tuple[Floats, Floats]: ...
+    def ranges(self) -> list[list[float]]: ...
+    def means(self, monitor: Monitor) -> Floats: ...
+    def log_baseline(self, monitor: Monitor, betas: Floats, weights: Sequence[float]) -> Floats: ...
 
 class _Fits(TypedDict):
     coefs: Floats
@@ -58,6 +51,7 @@ class _Fits(TypedDict):
     unseen: bool
 
 class Engine:
+    events: float
     magnitude: float
     def __init__(
         self, monitor: Monitor, sample: Sample, purpose: str, guess: Sequence[float] | None
@@ -72,23 +66,33 @@ class Engine:
         self, monitor: Monitor, member: Flags
     ) -> tuple[list[int], list[int], list[int], list[list[float]]]: ...
     def forms(
-        self, monitor: Monitor, members: Flags, hessian: Floats, vectors: Floats
-    ) -> Floats: ...
-    def one_step(
         self,
         monitor: Monitor,
         members: Flags,
-        betas: Floats,
-        against: Floats | None,
-        influence: bool,
-    ) -> list[Floats]: ...
-    def left_out(
-        self, monitor: Monitor, members: Flags, betas: Floats, rows: Sequence[int]
+        hessian: Floats,
+        vectors: Floats,
+        traced: Floats | None,
     ) -> Floats: ...
+
+_Blend: TypeAlias = tuple[list[int], list[float], list[int], list[float]]
+
+class LeftOut:
+    def __init__(self, engine: Engine) -> None: ...
+    def prepare(
+        self, monitor: Monitor, numbers: Sequence[int], members: Flags, betas: Floats
+    ) -> list[bool]: ...
+    def draw(
+        self, monitor: Monitor, numbers: Sequence[int], wanted: int
+    ) -> tuple[list[int], list[float]]: ...
+    def refit(self, monitor: Monitor, numbers: Sequence[int], rows: Sequence[int]) -> Floats: ...
+    def expand(
+        self, monitor: Monitor, blend: _Blend, hessian: bool
+    ) -> tuple[float, Floats, Floats]: ...
+    def price(self, monitor: Monitor, blend: _Blend, members: Flags, betas: Floats) -> Floats: ...
 
 class Penalties:
     def __init__(self, engine: Engine) -> None: ...
-    def roughness(self) -> tuple[int, float, float, int]: ...
+    def roughness(self) -> tuple[int, float, float, int, int]: ...
     def polish(
         self,
         monitor: Monitor,
@@ -113,4 +117,13 @@ def solve_subproblem(
 def predict(
     monitor: Monitor, x: Floats, coefficients: Floats, offset: Floats | None, exponentiate: bool
 ) -> Floats | None: ...
+def build_sample(monitor: Monitor, parts: dict[str, Any]) -> Sample: ...
+def distribute(
+    like: Sample,
+    rows: int,
+    whole: Callable[[bytes], bytes],
+    resampled: Callable[[bytes], bytes] | None,
+) -> Sample: ...
+def answer(monitor: Monitor, sample: Sample, request: bytes) -> bytes: ...
+def merge(first: bytes, later: Sequence[bytes]) -> bytes: ...
 def instruction_set() -> str: ...

@@ -1,56 +1,135 @@
 """The two ways to fit."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from modelavg.design.build import from_arrays, from_formula
+from modelavg.design.build import Recipe, from_arrays, from_formula
 from modelavg.design.design import Design
 from modelavg.design.formula import read_formula
-from modelavg.design.frames import Frame
-from modelavg.errors import InputError, choice
-from modelavg.families import FAMILIES
+from modelavg.design.frames import Frame, is_dask
+from modelavg.errors import InputError, choice, unknown
+from modelavg.families import FAMILIES, Family
 from modelavg.options import Options, read_rule
 from modelavg.progress import Job
 from modelavg.result import AveragedFit
 from modelavg.study import Study
 from modelavg.weights.registry import check_method
 
+ROW_OPTIONS = ("exposure", "offset", "frequency", "trials", "event", "entry", "strata")
+_OTHERS = ("keep", "folds", "functions", "error_cov")
+_SMOOTH = ("smooth", "varying", "smooth_df")
+_PLAIN = ("method", "refit", "dispersion", "focus", "seed", "threads", "progress")
+_KNOWN = dict.fromkeys(
+    ("family", "candidates", "method_options", *ROW_OPTIONS, *_OTHERS, *_SMOOTH, *_PLAIN)
+)
 
-def read_options(family: str, candidates: Any, **options: Any) -> Options:
-    """Check what can be checked before any row is read."""
-    checked = Options(rule=read_rule(candidates), **options)
-    check_method(checked.method, choice("family", family, FAMILIES), checked.dispersion)
-    return checked
 
+@dataclass(frozen=True)
+class Request:
+    """The options of `fit`, checked as far as they can be before any row is read."""
 
-def _study(design: Design, options: Options, keep: Iterable[str] | None, folds: Any) -> Study:
-    if keep is not None:
-        options = replace(
-            options, keep=design.schema.with_parents(design.schema.find(keep, "keep"))
+    family: Family
+    options: Options
+    beside: dict[str, Any]
+    smooth: list[Any]
+    keep: Iterable[str] | None
+    folds: Any
+    functions: Mapping[str, Callable[..., Any]] | None
+    error_cov: Any
+
+    @classmethod
+    def read(
+        cls,
+        family: str = "poisson",
+        candidates: Any = "auto",
+        method_options: Any = None,
+        **given: Any,
+    ) -> "Request":
+        """From the keywords of `fit`."""
+        for name in given.keys() - _KNOWN.keys():
+            raise unknown("option", name, _KNOWN)
+        options = Options(
+            rule=read_rule(candidates),
+            method_options=method_options or {},
+            **{name: given[name] for name in _PLAIN if name in given},
         )
-    if folds is not None:
-        options = replace(options, folds=design.groups(folds, "folds"))
-    return Study(design, options)
+        check_method(options.method, choice("family", family, FAMILIES), options.dispersion)
+        smooth = [given.get(name) for name in _SMOOTH]
+        beside = {name: given.get(name) for name in ROW_OPTIONS}
+        return cls(
+            FAMILIES[family],
+            options,
+            beside,
+            smooth if any(part is not None for part in smooth) else [],
+            *map(given.get, _OTHERS),
+        )
 
+    def recipe(self, formula: str, names: tuple[str, ...], reserved: Iterable[Any] = ()) -> Recipe:
+        """A dot in the formula leaves out the columns that options name."""
+        named = {
+            value
+            for value in (*self.beside.values(), self.folds, *self.smooth[:1], *reserved)
+            if isinstance(value, str)
+        }
+        return Recipe(
+            self.family,
+            read_formula(formula, names, named),
+            self.beside,
+            dict(self.functions or {}),
+            self.error_cov,
+        )
 
-def study_of(
-    formula: str,
-    data: Any,
-    family: str,
-    options: Options,
-    beside: Mapping[str, Any],
-    keep: Iterable[str] | None = None,
-    folds: Any = None,
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-    reserved: Iterable[Any] = (),
-) -> Study:
-    """The study of a table. A dot in the formula leaves out the columns that options name."""
-    frame = Frame(data)
-    named = {value for value in (*beside.values(), folds, *reserved) if isinstance(value, str)}
-    parsed = read_formula(formula, frame.names, named)
-    design = from_formula(FAMILIES[family], parsed, frame, beside, dict(functions or {}))
-    return _study(design, options, keep, folds)
+    def study_of(self, design: Design, smooth: dict[str, Any] | None = None) -> Study:
+        """The study of a design."""
+        options, keep = (
+            self.options,
+            [] if self.keep is None else design.schema.find(self.keep, "keep"),
+        )
+        if smooth is not None:
+            keep, options = (
+                [*range(1 + 2 * len(smooth["varying"])), *keep],
+                replace(options, smooth=smooth),
+            )
+        if keep:
+            options = replace(options, keep=design.schema.with_parents(keep))
+        if self.folds is not None:
+            options = replace(options, folds=design.groups(self.folds, "folds"))
+        return Study(design, options)
+
+    def study(
+        self,
+        formula: str,
+        data: Any,
+        reserved: Iterable[Any] = (),
+        states: dict[str, Any] | None = None,
+    ) -> Study:
+        """The study of a table in memory."""
+        frame = Frame(data)
+        recipe = self.recipe(formula, frame.names, reserved)
+        if not self.smooth:
+            return self.study_of(from_formula(recipe, frame, states))
+        from modelavg.models.smooth import smooth_design
+
+        return self.study_of(*smooth_design(recipe, frame, *self.smooth))
+
+    def partitioned_study(self, formula: str, data: Any) -> Study:
+        """The study of a Dask table."""
+        from modelavg.partitioned.design import PartitionedDesign
+
+        refused = {
+            "A Cox model": self.family.is_survival,
+            "smooth=": bool(self.smooth),
+            "error_cov=": self.error_cov is not None,
+            "refit='all'": self.options.refit == "all",
+            f"method={self.options.method!r}": self.options.method in ("arm", "arms"),
+        }
+        for what in (what for what, asked in refused.items() if asked):
+            raise InputError(
+                f"{what} does not run on a Dask table. Use a table in memory, such as a sample of it."
+            )
+        recipe = self.recipe(formula, tuple(map(str, data.columns)))
+        return self.study_of(PartitionedDesign.of(recipe, data, self.folds))
 
 
 def fit(
@@ -65,6 +144,13 @@ def fit(
     offset: Any = None,
     frequency: Any = None,
     trials: Any = None,
+    event: Any = None,
+    entry: Any = None,
+    strata: Any = None,
+    error_cov: Any = None,
+    smooth: str | None = None,
+    varying: Iterable[str] | None = None,
+    smooth_df: int | None = None,
     refit: str = "auto",
     dispersion: float | str = 1,
     focus: Any = None,
@@ -81,8 +167,8 @@ def fit(
 
     Args:
         formula: Such as `"claims ~ age + C(region) + log(value)"`.
-        data: A pandas, polars or Arrow table, or a dict of columns.
-        family: `"poisson"`, `"gaussian"` or `"binomial"`.
+        data: A pandas, polars, Arrow or Dask table, or a dict of columns.
+        family: `"poisson"`, `"gaussian"`, `"binomial"` or `"cox"`.
         method: How the weights are chosen. `"auto"` is the family's default, or `"cv"` after
             heavy screening.
         candidates: `"auto"`, `"all"`, `"nested"`, a list of lists of terms, or a rule from
@@ -92,6 +178,14 @@ def fit(
         offset: Likewise, added to the linear predictor.
         frequency: Likewise, the number of times that each row counts.
         trials: Likewise, the trials of which a binomial response counts the successes.
+        event: Likewise, for Cox: 1 where the response is the time of an event, 0 where censored.
+        entry: Likewise, for Cox: the time after which the row is at risk.
+        strata: Likewise, for Cox: labels, each with a baseline hazard of its own.
+        error_cov: For Gaussian data: the variances of measurement errors by column, or a data
+            frame of their covariances.
+        smooth: For Gaussian data: a column whose effect is a smooth curve in every candidate.
+        varying: Columns whose coefficients vary smoothly with that column.
+        smooth_df: The curves' degrees of freedom. By default the data choose them.
         refit: `"auto"`, or `"all"` to refit every row of every candidate to convergence.
         dispersion: A number, or `"pearson"` for the full model's. It multiplies the penalty.
         focus: For the focused methods: a coefficient's name, one row of data, or a function of
@@ -106,22 +200,12 @@ def fit(
     Raises:
         ModelAvgError: A `ValueError` that names the cause and the remedy.
     """
-    options = read_options(
-        family,
-        candidates,
-        method=method,
-        method_options=method_options or {},
-        refit=refit,
-        dispersion=dispersion,
-        focus=focus,
-        seed=seed,
-        threads=threads,
-        progress=progress,
-    )
-    beside = {"exposure": exposure, "offset": offset, "frequency": frequency, "trials": trials}
-    with Job(threads, progress):
+    given = dict(locals())
+    del given["formula"], given["data"]
+    request, distributed = Request.read(**given), is_dask(data)
+    with Job(threads, progress, "passes" if distributed else "fits"):
         return AveragedFit.of(
-            study_of(formula, data, family, options, beside, keep, folds, functions)
+            (request.partitioned_study if distributed else request.study)(formula, data)
         )
 
 
@@ -138,6 +222,10 @@ def fit_arrays(
     frequency: Any = None,
     trials: Any = None,
     factors: Iterable[int] | None = None,
+    event: Any = None,
+    entry: Any = None,
+    strata: Any = None,
+    error_cov: Any = None,
     refit: str = "auto",
     dispersion: float | str = 1,
     focus: Any = None,
@@ -153,19 +241,10 @@ def fit_arrays(
     that hold a factor's codes; their terms are named `C(x0)` and so on. The other options are
     those of `fit`, with arrays in place of columns' names.
     """
-    options = read_options(
-        family,
-        candidates,
-        method=method,
-        method_options=method_options or {},
-        refit=refit,
-        dispersion=dispersion,
-        focus=focus,
-        seed=seed,
-        threads=threads,
-        progress=progress,
-    )
-    beside = {"exposure": exposure, "offset": offset, "frequency": frequency, "trials": trials}
+    given = dict(locals())
+    del given["X"], given["y"], given["factors"]
+    request = Request.read(**given)
     with Job(threads, progress):
-        design = from_arrays(FAMILIES[family], X, y, beside, factors)
-        return AveragedFit.of(_study(design, options, keep, folds))
+        return AveragedFit.of(
+            request.study_of(from_arrays(request.family, X, y, request.beside, factors, error_cov))
+        )

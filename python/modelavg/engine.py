@@ -12,12 +12,17 @@ from modelavg import _core
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints
 from modelavg.design.design import Design
-from modelavg.errors import EstimationError
+from modelavg.errors import EstimationError, listing
+from modelavg.models.measurement import too_large
 from modelavg.progress import monitor
 
 PRECISE = 1e-8
 """The error allowed in a fit, in standard errors."""
-REASONS = {1: "its fit did not converge", 2: "its rank equals the number of observations"}
+REASONS = {
+    1: "its fit did not converge",
+    2: "its rank equals the number of observations",
+    3: "its partial likelihood is monotone",
+}
 
 Expansion = tuple[float, Floats, Floats]
 """A value, a gradient, and a Hessian that is empty unless it was asked for."""
@@ -73,6 +78,12 @@ class Engine:
         self.columns = design.schema.columns_of(terms)
         whole = len(terms) == len(design.schema.terms)
         self.sample = design.sample if whole else design.sample.select(terms.tolist())
+        if design.noise is not None:
+            corrected = self.sample.expand(monitor(), np.zeros(len(self.columns)), True)[2]
+            if np.linalg.eigvalsh(corrected).min() < -1e-12 * np.abs(corrected).max():
+                raise too_large(
+                    "the errors would vary more than some combination of the covariates does, given the others"
+                )
         with estimating():
             self.core = _core.Engine(
                 monitor(), self.sample, purpose, None if guess is None else guess.tolist()
@@ -83,12 +94,25 @@ class Engine:
         """Fit the candidates to within `tolerance` standard errors."""
         found = self.core.fit(monitor(), members, tolerance, starts)
         found["separated"] = found["separated"].astype(np.intp)
+        if self.design.family.is_survival:
+            self._refuse_monotone(Fits(**found))
+        if self.design.noise is not None and found["loss"].min() <= 0:
+            raise too_large("the errors would explain more than all of the residual variance")
         if found["status"].all():
             raise EstimationError(
                 f"No candidate can be used: {REASONS[int(found['status'][0])]}. "
                 "Use fewer terms, or keep fewer."
             )
         return Fits(**found)
+
+    def _refuse_monotone(self, fits: Fits) -> None:
+        """With ample events, the cause is a strong term, which excluding candidates would lose."""
+        if ((fits.status == 3) & (fits.rank <= max(self.core.events / 5, 2))).any():
+            names = listing(self.design.schema.columns[k] for k in self.columns[fits.loose])
+            raise EstimationError(
+                f"The partial likelihood is monotone in {names}: it keeps rising as the coefficient grows, as "
+                "when a level has no events. Merge that level with another, or make the term the strata."
+            )
 
     def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
         """The loss at `theta`, with its derivatives."""
@@ -98,7 +122,23 @@ class Engine:
     @lazy
     def scaling(self) -> tuple[Floats, Floats]:
         """Each column's centre and scale."""
-        return self.sample.scaling()
+        centre, scale = self.sample.scaling()
+        if self.design.family.is_survival:
+            # Hazards are relative to the mean row's. The likelihood ignores the centres.
+            centre[1:] += (self.sample.means(monitor()) * scale)[1:]
+        return centre, scale
+
+    @lazy
+    def noise(self) -> Floats:
+        """The covariance of the measurement errors in the standardised columns."""
+        assert self.design.noise is not None
+        return self.design.noise[np.ix_(self.columns, self.columns)] / np.outer(
+            *[self.scaling[1]] * 2
+        )
+
+    def seen_by(self, design: Design) -> _core.Sample:
+        """The same terms of the same rows under other frequencies."""
+        return design.sample.select(self.terms.tolist())
 
     def unscale(self, theta: Floats) -> Floats:
         """Coefficients for all of the design's columns in their own units, along the last axis."""

@@ -19,6 +19,14 @@ class Family:
     has_scale: bool = False
     """Whether a variance is estimated beside the coefficients."""
 
+    is_survival: bool = False
+    """Whether a baseline hazard takes the intercept's place. Column 0 then only centres the others."""
+
+    @property
+    def public(self) -> slice:
+        """The coefficients that users see."""
+        return slice(int(self.is_survival), None)
+
     def __reduce__(self) -> str:
         """There is one of each, so pickle stores its name."""
         return self.name.upper()
@@ -36,4 +44,5 @@ def _logistic(eta: Floats) -> Floats:
 POISSON = Family("poisson", "kl", _exponential)
 GAUSSIAN = Family("gaussian", "jackknife", np.asarray, has_scale=True)
 BINOMIAL = Family("binomial", "opt-aic", _logistic)
-FAMILIES = {family.name: family for family in (POISSON, GAUSSIAN, BINOMIAL)}
+COX = Family("cox", "saic", _exponential, is_survival=True)
+FAMILIES = {family.name: family for family in (POISSON, GAUSSIAN, BINOMIAL, COX)}

@@ -10,6 +10,8 @@ LEVELS = 5_000
 """Levels of one factor, or columns of one term."""
 TERMS = 1_000_000
 """Terms that a formula may expand to."""
+GATHERED_ROWS = 20_000_000
+"""Rows of a Dask table of which a column may be gathered, to learn knots or a scale."""
 LARGEST_COUNT = 1e13
 """A count above this cannot be lowered by one within rounding."""
 LARGEST_OFFSET = 100.0

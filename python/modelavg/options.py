@@ -35,7 +35,9 @@ class Options:
     dispersion: float | str = 1.0
     focus: Any = None
     folds: Any = None
-    """A fold for each used row, or None to draw them."""
+    """The design's own form of the given folds, or None to draw them."""
+    smooth: dict[str, Any] | None = None
+    """A description of the smooth part, whose terms come first and are kept."""
     seed: int = 0
     threads: int | None = None
     progress: bool | None = None

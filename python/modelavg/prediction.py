@@ -72,7 +72,7 @@ class Predictor:
     schema: Schema
     family: Family
     needs: dict[str, str | None]
-    """The exposure and the offset, if the fit had them: each a column's name, or None for an array."""
+    """The exposure, offset and strata, if the fit had them: each a column's name, or None for an array."""
     from_arrays: bool
 
     def _beside(
@@ -85,7 +85,7 @@ class Predictor:
         if rate and "exposure" in sources:
             raise InputError("rate=True predicts per unit of exposure, so leave out exposure=.")
         for option, column in self.needs.items():
-            if option in sources or (rate and option == "exposure"):
+            if option in (*sources, "strata") or (rate and option == "exposure"):
                 continue
             if frame is not None and column is not None and column in frame:
                 sources[option] = column
@@ -147,7 +147,9 @@ class Predictor:
                     f"'x{column}' is {matrix[row, column]} in row {row}. Values must be finite."
                 )
         elif count if used is None else len(used):
-            scope = scope_of(frame, count, used, extra=encoder.extra, states=dict(encoder.states))
+            scope = scope_of(
+                frame, count, used, extra=encoder.extra, states=dict(encoder.states), whole=False
+            )
             blocks = encoder.encode(scope)
             offsets.append(encoder.offset(scope))
         return Rows(
@@ -174,4 +176,9 @@ class Predictor:
             return means
         import pandas as pd
 
-        return pd.Series(means, index=rows.index, name="mean", copy=False)
+        return pd.Series(
+            means,
+            index=rows.index,
+            name="relative hazard" if self.family.is_survival else "mean",
+            copy=False,
+        )

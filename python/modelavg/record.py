@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from modelavg.design.schema import Schema
 from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import CandidateSet
+from modelavg.design.schema import Schema
+from modelavg.models import survival
 from modelavg.prediction import Predictor
 from modelavg.study import Study
 from modelavg.weights.weighting import Weighting
@@ -50,6 +51,12 @@ class Record:
     separated: Ints
     separating: tuple[str, ...]
     """The terms along which rows are separated."""
+    baseline: dict[str, Any] | None
+    """A Cox fit's baseline hazards."""
+    smooth: dict[str, Any] | None
+    corrected: tuple[str, ...]
+    """The columns that carry measurement error."""
+    imputations: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Record, tuple(getattr(self, field.name) for field in fields(self))
@@ -82,8 +89,8 @@ class Record:
         )
         return cls(
             predictor=design.predictor,
-            response=design.response.name,
-            success=design.response.success,
+            response=design.name,
+            success=design.success,
             method=method,
             automatic=automatic,
             dispersion=study.dispersion(),
@@ -93,16 +100,25 @@ class Record:
             penalties=found.penalties,
             scores=found.scores,
             loglik=found.engine.loglik(fits.loss[:count]),
-            rank=fits.rank[:count],
+            rank=fits.rank[:count] - design.family.is_survival,
             criterion=float(found.criterion),
             gap=float(found.gap),
             rows=design.rows,
             observations=design.observations,
-            dropped=design.origin.dropped,
+            dropped=design.dropped,
             excluded=found.exclusions(),
             aliased=tuple(schema.columns[columns[k]] for k in fits.aliased),
+            baseline=survival.baseline(found.engine, fits.coefs[:count], found.weights),
+            smooth=options.smooth,
+            corrected=()
+            if design.noise is None
+            else tuple(schema.columns[k] for k in design.noise.diagonal().nonzero()[0]),
             separated=design.positions(fits.separated),
             separating=tuple(
-                dict.fromkeys(schema.terms[schema.owners[columns[k]]] for k in fits.loose if k)
+                dict.fromkeys(
+                    schema.terms[schema.owners[columns[k]]]
+                    for k in fits.loose
+                    if k and len(fits.separated)
+                )
             ),
         )

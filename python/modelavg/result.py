@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import Models
+from modelavg.design.frames import is_dask
 from modelavg.errors import EstimationError, InputError, listing
 from modelavg.inference.intervals import check_level
 from modelavg.inference.uncertainty import Uncertainty
@@ -63,8 +65,10 @@ class AveragedFit:
         """The averaged coefficients, `Intercept` first. A model that omits a term counts as zero."""
         import pandas as pd
 
+        predictor = self._record.predictor
+        public = predictor.family.public
         return pd.Series(
-            self._record.beta.copy(), index=self._record.predictor.schema.columns, name="coef"
+            self._record.beta[public].copy(), index=predictor.schema.columns[public], name="coef"
         )
 
     @property
@@ -171,7 +175,9 @@ class AveragedFit:
         with self._uncertainty.job():
             fits = study.fits() if self.method == "kl" else found.fits
         coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(fits.coefs), np.nan)
-        return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns)
+        return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns).iloc[
+            :, study.design.family.public
+        ]
 
     def predict(
         self,
@@ -185,7 +191,8 @@ class AveragedFit:
     ) -> Any:
         """The mean of each row of `data`, in order; NaN where a row has a missing value.
 
-        A pandas table gives a Series with its index, and anything else an array.
+        A pandas table gives a Series with its index, a Dask table a lazy one, and anything else
+        an array. A Cox fit gives the hazard relative to that of the mean training row.
 
         Args:
             data: A table, or for a fit from arrays an array.
@@ -197,10 +204,48 @@ class AveragedFit:
             cluster: As for `conf_int`.
         """
         record = self._record
+        if is_dask(data):
+            if cluster is not None or not all(
+                isinstance(v, str | None) for v in (exposure, offset)
+            ):
+                raise InputError(
+                    "With a Dask table, exposure and offset are columns' names, and there are no clusters."
+                )
+            own = partial(
+                self.predict
+                if interval
+                else AveragedFit(record, Uncertainty(record, None, "")).predict,
+                exposure=exposure,
+                offset=offset,
+                rate=rate,
+                interval=interval,
+            )
+            return data.map_partitions(own, meta=own(data._meta))
         if interval is None or interval is False:
             return record.predictor.means(record.beta, data, exposure, offset, rate)
         rows = record.predictor.read(data, exposure, offset, rate)
         return self._uncertainty.of_means(rows, 0.95 if interval is True else interval, cluster)
+
+    def predict_survival(
+        self, data: Any, times: Any = None, *, strata: Any = None, offset: Any = None
+    ) -> "pd.DataFrame":
+        """A Cox fit's survival curves: a row for each of `times`, by default the event times, and
+        a column for each row of `data`. `strata` is by default the column that the fit used."""
+        from modelavg.models.survival import curves
+
+        record = self._record
+        return curves(record.predictor, record.beta, record.baseline, data, times, strata, offset)
+
+    def predict_smooth(
+        self, values: Any = None, varying: str | None = None, level: float = 0.95
+    ) -> "pd.DataFrame":
+        """The smooth part at `values` of its column, by default over its range, with pointwise
+        intervals: the intercept's curve, or the coefficient of the column `varying`."""
+        from modelavg.models.smooth import curves
+
+        if self._record.smooth is None:
+            raise InputError("This fit has no smooth part. Fit it with smooth=.")
+        return curves(self._record, self._uncertainty.estimate(), values, varying, level)
 
     def conf_int(
         self,

@@ -130,6 +130,7 @@ def _read_estimate(saved: dict[str, Any], width: int) -> Estimate:
     shapes = {
         **dict.fromkeys(("centre", "scale", "theta"), (width,)),
         **dict.fromkeys(("model", "sandwich"), (width, width)),
+        **({} if saved["between"] is None else {"between": (width, width)}),
         "loose": (loose, width),
         "cone": (len(saved["cone"]), loose),
     }
@@ -151,7 +152,9 @@ def _read(body: dict[str, Any]) -> AveragedFit:
     ]
     converted = {
         **{name: _floats(saved[name], count) for name in per_candidate},
-        **{name: tuple(saved[name]) for name in ("automatic", "aliased", "separating")},
+        **{
+            name: tuple(saved[name]) for name in ("automatic", "aliased", "separating", "corrected")
+        },
         **{name: float(saved[name]) for name in ("criterion", "gap")},
         "beta": _floats(saved["beta"], width),
         "separated": np.array(saved["separated"], dtype=np.intp),

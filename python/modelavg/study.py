@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from modelavg._lazy import lazy
 from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
@@ -10,6 +12,7 @@ from modelavg.design.design import Design
 from modelavg.engine import PRECISE, Engine, Fits
 from modelavg.inference.full_model import FullModel
 from modelavg.options import Options
+from modelavg.progress import monitor
 
 MOST_FOR_SUBSETS = 12
 
@@ -79,6 +82,20 @@ class Study:
             return max(1.0, self.full("dispersion='pearson'").pearson)
         return float(self.options.dispersion)
 
+    def sizes(self) -> Floats:
+        """Each candidate's number of coefficients. With measurement error it is their effective
+        number, since each corrected coefficient costs more variance."""
+        if self.design.noise is None:
+            return self.fits().rank - self.design.family.is_survival
+        full = self.full("Correcting for measurement error")
+        members, nothing = (
+            self.candidates.padded(len(self.design.schema.terms)),
+            np.zeros((2, len(full.theta))),
+        )
+        return full.engine.core.forms(
+            monitor(), members, full.hessian, nothing, full.expected_meat / full.scale
+        )[:, 3]
+
     def scale(self) -> float:
         """The largest candidate's error variance for Gaussian data, and otherwise one."""
         if not self.design.family.has_scale:
@@ -87,9 +104,9 @@ class Study:
         freedom = self.design.observations - fits.rank[fits.largest]
         return float(self.engine().variance(fits.loss[fits.largest], freedom))
 
-    def resample(self, frequency: Floats, holding_out: bool = False) -> "Study":
+    def resample(self, design: Design, holding_out: bool = False) -> "Study":
         """The same study under other frequencies. With `holding_out` its candidates match these."""
-        study = Study(self.design.with_frequency(frequency), self.options, self)
+        study = Study(design, self.options, self)
         study.__dict__["rule"], study._holding_out = self.rule, holding_out
         return study
 

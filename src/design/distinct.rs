@@ -97,10 +97,10 @@ impl Sample {
         let mergeable = match table.family {
             Family::Poisson => true,
             Family::Binomial => table.offset.is_none(),
-            Family::Gaussian => false,
+            Family::Gaussian | Family::Cox => false,
         };
         // Searched outside the cell: a worker that blocked on it could be asked to fill it too.
-        if mergeable && table.distinct.get().is_none() {
+        if mergeable && self.remote.is_none() && table.distinct.get().is_none() {
             table.distinct.set(Distinct::find(&table.storage)).ok();
         }
         let Some(Some(distinct)) = table.distinct.get() else {
@@ -132,7 +132,7 @@ impl Sample {
             table.terms.clone(),
             Response { y, offset, frequency, trials: None },
         );
-        let weight = Arc::new(distinct.storage.pad(weight));
+        let weight = if self.is_resampled() { Arc::new(distinct.storage.pad(weight)) } else { merged.weight.clone() };
         let sample = Sample { table: Arc::new(merged), weight, ..self.clone() };
         Condensed { sample, shift, groups: Some(distinct.groups.clone()) }
     }

@@ -1,11 +1,13 @@
 //! How a set of columns is laid out for a pass.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Block, Column, Sample};
 use crate::kernels::{self, BLOCK, Lane, TILE};
 use crate::linalg::Matrix;
 
 /// A factor's run of slots, one for each code.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct FactorSlots {
     /// The factor.
     pub factor: usize,
@@ -16,7 +18,7 @@ pub struct FactorSlots {
 }
 
 /// Passes sum into slots: the dense columns first, then every code of each factor.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
     /// The stored columns.
     pub dense: Vec<usize>,
@@ -29,6 +31,7 @@ pub struct Layout {
 }
 
 /// The columns and rows of one model.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Shape {
     /// Positions in the sample's view, in order.
     pub columns: Vec<usize>,

@@ -5,6 +5,8 @@ mod layout;
 mod sample;
 mod storage;
 
+use serde::{Deserialize, Serialize};
+
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::family::Family;
 
 /// Where the values of one coefficient's column are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Column {
     /// A stored column. The first is the intercept.
     Dense(usize),
@@ -57,18 +59,26 @@ pub struct Table {
     pub trials: Option<Vec<f64>>,
     /// The frequency times the trials, and zero in the padding.
     pub weight: Arc<Vec<f64>>,
+    /// The position of the first row, if this is one partition of a longer table.
+    pub origin: usize,
+    /// The risk sets of survival data.
+    pub risk_sets: Option<crate::cox::RiskSets>,
+    /// The covariances of measurement errors in pairs of standardised dense columns.
+    pub noise: Vec<(usize, usize, f64)>,
     distinct: OnceLock<Option<distinct::Distinct>>,
 }
 
 impl Table {
     /// Copies a design. A term takes its `width` next dense columns, or, if it is `coded`, the
-    /// next factor with that many codes beside the baseline.
+    /// next factor with that many codes beside the baseline. A partition is given the `scalings`
+    /// of the whole table.
     pub fn new(
         family: Family,
         dense: &[ArrayView2<f64>],
         codes: Vec<Vec<u32>>,
         terms: impl Iterator<Item = (usize, bool)>,
         response: Response,
+ scalings: Option<Vec<Scaling>>,
     ) -> Result<Self> {
         let (mut columns, mut ranges) = (vec![Column::Dense(0)], Vec::new());
         let (mut stored, mut levels) = (1, Vec::new());
@@ -90,13 +100,14 @@ impl Table {
         if rows == 0
             || { lengths }.any(|length| length != rows)
             || stored != 1 + dense.iter().map(ArrayView2::ncols).sum::<usize>()
+            || scalings.as_ref().is_some_and(|scalings| scalings.len() != stored)
             || levels.len() != codes.len()
             || codes.iter().zip(&levels).any(|(codes, &n)| codes.iter().any(|&c| c as usize >= n))
         {
             return Err(Error::Shape("the parts of the design do not fit together".into()));
         }
         let factors = codes.into_iter().zip(levels).map(|(codes, levels)| Factor { codes, levels });
-        let storage = Arc::new(Storage::new(rows, dense, factors.collect())?);
+        let storage = Arc::new(Storage::new(rows, dense, factors.collect(), scalings)?);
         Ok(Self::assemble(family, storage, columns, ranges, response))
     }
 
@@ -118,14 +129,13 @@ impl Table {
             storage,
             columns,
             terms,
+            origin: 0,
+ risk_sets: None,
+ noise: Vec::new(),
             distinct: OnceLock::new(),
         }
     }
 
-    /// The weight of one copy of a row.
-    pub fn trials(&self, row: usize) -> f64 {
-        self.trials.as_ref().map_or(1.0, |trials| trials[row])
-    }
 
     /// How a column was standardised.
     pub fn scaling(&self, column: Column) -> Scaling {

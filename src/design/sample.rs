@@ -1,11 +1,18 @@
 //! A view of the table: some of its terms, under some frequencies.
 
+use serde::{Deserialize, Serialize};
+
 use std::sync::Arc;
 
 use super::{Column, Layout, Table};
 use crate::control::Control;
 use crate::family::Family;
+use crate::error::Result;
+use crate::pass::remote::Remote;
+use crate::pass::rows::Take;
 use crate::kernels::{Columns, Lane, PADDING};
+
+static ONES: [f64; crate::kernels::BLOCK] = [1.0; crate::kernels::BLOCK];
 
 /// What a fit sees. Folds, splits and resamples differ only in `weight`.
 #[derive(Clone)]
@@ -20,10 +27,12 @@ pub struct Sample {
     pub weight: Arc<Vec<f64>>,
     /// Cancellation and progress.
     pub control: Arc<Control>,
+    /// Where the rows are, if not here. The table then serves only to describe the columns.
+    pub remote: Option<Remote>,
 }
 
 /// One row, taken out of the table.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
     /// Its position.
     pub index: usize,
@@ -35,6 +44,8 @@ pub struct Row {
     pub offset: f64,
     /// Its weight in the sample.
     pub weight: f64,
+    /// The weight of one copy of it.
+    pub trials: f64,
 }
 
 impl Row {
@@ -57,8 +68,13 @@ impl Row {
 
 /// The rows that a pass sees at once. Rows of padding have weight zero.
 pub struct Block<'a> {
-    /// The position of the first row.
+    /// The position of the first row in the whole table.
     pub first: usize,
+    /// Rows, without padding.
+    pub filled: usize,
+    /// The weight of one copy of each row.
+    pub trials: &'a [f64],
+    local: usize,
     /// Rows, with padding.
     pub rows: usize,
     /// The responses.
@@ -81,13 +97,33 @@ impl<'a> Block<'a> {
 
     /// A factor's codes.
     pub fn codes(&self, factor: usize) -> &'a [u32] {
-        &self.table.storage.factors[factor].codes[self.first..][..self.rows]
+        &self.table.storage.factors[factor].codes[self.local..][..self.rows]
+    }
+
+    /// One row, on `columns`.
+    pub fn row(&self, columns: &[Column], row: usize) -> Row {
+        let values = columns.iter().map(|column| match *column {
+            Column::Dense(stored) => self.values[stored * self.table.storage.height + row],
+            Column::Level { factor, code } => f64::from(self.codes(factor)[row] as usize == code),
+        });
+        Row {
+            index: self.first + row,
+            entries: values.enumerate().filter(|(_, value)| *value != 0.0).collect(),
+            y: self.y[row],
+            offset: self.offset[row],
+            weight: self.weight[row],
+            trials: self.trials[row],
+        }
+    }
+
+    /// The part of `rows`, which are in order, that lies in this block.
+    pub fn among(&self, rows: &[usize]) -> std::ops::Range<usize> {
+        rows.partition_point(|&row| row < self.first)..rows.partition_point(|&row| row < self.first + self.filled)
     }
 
     /// The weights, with zeros at the positions in `excluded`, which are in order.
     pub fn weight_without<'b>(&'b self, excluded: &[usize], scratch: &'b mut Lane) -> &'b [f64] {
-        let after = &excluded[excluded.partition_point(|&row| row < self.first)..];
-        let inside = &after[..after.partition_point(|&row| row < self.first + self.rows)];
+let inside = &excluded[self.among(excluded)];
         if inside.is_empty() {
             return self.weight;
         }
@@ -105,6 +141,7 @@ impl Sample {
             terms: table.terms.as_slice().into(),
             weight: table.weight.clone(),
             control: Arc::default(),
+ remote: None,
             table,
         }
     }
@@ -128,7 +165,22 @@ impl Sample {
 
     /// The same view under the table's own frequencies.
     pub fn whole(&self) -> Self {
-        Self { weight: self.table.weight.clone(), ..self.clone() }
+        let remote = self.remote.clone().map(|remote| Remote { resampled: None, ..remote });
+        Self { weight: self.table.weight.clone(), remote, ..self.clone() }
+    }
+
+    /// Whether the frequencies are other than the table's own.
+    pub fn is_resampled(&self) -> bool {
+        self.remote.as_ref().map_or(!Arc::ptr_eq(&self.weight, &self.table.weight), |remote| remote.resampled.is_some())
+    }
+
+    /// Cuts `count` fits into batches that advance in lockstep, given each one's columns.
+    ///
+    /// In memory, small batches share out well. Elsewhere each sweep is dear, so only the size
+    /// of the Hessians limits a batch.
+    pub fn batches(&self, count: usize, columns: impl Fn(usize) -> usize) -> Vec<std::ops::Range<usize>> {
+        let (budget, least) = if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
+        crate::control::runs(count, budget, |k| if self.width().pow(2) > least { columns(k).pow(2).max(least) } else { least })
     }
 
     /// The response's distribution.
@@ -138,7 +190,7 @@ impl Sample {
 
     /// The number of rows in the table.
     pub fn rows(&self) -> usize {
-        self.table.storage.rows
+        self.remote.as_ref().map_or(self.table.storage.rows, |remote| remote.rows)
     }
 
     /// The number of columns in view.
@@ -150,10 +202,14 @@ impl Sample {
     pub fn block(&self, block: usize) -> Block<'_> {
         let table = &*self.table;
         let first = block * table.storage.height;
-        let rows = (self.rows() - first).next_multiple_of(PADDING).min(table.storage.height);
+        let rows = (table.storage.rows - first).next_multiple_of(PADDING).min(table.storage.height);
         let offset = table.offset.as_ref().map_or(&*Lane::ZERO, |offset| &offset[first..]);
+        let trials = table.trials.as_ref().map_or(&ONES[..], |trials| &trials[first..]);
         Block {
-            first,
+            first: table.origin + first,
+            local: first,
+            filled: rows.min(table.storage.rows - first),
+            trials: &trials[..rows],
             rows,
             y: &table.y[first..][..rows],
             offset: &offset[..rows],
@@ -163,22 +219,16 @@ impl Sample {
         }
     }
 
-    /// One row.
-    pub fn row(&self, index: usize) -> Row {
-        let storage = &self.table.storage;
-        let values = &storage.block(index / storage.height)[index % storage.height..];
-        let values = self.columns.iter().map(|column| match *column {
-            Column::Dense(stored) => values[stored * storage.height],
-            Column::Level { factor, code } => {
-                f64::from(storage.factors[factor].codes[index] as usize == code)
-            }
-        });
-        Row {
-            index,
-            entries: values.enumerate().filter(|(_, value)| *value != 0.0).collect(),
-            y: self.table.y[index],
-            offset: self.table.offset.as_ref().map_or(0.0, |offset| offset[index]),
-            weight: self.weight[index],
+    /// Some rows, in the order given.
+    pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
+        if self.remote.is_none() || rows.is_empty() {
+            let height = self.table.storage.height;
+            return Ok(rows.iter().map(|row| self.block(row / height).row(&self.columns, row % height)).collect());
         }
+        let mut wanted = rows.to_vec();
+        wanted.sort_unstable();
+        wanted.dedup();
+        let found = self.run(Take { columns: self.columns.to_vec(), rows: wanted })?.0;
+        Ok(rows.iter().map(|&row| found[found.partition_point(|other| other.index < row)].clone()).collect())
     }
 }

@@ -23,10 +23,23 @@ pub struct Factor {
 pub struct Scaling {
     /// A typical value, which outliers do not move.
     pub centre: f64,
-    /// The range.
-    pub scale: f64,
-    /// The least stored value.
+    /// The least value.
     pub least: f64,
+    /// The greatest value.
+    pub most: f64,
+}
+
+impl Scaling {
+    /// What multiplies a centred value. A column that varies only in its last bits is constant.
+    pub fn factor(&self) -> f64 {
+        let range = self.most - self.least;
+        if range > (4.0 * f64::EPSILON * self.most.abs()).max(1e-290) { range.recip() } else { 0.0 }
+    }
+
+    /// The range, or one for a constant column.
+    pub fn scale(&self) -> f64 {
+        if self.factor() > 0.0 { self.most - self.least } else { 1.0 }
+    }
 }
 
 /// Dense columns, block by block and column by column within each; and factors.
@@ -43,7 +56,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    const UNSCALED: Scaling = Scaling { centre: 0.0, scale: 1.0, least: 0.0 };
+    const UNSCALED: Scaling = Scaling { centre: 0.0, least: 0.0, most: 1.0 };
 
     fn allocate(rows: usize, width: usize, factors: Vec<Factor>) -> Result<Self> {
         let height = rows.next_multiple_of(PADDING).min(BLOCK);
@@ -67,7 +80,7 @@ impl Storage {
     }
 
     /// Copies and standardises `dense`, after a column of ones.
-    pub fn new(rows: usize, dense: &[ArrayView2<f64>], factors: Vec<Factor>) -> Result<Self> {
+    pub fn new(rows: usize, dense: &[ArrayView2<f64>], factors: Vec<Factor>, given: Option<Vec<Scaling>>) -> Result<Self> {
         let width = 1 + dense.iter().map(ArrayView2::ncols).sum::<usize>();
         let mut storage = Self::allocate(rows, width, factors)?;
         let height = storage.height;
@@ -99,28 +112,22 @@ impl Storage {
                 *range = [range[0].min(least), range[1].max(most), range[2] + poison];
             }
         }
-        let mut factors = vec![1.0; width];
         for (column, &[least, most, poison]) in ranges.iter().enumerate().skip(1) {
             if !(poison + most - least).is_finite() {
                 let row = sources[column - 1].iter().position(|value| !(2.0 * value).is_finite());
                 return Err(Error::NotFinite { row: row.unwrap_or(0), column: column - 1 });
             }
-            // A column that varies only in its last bits is constant.
-            let varies = most - least > (4.0 * f64::EPSILON * most.abs()).max(1e-290);
-            let scale = if varies { most - least } else { 1.0 };
-            factors[column] = if varies { scale.recip() } else { 0.0 };
-            let centre = storage.typical(column);
-            storage.scalings[column] =
-                Scaling { centre, scale, least: (least - centre) * factors[column] };
+storage.scalings[column] = Scaling { centre: storage.typical(column), least, most };
         }
-        let scalings = storage.scalings.clone();
+        if let Some(given) = given { storage.scalings = given; }
+ let scalings = storage.scalings.clone();
         map(storage.tasks(blocks_in_task, columns_in_task), |(block, first, values)| {
             for (k, values) in values.chunks_mut(height).enumerate() {
                 let (top, column) = ((block + k / width) * height, first + k % width);
                 standardise(
                     &mut values[..height.min(rows - top)],
                     scalings[column].centre,
-                    factors[column],
+                    scalings[column].factor(),
                 );
             }
         });

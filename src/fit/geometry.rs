@@ -7,7 +7,7 @@ use super::null::Null;
 use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
-use crate::kernels::respond_once;
+use crate::pass::rows::Test;
 use crate::linalg::{Basis, Matrix, norm1};
 use crate::pass::moments::Weighting;
 
@@ -40,6 +40,12 @@ pub fn directions(basis: &Basis) -> Vec<Vec<f64>> {
 impl Geometry {
     /// Examines the sample. `fragile` rows count as if their response might be lowered to zero.
     pub fn new(sample: &Sample, null: &Null, fragile: &[usize]) -> Result<Option<Self>> {
+        if sample.family() == Family::Cox {
+            // Only contrasts within risk sets count, and the Hessian at zero holds just those.
+            let contrasts = |sample: &Sample| sample.expand(&null.beta(sample.width())).map(|at| at.hessian);
+            let (core, whole) = (contrasts(sample)?, contrasts(&sample.whole())?);
+            return Ok(Some(Self { present: sample.is_resampled().then(|| core.clone()), whole, core, suspects: Vec::new() }));
+        }
         let core = match sample.family() {
             Family::Binomial => sample.gram(Weighting::Plain, perfectly_fitted(sample, null)?)?,
             _ => sample.gram(Weighting::Pinned, fragile.to_vec())?,
@@ -49,14 +55,13 @@ impl Geometry {
             return Ok(None);
         }
         let suspects =
-            sample.rows_where(&directions(&basis), |_, product| product.abs() > NEGLIGIBLE)?;
-        let resampled = !Arc::ptr_eq(&sample.weight, &sample.table.weight)
-            && sample.weight != sample.table.weight;
+            sample.rows_where(&directions(&basis), Test::Beyond(NEGLIGIBLE))?;
+let resampled = sample.is_resampled();
         Ok(Some(Self {
             whole: sample.whole().gram(Weighting::Plain, Vec::new())?,
             present: resampled.then(|| sample.gram(Weighting::Plain, Vec::new())).transpose()?,
             core,
-            suspects: suspects.into_iter().map(|row| sample.row(row)).collect(),
+            suspects: sample.take(&suspects)?,
         }))
     }
 }
@@ -75,9 +80,5 @@ fn perfectly_fitted(sample: &Sample, null: &Null) -> Result<Vec<usize>> {
     }];
     newton::solve(sample, null.totals.magnitude, &mut problem)?;
     let beta = crate::linalg::scatter(&problem[0].beta, &kept, sample.width());
-    let table = &sample.table;
-    sample.rows_where(&[beta], |row, eta| {
-        let eta = eta + table.offset.as_ref().map_or(0.0, |offset| offset[row]);
-        eta.abs() > 9.0 && respond_once(Family::Binomial, eta, table.y[row])[1].abs() < 1e-4
-    })
+    sample.rows_where(&[beta], Test::Escaped(9.2))
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use null::Null;
 pub use plan::Plan;
 
-use crate::control::{Control, runs, try_map};
+use crate::control::{Control, try_map};
 use crate::design::{Condensed, Sample};
 use crate::error::Result;
 use crate::family::Family;
@@ -23,10 +23,6 @@ use geometry::Geometry;
 use newton::{Problem, State};
 use reference::Reference;
 
-/// The Hessian entries that one batch of candidates may hold; each also counts [`LEAST_SHARE`].
-const BATCH_ENTRIES: usize = 1 << 20;
-const LEAST_SHARE: usize = BATCH_ENTRIES / 32;
-
 /// What became of a candidate.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
@@ -35,6 +31,8 @@ pub enum Status {
     Diverged = 1,
     /// Its rank reaches the number of observations.
     Saturated = 2,
+    /// Its partial likelihood rises without end.
+    Monotone = 3,
 }
 
 /// What an engine's fits are for.
@@ -60,6 +58,13 @@ pub struct Fit {
     pub loss: f64,
     /// The finished problem.
     pub problem: Problem,
+}
+
+impl Fit {
+    /// The factor of its last Hessian, unless it failed.
+    pub fn factor(&self) -> Option<&Cholesky> {
+        self.problem.factor.as_deref().filter(|_| self.status == Status::Fitted)
+    }
 }
 
 /// Everything that a sample's candidates share.
@@ -199,8 +204,7 @@ impl Engine {
     ) -> Result<Vec<T>> {
         let (sample, width) = (self.sample(), self.sample().width());
         sample.control.expect(count);
-        let entries = |k| if width.pow(2) > LEAST_SHARE { columns(k).len().pow(2) } else { 0 };
-        try_map(runs(count, BATCH_ENTRIES, |k| entries(k).max(LEAST_SHARE)), |batch| {
+try_map(sample.batches(count, |k| columns(k).len()), |batch| {
             let plans =
                 batch.clone().map(|k| self.plan(columns(k), None)).collect::<Result<Vec<_>>>()?;
             let saturated = |plan: &Plan| {
@@ -222,12 +226,30 @@ impl Engine {
                     }
                     None => (failure, vec![0.0; width], f64::INFINITY),
                 };
-                fits.push(Fit { plan, status, beta, loss, problem });
+                let mut fit = Fit { plan, status, beta, loss, problem };
+                if !self.runaways(&fit).is_empty() {
+                    (fit.status, fit.beta, fit.loss) = (Status::Monotone, vec![0.0; width], f64::INFINITY);
+                }
+                fits.push(fit);
             }
             let kept = keep(batch.clone(), fits);
             sample.control.advance(batch.len());
             kept
         })
+    }
+
+    /// The columns along which a Cox fit has run off: there the curvature has all but vanished.
+    pub fn runaways(&self, fit: &Fit) -> Vec<usize> {
+        let (Some(geometry), Family::Cox) = (&self.geometry, self.sample().family()) else { return Vec::new() };
+        let (columns, beta) = (&fit.plan.shape.columns, &fit.problem.accepted);
+        if crate::linalg::norm1(beta) < 10.0 {
+            return Vec::new();
+        }
+        let Some(factor) = fit.problem.factor.as_ref().filter(|_| fit.problem.state == State::Converged) else {
+            return (0..columns.len()).filter(|&k| beta[k].abs() > 10.0).map(|k| columns[k]).collect();
+        };
+        let (now, at_zero) = (factor.inverse(), Cholesky::new(&geometry.core.select(columns)).inverse());
+        (0..columns.len()).filter(|&k| now[k][k] > 1e7 * at_zero[k][k]).map(|k| columns[k]).collect()
     }
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.

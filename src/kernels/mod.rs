@@ -68,6 +68,12 @@ pub fn instruction_set() -> &'static str {
     }
 }
 
+/// Runs a plain loop, compiled for the instruction set in use.
+#[inline(always)]
+pub fn vectorised(work: impl FnOnce()) {
+    ARCH.dispatch(work);
+}
+
 /// Defines a function whose body is compiled once for each instruction set, as `S`.
 macro_rules! kernel {
     ($(#[$doc:meta])* $vis:vis fn $name:ident<$a:lifetime>($simd:ident, $($arg:ident: $type:ty),* $(,)?)

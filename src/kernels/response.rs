@@ -19,7 +19,7 @@ fn unit<S: Simd, const N: usize>(
 ) -> [Pack<S, N>; 3] {
     let one = eta.splat(1.0);
     match family {
-        Family::Poisson => {
+        Family::Poisson | Family::Cox => {
             let mean = exp(eta.clamp(ETA_LIMIT));
             [mean - y * eta, mean - y, mean]
         }
@@ -70,7 +70,7 @@ fn respond_in<S: Simd, const N: usize>(
 ) -> f64 {
     // A constant family in each arm keeps the choice out of the loop.
     match family {
-        Family::Poisson => respond_as::<S, N>(simd, Family::Poisson, inputs, outputs),
+        Family::Poisson | Family::Cox => respond_as::<S, N>(simd, Family::Poisson, inputs, outputs),
         Family::Gaussian => respond_as::<S, N>(simd, Family::Gaussian, inputs, outputs),
         Family::Binomial => respond_as::<S, N>(simd, Family::Binomial, inputs, outputs),
     }

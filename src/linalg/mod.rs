@@ -3,6 +3,8 @@
 mod cholesky;
 mod rank;
 
+use serde::{Deserialize, Serialize};
+
 use std::ops::{Index, IndexMut};
 
 use faer::{Accum, MatMut, MatRef, Par};
@@ -11,7 +13,7 @@ pub use cholesky::Cholesky;
 pub use rank::Basis;
 
 /// A square matrix, row after row.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Matrix {
     /// Rows, and columns.
     pub size: usize,

@@ -2,6 +2,9 @@
 //!
 //! At averaged coefficients this is the smooth part of every weight criterion, C* included.
 
+use crate::pass::remote::Kind;
+use std::borrow::Cow;
+use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::{Pass, Scratch};
 use crate::design::{Block, Layout, Sample, Shape};
@@ -39,84 +42,116 @@ pub fn gradient_cost(layout: &Layout) -> usize {
 }
 
 /// The sums are the losses, then the gradients by slot, then the Hessians by slot.
-struct Tile<'a> {
-    queries: &'a [Query<'a>],
+#[derive(Serialize, Deserialize)]
+pub struct Tile<'a> {
     predictor: Predictor<'a>,
+    excluded: Vec<Cow<'a, [usize]>>,
+    /// The layout of each model whose Hessian is wanted.
+    curved: Vec<Option<Cow<'a, Layout>>>,
 }
 
-impl Tile<'_> {
+impl<'a> Tile<'a> {
+    /// The pass for up to [`TILE`] queries.
+    pub fn new(sample: &Sample, queries: &[Query<'a>]) -> Self {
+        let models: Vec<_> = queries.iter().map(|query| (query.shape, query.beta)).collect();
+        Self {
+            predictor: Predictor::new(sample, &models),
+            excluded: queries.iter().map(|query| Cow::from(&query.shape.excluded)).collect(),
+            curved: queries.iter().map(|query| query.hessian.then_some(Cow::Borrowed(&query.shape.layout))).collect(),
+        }
+    }
+
+    /// The models.
+    pub fn predictor(&self) -> &Predictor<'a> {
+        &self.predictor
+    }
+
     fn curved(&self) -> impl Iterator<Item = &Layout> {
-        self.queries.iter().filter(|query| query.hessian).map(|query| &query.shape.layout)
+        self.curved.iter().flatten().map(Cow::as_ref)
     }
 
     fn hessians_start(&self) -> usize {
         TILE * (1 + self.predictor.layout.width)
     }
 
-    fn unpack(&self, sums: &[f64], out: &mut Vec<Evaluation>) {
-        let mut hessians = &sums[self.hessians_start()..];
-        for (k, query) in self.queries.iter().enumerate() {
-            let gradient =
-                self.predictor.slots[k].iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
-            let mut hessian = Matrix::default();
-            if query.hessian {
-                hessian = query.shape.layout.unpack_gram(hessians);
-                hessians = &hessians[query.shape.layout.width.pow(2)..];
+    /// Adds the gradients from the residuals in `scratch.eta`, and the Hessians from `scratch.variance`.
+    pub fn add_derivatives(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
+        self.predictor.add_scores(block, &scratch.eta, &mut sums[TILE..]);
+        let mut at = self.hessians_start();
+        for (layout, variance) in self.curved.iter().zip(&scratch.variance) {
+            if let Some(layout) = layout {
+                layout.add_gram(block, variance, &mut scratch.spare, &mut sums[at..]);
+                at += layout.width.pow(2);
             }
-            out.push(Evaluation { loss: sums[k], gradient, hessian });
         }
+    }
+
+    /// Each query's answer.
+    pub fn unpack(&self, sums: &[f64]) -> impl Iterator<Item = Evaluation> {
+        let mut hessians = &sums[self.hessians_start()..];
+        self.curved.iter().enumerate().map(move |(k, layout)| {
+            let gradient = self.predictor.slots[k].iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
+            let mut hessian = Matrix::default();
+            if let Some(layout) = layout {
+                hessian = layout.unpack_gram(hessians);
+                hessians = &hessians[layout.width.pow(2)..];
+            }
+            Evaluation { loss: sums[k], gradient, hessian }
+        })
     }
 }
 
 impl Pass for Tile<'_> {
+    const KIND: Kind = Kind::Tile;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
         let hessians: usize = self.curved().map(Layout::quadratic_cost).sum();
-        2 * self.predictor.cost() + self.queries.len() * RESPONSE_COST + hessians
+        2 * self.predictor.cost() + self.curved.len() * RESPONSE_COST + hessians
     }
 
     fn size(&self) -> usize {
         self.hessians_start() + self.curved().map(|layout| layout.width.pow(2)).sum::<usize>()
     }
 
-    fn start(&self) -> Vec<f64> {
-        vec![0.0; self.size()]
-    }
-
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let Scratch { eta, variance, spare } = scratch;
-        self.predictor.predict(block, block.offset, eta);
-        let mut at = self.hessians_start();
-        for (k, query) in self.queries.iter().enumerate() {
-            let weight = block.weight_without(&query.shape.excluded, &mut spare[0]);
-            sums[k] += respond(block.table.family, block.y, weight, &mut eta[k], &mut variance[k]);
-            if query.hessian {
-                query.shape.layout.add_gram(block, &variance[k], spare, &mut sums[at..]);
-                at += query.shape.layout.width.pow(2);
-            }
+        self.predictor.predict(block, block.offset, &mut scratch.eta);
+        for (k, excluded) in self.excluded.iter().enumerate() {
+            let weight = block.weight_without(excluded, &mut scratch.spare[0]);
+            sums[k] += respond(block.table.family, block.y, weight, &mut scratch.eta[k], &mut scratch.variance[k]);
         }
-        self.predictor.add_scores(block, eta, &mut sums[TILE..]);
+        self.add_derivatives(block, scratch, sums);
     }
 }
 
 impl Sample {
     /// Answers the queries in one sweep. Neighbours should share most of their columns.
     pub fn evaluate(&self, queries: &[Query]) -> Result<Vec<Evaluation>> {
-        let tile = |queries| {
-            let queries: &[Query] = queries;
-            let models: [_; TILE] = std::array::from_fn(|k| {
-                let query = &queries[k.min(queries.len() - 1)];
-                (query.shape, query.beta)
-            });
-            Tile { queries, predictor: Predictor::new(self, &models[..queries.len()]) }
-        };
-        let tiles: Vec<Tile> = queries.chunks(TILE).map(tile).collect();
-        let mut evaluations = Vec::with_capacity(queries.len());
-        for (tile, sums) in tiles.iter().zip(self.sweep(&tiles)?) {
-            tile.unpack(&sums, &mut evaluations);
+        if let Some(risk_sets) = &self.table.risk_sets {
+            return risk_sets.evaluate(self, queries);
+        }
+        let tiles: Vec<Tile> = queries.chunks(TILE).map(|queries| Tile::new(self, queries)).collect();
+        let sums = self.sweep(&tiles)?;
+        let mut evaluations: Vec<_> = tiles.iter().zip(&sums).flat_map(|(tile, sums)| tile.unpack(sums)).collect();
+        if !self.table.noise.is_empty() {
+            let total = self.weight.iter().sum();
+            queries.iter().zip(&mut evaluations).for_each(|(query, at)| self.remove_noise(query, total, at));
         }
         Ok(evaluations)
+    }
+
+    /// Corrected least squares: takes off what measurement errors add to the expected loss.
+    fn remove_noise(&self, query: &Query, total: f64, at: &mut Evaluation) {
+        let layout = &query.shape.layout;
+        let position = |stored| layout.slots.iter().position(|&slot| layout.dense.get(slot) == Some(&stored));
+        for &(a, b, covariance) in &self.table.noise {
+            let (Some(a), Some(b)) = (position(a), position(b)) else { continue };
+            at.loss -= total * covariance * query.beta[a] * query.beta[b] / 2.0;
+            at.gradient[a] -= total * covariance * query.beta[b];
+            if query.hessian {
+                at.hessian[a][b] -= total * covariance;
+            }
+        }
     }
 
     /// The loss at each of several coefficient vectors for every column in view.

@@ -1,15 +1,20 @@
 //! The quadratic form `x' H^-1 x` of each row.
 
+use std::borrow::Cow;
+use serde::{Deserialize, Serialize};
+
 use crate::design::{Block, Layout};
 use crate::kernels::{Lane, TILE, add_squares, combine};
 use crate::linalg::{Cholesky, Matrix};
 
 /// Computes a block's forms for one matrix.
+#[derive(Serialize, Deserialize)]
 pub struct Leverage<'a> {
-    layout: &'a Layout,
+    layout: Cow<'a, Layout>,
     form: Form,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Form {
     /// Rows of the whitener in tiles, each as long as its last row.
     Dense(Vec<Vec<[f64; TILE]>>),
@@ -40,7 +45,7 @@ impl<'a> Leverage<'a> {
             }
             Form::Coded(by_slot)
         };
-        Self { layout, form }
+        Self { layout: Cow::Borrowed(layout), form }
     }
 
     /// Roughly the multiply-adds for each row.
@@ -61,7 +66,7 @@ impl<'a> Leverage<'a> {
             Form::Dense(tiles) => {
                 for (k, tile) in tiles.iter().enumerate() {
                     let lanes = &mut scratch[..tile.len() - k * TILE];
-                    combine(block.dense(self.layout).first(tile.len()), tile, &Lane::ZERO, lanes);
+                    combine(block.dense(&self.layout).first(tile.len()), tile, &Lane::ZERO, lanes);
                     add_squares(lanes, &mut out[..block.rows]);
                 }
             }

@@ -4,9 +4,12 @@ pub mod evaluate;
 pub mod leverage;
 pub mod moments;
 pub mod predictor;
+pub mod remote;
 pub mod rows;
 pub mod screen;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use crate::control::{runs, try_map};
 use crate::design::{Block, Sample};
 use crate::error::Result;
@@ -29,44 +32,55 @@ pub struct Scratch {
     pub variance: [Lane; TILE],
     /// For the kernels.
     pub spare: [Lane; TILE],
+    /// For columns that a pass makes itself.
+    pub made: Vec<f64>,
 }
 
 /// One result for each block, and a way to merge them.
-pub trait Pass: Sync {
+pub trait Pass: Sync + Serialize {
+    /// Its name among the passes that other processes can run.
+    const KIND: remote::Kind;
+
     /// What the blocks add up to.
     type Sums: Merge;
 
     /// Roughly the multiply-adds for each row.
     fn cost(&self) -> usize;
 
-    /// The number of values in the sums.
+    /// The number of values that the sums start with.
     fn size(&self) -> usize {
         0
     }
 
-    /// The sums of no rows.
-    fn start(&self) -> Self::Sums;
 
     /// Adds one block.
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Self::Sums);
 }
 
 /// Sums over consecutive runs of rows, joined.
-pub trait Merge: Send {
+pub trait Merge: Send + Serialize + DeserializeOwned {
+    /// The sums of no rows, for a pass of this size.
+    fn empty(size: usize) -> Self;
+
     /// Takes in the sums of the rows that follow.
     fn merge(&mut self, later: Self);
 }
 
 impl Merge for Vec<f64> {
+ fn empty(size: usize) -> Self { vec![0.0; size] }
+
     fn merge(&mut self, later: Self) {
         crate::linalg::add_scaled(self, 1.0, &later);
     }
 }
 
 /// Items collected in row order.
+#[derive(Serialize, Deserialize)]
 pub struct Listed<T>(pub Vec<T>);
 
-impl<T: Send> Merge for Listed<T> {
+impl<T: Send + Serialize + DeserializeOwned> Merge for Listed<T> {
+ fn empty(_: usize) -> Self { Self(Vec::new()) }
+
     fn merge(&mut self, later: Self) {
         self.0.extend(later.0);
     }
@@ -75,6 +89,9 @@ impl<T: Send> Merge for Listed<T> {
 impl Sample {
     /// Runs several passes in one sweep over the rows.
     pub fn sweep<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
+        if let Some(remote) = self.remote.as_ref().filter(|_| !passes.is_empty()) {
+ return remote.sweep(passes);
+ }
         let slabs = runs(passes.len(), SLAB_COST, |k| passes[k].cost());
         let blocks = self.table.storage.blocks();
         let mut tasks = Vec::new();
@@ -92,8 +109,8 @@ impl Sample {
         }
         let parts = try_map(tasks, |(slab, blocks)| {
             let lanes = [Lane::ZERO; TILE];
-            let mut scratch = Scratch { eta: lanes, variance: lanes, spare: lanes };
-            let mut sums: Vec<_> = slab.iter().map(P::start).collect();
+            let mut scratch = Scratch { eta: lanes, variance: lanes, spare: lanes, made: Vec::new() };
+            let mut sums: Vec<_> = slab.iter().map(|pass| P::Sums::empty(pass.size())).collect();
             for block in blocks.clone() {
                 self.control.check()?;
                 let block = self.block(block);

@@ -1,5 +1,9 @@
 //! Weighted moments of the columns, of order zero, two and three.
 
+use crate::pass::remote::Kind;
+use std::borrow::Cow;
+use serde::{Deserialize, Serialize};
+
 use super::predictor::Predictor;
 use super::{Pass, Scratch};
 use crate::design::{Block, Sample, Shape};
@@ -23,17 +27,20 @@ pub struct Totals {
     pub magnitude: f64,
 }
 
-struct TotalsPass;
+/// The pass behind [`Totals`].
+#[derive(Serialize, Deserialize)]
+pub struct TotalsPass;
 
 impl Pass for TotalsPass {
+    const KIND: Kind = Kind::TotalsPass;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
         40
     }
 
-    fn start(&self) -> Vec<f64> {
-        vec![0.0; 5]
+    fn size(&self) -> usize {
+ 5
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -45,9 +52,12 @@ impl Pass for TotalsPass {
         }
         let mut own = [0.0; 5];
         for (row, (&weight, &y)) in block.weight.iter().zip(block.y).enumerate() {
-            let trials = block.table.trials(block.first + row).max(f64::MIN_POSITIVE);
+            let trials = block.trials[row].max(f64::MIN_POSITIVE);
             let constant = family.constant(y, trials) / trials;
-            let size = if family == Family::Gaussian { y * y } else { 1.0 + y + constant.abs() };
+            let size = match family {
+ Family::Gaussian => y * y,
+ Family::Cox => 1.0 + 20.0 * y,
+ _ => 1.0 + y + constant.abs() };
             let terms = [1.0, y, offset[row], constant, size];
             (0..5).for_each(|k| own[k] += weight * terms[k]);
         }
@@ -56,6 +66,7 @@ impl Pass for TotalsPass {
 }
 
 /// What multiplies each row's weight in a moment.
+#[derive(Serialize, Deserialize)]
 pub enum Weighting<'a> {
     /// Nothing.
     Plain,
@@ -72,9 +83,10 @@ pub enum Weighting<'a> {
 }
 
 /// `sum w x x'`, or with `cubic` `sum w x x x`, by slot.
+#[derive(Serialize, Deserialize)]
 pub struct Moment<'a> {
     /// The columns and rows.
-    pub shape: &'a Shape,
+    pub shape: Cow<'a, Shape>,
     /// The weights.
     pub weighting: Weighting<'a>,
     /// Whether the order is three.
@@ -124,6 +136,7 @@ impl Moment<'_> {
 }
 
 impl Pass for Moment<'_> {
+    const KIND: Kind = Kind::Moment;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
@@ -132,10 +145,6 @@ impl Pass for Moment<'_> {
 
     fn size(&self) -> usize {
         if self.cubic { layer(self.shape.layout.width) } else { self.shape.layout.width.pow(2) }
-    }
-
-    fn start(&self) -> Vec<f64> {
-        vec![0.0; self.size()]
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -163,7 +172,7 @@ impl Pass for Moment<'_> {
                     let divisor = if pearson {
                         *out
                     } else {
-                        weight[row] / block.table.trials(block.first + row)
+                        weight[row] / block.trials[row]
                     };
                     *out = if weight[row] > 0.0 { residual * residual / divisor } else { 0.0 };
                 }
@@ -196,9 +205,9 @@ impl Sample {
         let (full, intercept) = (Shape::full(self), Shape::new(self, vec![0], excluded));
         let predictor = || Predictor::new(self, &[(&full, beta)]);
         let sums = self.sweep(&[
-            Moment { shape: &intercept, weighting: Weighting::Pearson(predictor()), cubic: false },
+            Moment { shape: Cow::Borrowed(&intercept), weighting: Weighting::Pearson(predictor()), cubic: false },
             Moment {
-                shape: &full,
+                shape: Cow::Borrowed(&full),
                 weighting: Weighting::SquaredResidual(predictor()),
                 cubic: false,
             },
@@ -210,7 +219,7 @@ impl Sample {
     pub fn gram(&self, weighting: Weighting, excluded: Vec<usize>) -> Result<Matrix> {
         let shape = Shape { excluded, ..Shape::full(self) };
         Ok(shape.layout.unpack_gram(&self.run(Moment {
-            shape: &shape,
+            shape: Cow::Borrowed(&shape),
             weighting,
             cubic: false,
         })?))

@@ -1,11 +1,14 @@
 //! Linear predictors of a few models at once.
 
+use serde::{Deserialize, Serialize};
+
 use std::borrow::Cow;
 
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::kernels::{Lane, TILE, combine, dots, look_up, tally};
 
 /// Up to [`TILE`] coefficient vectors on the union of their columns.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Predictor<'a> {
     /// The layout of the union.
     pub layout: Cow<'a, Layout>,

@@ -1,59 +1,99 @@
 //! Passes that return something for each row, or pick rows out.
 
+use serde::{Deserialize, Serialize};
+
 use super::predictor::Predictor;
+use super::remote::Kind;
 use super::{Listed, Pass, Scratch};
-use crate::design::{Block, Sample, Shape};
+use crate::design::{Block, Column, Row, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
 
-/// Lists what `pick` makes of each row's position and linear predictor, without the offset.
-struct Pick<'a, F> {
-    predictor: Predictor<'a>,
-    pick: &'a F,
-}
+/// Each row's linear predictor, without the offset.
+#[derive(Serialize, Deserialize)]
+pub struct Predict<'a>(Predictor<'a>);
 
-impl<T: Send, F: Fn(usize, f64) -> Option<T> + Sync> Pass for Pick<'_, F> {
-    type Sums = Listed<T>;
+impl Pass for Predict<'_> {
+    const KIND: Kind = Kind::Predict;
+    type Sums = Listed<f64>;
 
     fn cost(&self) -> usize {
-        self.predictor.cost() + 10 * self.predictor.models()
+        self.0.cost() + 10
     }
 
-    fn start(&self) -> Listed<T> {
-        Listed(Vec::new())
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Listed<f64>) {
+        self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
+        sums.0.extend_from_slice(&scratch.eta[0][..block.filled]);
+    }
+}
+
+/// What a row's product with a vector must be for the row to be selected.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Test {
+    /// Larger than this in size.
+    Beyond(f64),
+    /// With the offset, further than this on the side to which the row can escape.
+    Escaped(f64),
+}
+
+/// The positions of the rows with weight that pass a test.
+#[derive(Serialize, Deserialize)]
+pub struct Select<'a>(Predictor<'a>, Test);
+
+impl Pass for Select<'_> {
+    const KIND: Kind = Kind::Select;
+    type Sums = Listed<usize>;
+
+    fn cost(&self) -> usize {
+        self.0.cost() + 10 * self.0.models()
     }
 
-    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Listed<T>) {
-        self.predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
-        let rows = block.first..block.table.storage.rows.min(block.first + block.rows);
-        for eta in &scratch.eta[..self.predictor.models()] {
-            sums.0.extend(
-                rows.clone().zip(eta.iter()).filter_map(|(row, &eta)| (self.pick)(row, eta)),
-            );
-        }
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Listed<usize>) {
+        self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
+        let passes = |row: usize, product: f64| match self.1 {
+            Test::Beyond(limit) => product.abs() > limit,
+            Test::Escaped(limit) => block.table.family.escape(block.y[row]) * (product + block.offset[row]) > limit,
+        };
+        let selected = |&row: &usize| block.weight[row] > 0.0 && scratch.eta[..self.0.models()].iter().any(|eta| passes(row, eta[row]));
+        sums.0.extend((0..block.filled).filter(selected).map(|row| block.first + row));
+    }
+}
+
+/// Rows by position.
+#[derive(Serialize, Deserialize)]
+pub struct Take {
+    /// The columns in view.
+    pub columns: Vec<Column>,
+    /// The positions, in order.
+    pub rows: Vec<usize>,
+}
+
+impl Pass for Take {
+    const KIND: Kind = Kind::Take;
+    type Sums = Listed<Row>;
+
+    fn cost(&self) -> usize {
+        1
+    }
+
+    fn add(&self, block: &Block, _: &mut Scratch, sums: &mut Listed<Row>) {
+        let rows = self.rows[block.among(&self.rows)].iter();
+        sums.0.extend(rows.map(|row| block.row(&self.columns, row - block.first)));
     }
 }
 
 impl Sample {
     /// The linear predictor of each row, without the offset.
     pub fn linear_predictor(&self, beta: &[f64]) -> Result<Vec<f64>> {
-        let shape = Shape::full(self);
-        let predictor = Predictor::new(self, &[(&shape, beta)]);
-        Ok(self.run(Pick { predictor, pick: &|_, eta| Some(eta) })?.0)
+        Ok(self.run(Predict(Predictor::new(self, &[(&Shape::full(self), beta)])))?.0)
     }
 
-    /// The rows with weight, in order, for which `test` accepts the position and the product
-    /// with any of the `vectors`.
-    pub fn rows_where(
-        &self,
-        vectors: &[Vec<f64>],
-        test: impl Fn(usize, f64) -> bool + Sync,
-    ) -> Result<Vec<usize>> {
+    /// The rows with weight, in order, whose product with any of the `vectors` passes `test`.
+    pub fn rows_where(&self, vectors: &[Vec<f64>], test: Test) -> Result<Vec<usize>> {
         let shape = Shape::full(self);
-        let pick = |row: usize, value| (self.weight[row] > 0.0 && test(row, value)).then_some(row);
         let passes = vectors.chunks(TILE).map(|vectors| {
             let models: Vec<_> = vectors.iter().map(|vector| (&shape, &vector[..])).collect();
-            Pick { predictor: Predictor::new(self, &models), pick: &pick }
+            Select(Predictor::new(self, &models), test)
         });
         let found = self.sweep(&passes.collect::<Vec<_>>())?;
         let mut rows: Vec<usize> = found.into_iter().flat_map(|rows| rows.0).collect();

@@ -1,5 +1,8 @@
 //! Each term's score statistic at the intercept-only fit, in time linear in the columns.
 
+use crate::pass::remote::Kind;
+use serde::{Deserialize, Serialize};
+
 use std::ops::Range;
 
 use super::evaluate::Query;
@@ -13,12 +16,14 @@ use crate::linalg::{Basis, dot, gather};
 const COLUMNS: usize = 1_024;
 
 /// For each slot, `sum x (mean - y)`, `sum v x` and `sum v x^2`; then Pearson's statistic.
-struct Marginals {
+#[derive(Serialize, Deserialize)]
+pub struct Marginals {
     layout: Layout,
     intercept: f64,
 }
 
 impl Pass for Marginals {
+    const KIND: Kind = Kind::Marginals;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
@@ -27,10 +32,6 @@ impl Pass for Marginals {
 
     fn size(&self) -> usize {
         3 * self.layout.width + 1
-    }
-
-    fn start(&self) -> Vec<f64> {
-        vec![0.0; self.size()]
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -59,6 +60,13 @@ impl Sample {
     ///
     /// For a numeric column without an offset, this is its squared correlation with the response.
     pub fn screen(&self, intercept: f64) -> Result<Vec<Statistic>> {
+        if self.table.risk_sets.is_some() {
+            let columns = |term: usize| [0].into_iter().chain(self.terms[term].clone()).collect();
+            let terms: Vec<_> = (0..self.terms.len()).map(|term| (term, Shape::new(self, columns(term), Vec::new()))).collect();
+            let (mut statistics, total) = (vec![(0.0, 0); terms.len()], self.weight.iter().sum::<f64>());
+            self.screen_jointly(intercept, &terms, &mut statistics)?;
+            return Ok(statistics.into_iter().map(|(statistic, freedom)| (statistic / total, freedom)).collect());
+        }
         let groups = crate::control::runs(self.terms.len(), COLUMNS, |term| self.terms[term].len());
         let span =
             |terms: &Range<usize>| self.terms[terms.start].start..self.terms[terms.end - 1].end;
@@ -123,7 +131,7 @@ impl Sample {
         let widest = terms.iter().map(|(_, shape)| shape.columns.len()).max().unwrap_or(1);
         let beta = crate::linalg::scatter(&[intercept], &[0], widest);
         let queries: Vec<_> =
-            terms.iter().map(|(_, shape)| Query { shape, beta: &beta, hessian: true }).collect();
+            terms.iter().map(|(_, shape)| Query { shape, beta: &beta[..shape.columns.len()], hessian: true }).collect();
         for ((term, _), evaluation) in terms.iter().zip(self.evaluate(&queries)?) {
             let basis = Basis::of_all(&evaluation.hessian, self.rows());
             let mut score = gather(&evaluation.gradient, &basis.kept);

@@ -16,11 +16,7 @@ use crate::family::Family;
 use crate::fit::newton::Problem;
 use crate::fit::{Engine, Fit, Plan, Purpose, Status};
 use crate::linalg::{Cholesky, Matrix, dot, gather};
-use crate::refit::left_out::Want;
 use crate::refit::lowered::with_intercept_part;
-
-/// Fits that are already this close need no further step before rows are left out.
-const LEFT_OUT_TOLERANCE: f64 = 1e-6;
 
 /// Rows of flags.
 #[derive(Clone, Copy)]
@@ -43,7 +39,7 @@ impl<'a> Members<'a> {
 
 /// Roughly the multiply-adds of one fit.
 pub fn fit_cost(sample: &Sample) -> usize {
-    (sample.rows() + sample.width() + 150) * (sample.width() + 10).pow(2) / 2
+    super::sample::cost(sample, (sample.rows() + sample.width() + 150) * (sample.width() + 10).pow(2) / 2)
 }
 
 /// Refits earlier fits until each ends at an evaluated point, with a Hessian of its own.
@@ -148,6 +144,10 @@ impl PyEngine {
         }
     }
 
+    /// The sum of the responses.
+ #[getter]
+ fn events(&self) -> f64 { self.0.null.totals.response }
+
     /// The size of the terms that the loss sums.
     #[getter]
     fn magnitude(&self) -> f64 {
@@ -209,7 +209,8 @@ impl PyEngine {
                     found.loose.extend(fit.plan.separating());
                     found.unseen |= !fit.plan.unseen.is_empty();
                 }
-                Ok(summaries)
+                found.loose.extend(fits.iter().flat_map(|fit| engine.runaways(fit)));
+                    Ok(summaries)
             })
         })?;
         let (coefs, found) = shared.into_inner().expect("no writer panics");
@@ -254,17 +255,20 @@ impl PyEngine {
         ))
     }
 
-    /// For each candidate, `a' P a`, `a' P b` and `b' P b`, where P is the inverse of its part of `hessian`.
+    /// For each candidate, `a' P a`, `a' P b`, `b' P b` and the trace of P times `traced`, where
+    /// P is the inverse of its part of `hessian`.
     fn forms<'py>(
         &self,
         monitor: &Bound<'py, Monitor>,
         members: PyReadonlyArray2<bool>,
         hessian: PyReadonlyArray2<f64>,
         vectors: PyReadonlyArray2<f64>,
+ traced: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<Grid<'py>> {
         let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
         let hessian = Matrix { size, values: self.betas(&hessian, size)?.to_vec() };
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
+        let traced = traced.as_ref().map(|traced| self.betas(traced, size).map(|values| Matrix { size, values: values.to_vec() })).transpose()?;
         let forms = self.run(monitor, members.count / 8, |engine| {
             try_map(runs(members.count, 256, |_| 1), |batch| {
                 let mut forms = Vec::new();
@@ -274,65 +278,13 @@ impl PyEngine {
                     let [mut a, mut b] = [a, b].map(|vector| gather(vector, &columns));
                     factor.forward(&mut a);
                     factor.forward(&mut b);
-                    forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b)]);
+                    let trace = traced.as_ref().map_or(0.0, |m| dot(&factor.inverse().values, &m.select(&columns).values));
+ forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b), trace]);
                 }
                 Ok(forms)
             })
         })?;
-        grid(monitor.py(), forms.concat(), members.count, 3)
+        grid(monitor.py(), forms.concat(), members.count, 4)
     }
 
-    /// For each candidate, its one-step left-out linear predictors; or their inner product with
-    /// `against`; or, with `influence`, each row's leverage and step in turn. NaN if its fit fails.
-    fn one_step<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
-        members: PyReadonlyArray2<bool>,
-        betas: PyReadonlyArray2<f64>,
-        against: Option<PyReadonlyArray1<f64>>,
-        influence: bool,
-    ) -> PyResult<Vec<Vector<'py>>> {
-        let (members, rows) = (Members::new(&self.0, &members)?, self.0.original.rows());
-        let (betas, against) = (
-            self.betas(&betas, members.count)?,
-            against.as_ref().map(|a| a.as_slice()).transpose()?,
-        );
-        require(against.is_none_or(|against| against.len() == rows), "a value for each row")?;
-        let want =
-            against.map_or(if influence { Want::Influence } else { Want::Values }, Want::Against);
-        let values = self.run(monitor, 2 * members.count, |engine| {
-            polish(engine, members, betas, LEFT_OUT_TOLERANCE, |fits| engine.one_step(&fits, want))
-        })?;
-        let values = values.into_iter().flatten();
-        Ok(match against {
-            Some(_) => vec![
-                values
-                    .map(|v| if v.is_empty() { f64::NAN } else { v.iter().sum() })
-                    .collect::<Vec<_>>()
-                    .into_pyarray(monitor.py()),
-            ],
-            None => values
-                .map(|v| {
-                    if v.is_empty() { vec![f64::NAN; rows] } else { v }.into_pyarray(monitor.py())
-                })
-                .collect(),
-        })
-    }
-
-    /// For each candidate and then each of `rows`, the one-step and the true left-out value.
-    fn left_out<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
-        members: PyReadonlyArray2<bool>,
-        betas: PyReadonlyArray2<f64>,
-        rows: Vec<usize>,
-    ) -> PyResult<Grid<'py>> {
-        let members = Members::new(&self.0, &members)?;
-        let betas = self.betas(&betas, members.count)?;
-        require(rows.iter().all(|&row| row < self.0.original.rows()), "the rows")?;
-        let values = self.run(monitor, members.count * (1 + rows.len()), |engine| {
-            polish(engine, members, betas, LEFT_OUT_TOLERANCE, |fits| engine.left_out(&fits, &rows))
-        })?;
-        grid(monitor.py(), values.concat().into_flattened(), members.count * rows.len(), 2)
-    }
 }

@@ -1,9 +1,12 @@
 //! The `modelavg._core` extension. Only this module knows of Python.
 
 mod engine;
+mod left_out;
 mod monitor;
 mod penalties;
+mod remote;
 mod sample;
+mod table;
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
@@ -31,7 +34,8 @@ impl From<Error> for PyErr {
             Error::NotFinite { row, column } => NotFinite::new_err((row, column)),
             Error::NoVariation => NoVariation::new_err(error.to_string()),
             Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
-            Error::Internal => PyValueError::new_err(error.to_string()),
+            Error::Remote(cause) => cause.downcast::<PyErr>().map_or_else(|other| PyValueError::new_err(other.to_string()), |error| *error),
+ Error::Internal | Error::Wire(_) => PyValueError::new_err(error.to_string()),
             Error::Shape(message) => PyValueError::new_err(message),
         }
     }
@@ -137,6 +141,11 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<monitor::Monitor>()?;
     module.add_class::<sample::PySample>()?;
     module.add_class::<engine::PyEngine>()?;
+    module.add_class::<left_out::LeftOut>()?;
+ module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
+ module.add_function(wrap_pyfunction!(remote::merge, module)?)?;
+ module.add_function(wrap_pyfunction!(remote::distribute, module)?)?;
+ module.add_function(wrap_pyfunction!(table::build_sample, module)?)?;
     module.add_class::<penalties::Penalties>()?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(solve_subproblem, module)?)?;

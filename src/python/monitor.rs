@@ -56,6 +56,11 @@ impl Monitor {
     fn new(threads: Option<usize>, report: Option<Py<PyAny>>) -> Self {
         Self { threads: threads.unwrap_or(*CORES).max(1), report }
     }
+
+    /// Reports progress that the core does not see.
+    fn tell(&self, py: Python, done: usize, total: usize) -> PyResult<()> {
+        self.report.as_ref().map_or(Ok(()), |report| report.call1(py, (done, total)).map(drop))
+    }
 }
 
 impl Monitor {
@@ -100,9 +105,8 @@ impl Monitor {
     fn look(&self, control: &Control) -> PyResult<()> {
         Python::attach(|py| {
             py.check_signals()?;
-            self.report
-                .as_ref()
-                .map_or(Ok(()), |report| report.call1(py, control.progress()).map(drop))
+            let (done, total) = control.progress();
+ self.tell(py, done, total)
         })
     }
 }

@@ -26,13 +26,13 @@ impl Penalties {
     }
 
     /// The distinct rows with events, the events, the sum over the events of squared leverage,
-    /// and the rows whose refit may be separated.
-    fn roughness(&self) -> (usize, f64, f64, usize) {
+    /// the rows whose refit may be separated, and those always refitted.
+    fn roughness(&self) -> (usize, f64, f64, usize, usize) {
         let events = self.engine.null.totals.response;
         self.engine
             .ranking
             .as_ref()
-            .map_or((0, events, 0.0, 0), |r| (r.count, events, r.size, r.fragile().len()))
+            .map_or((0, events, 0.0, 0, 0), |r| (r.count, events, r.size, r.fragile().len(), r.certain()))
     }
 
     /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
@@ -51,7 +51,7 @@ impl Penalties {
         require(members.count == numbers.len(), "the candidates")?;
         let begun = owner.run(monitor, numbers.len(), |engine| {
             polish(engine, members, betas, tolerance, |fits| {
-                crate::control::try_map(fits, |fit| Sharpening::new(engine, fit))
+                Sharpening::begin(engine, fits)
             })
         })?;
         let (mut coefs, mut totals) = (Vec::new(), Vec::new());
@@ -77,7 +77,7 @@ impl Penalties {
             numbers.iter().map(|number| self.candidates.remove(number)).collect();
         require(taken.is_some(), "the candidates, which must be polished")?;
         let mut taken = taken.unwrap_or_default();
-        let refits = wanted.min(self.roughness().0) + 4 * self.roughness().3;
+        let refits = wanted.min(self.roughness().0) + self.roughness().4;
         let cost = (numbers.len() * refits).saturating_mul(fit_cost(self.engine.sample()));
         let engine = &mut self.engine;
         let penalties = monitor.get().run(py, cost, |control| {

@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, rows_of, square};
 use crate::control::Control;
-use crate::design::{Response, Sample, Shape, Table};
+use crate::design::{Sample, Shape};
 use crate::error::Result;
-use crate::family::Family;
+use crate::pass::moments::Weighting;
 use crate::fit::Null;
 use crate::pass::evaluate::Query;
+
+/// The part of some work that this process does. Waiting for other processes is best done on the
+/// caller's own thread, where Ctrl-C reaches it.
+pub fn cost(sample: &Sample, work: usize) -> usize {
+    if sample.remote.is_some() { 0 } else { work }
+}
 
 /// See [`Sample`]. Coefficients are those of the standardised columns in view.
 #[pyclass(frozen, name = "Sample", module = "modelavg._core")]
@@ -27,7 +32,7 @@ impl PySample {
         passes: usize,
         work: impl FnOnce(&Sample) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let cost = passes.saturating_mul(self.0.rows() * (self.0.width() + 10));
+        let cost = cost(&self.0, passes.saturating_mul(self.0.rows() * (self.0.width() + 10)));
         let watched =
             |control: &Arc<Control>| work(&Sample { control: control.clone(), ..self.0.clone() });
         monitor.get().run(monitor.py(), cost, watched)
@@ -41,46 +46,6 @@ impl PySample {
 
 #[pymethods]
 impl PySample {
-    #[new]
-    #[expect(clippy::too_many_arguments, reason = "the parts of a design")]
-    fn new(
-        monitor: &Bound<Monitor>,
-        family: &str,
-        dense: Vec<PyReadonlyArray2<f64>>,
-        codes: Vec<PyReadonlyArray1<u32>>,
-        widths: PyReadonlyArray1<isize>,
-        coded: PyReadonlyArray1<bool>,
-        y: PyReadonlyArray1<f64>,
-        optional: [Option<PyReadonlyArray1<f64>>; 3],
-    ) -> PyResult<Self> {
-        let family = match family {
-            "poisson" => Family::Poisson,
-            "gaussian" => Family::Gaussian,
-            "binomial" => Family::Binomial,
-            _ => return Err(PyValueError::new_err(format!("unknown family {family}"))),
-        };
-        // Room for the padding saves a second copy.
-        let copy = |values: &PyReadonlyArray1<f64>| {
-            let mut copy = Vec::with_capacity(values.as_array().len() + crate::kernels::BLOCK);
-            copy.extend(values.as_array().iter());
-            copy
-        };
-        let [offset, frequency, trials] = optional.map(|values| values.as_ref().map(copy));
-        let response = Response { y: copy(&y), offset, frequency, trials };
-        let dense: Vec<_> = dense.iter().map(|part| part.as_array()).collect();
-        let codes = codes.iter().map(|codes| codes.as_array().to_vec()).collect();
-        let terms = widths
-            .as_slice()?
-            .iter()
-            .map(|width| width.unsigned_abs())
-            .zip(coded.as_slice()?.iter().copied());
-        let cost = 16 * dense.iter().map(|part| part.len()).sum::<usize>();
-        let table = monitor
-            .get()
-            .run(monitor.py(), cost, |_| Table::new(family, &dense, codes, terms, response))?;
-        Ok(Self(Sample::new(Arc::new(table))))
-    }
-
     /// The same rows with only some terms in view.
     fn select(&self, terms: Vec<usize>) -> PyResult<Self> {
         require(terms.iter().all(|&term| term < self.0.terms.len()), "the terms")?;
@@ -96,7 +61,7 @@ impl PySample {
     /// The centre and the scale of each column in view.
     fn scaling<'py>(&self, py: Python<'py>) -> (Vector<'py>, Vector<'py>) {
         let scalings = self.0.columns.iter().map(|&column| self.0.table.scaling(column));
-        let (centres, scales): (Vec<_>, Vec<_>) = scalings.map(|s| (s.centre, s.scale)).unzip();
+        let (centres, scales): (Vec<_>, Vec<_>) = scalings.map(|s| (s.centre, s.scale())).unzip();
         (centres.into_pyarray(py), scales.into_pyarray(py))
     }
 
@@ -158,13 +123,32 @@ impl PySample {
         Ok((pearson, square(monitor.py(), meat)?))
     }
 
-    /// The standardised values of some rows.
-    fn rows<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Grid<'py>> {
+    /// The standardised values of some rows; and their responses, offsets, weights and trials.
+    fn rows<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<(Grid<'py>, Grid<'py>)> {
         require(rows.iter().all(|&row| row < self.0.rows()), "the rows")?;
-        let mut values = vec![0.0; rows.len() * self.0.width()];
-        for (values, &row) in values.chunks_mut(self.0.width()).zip(&rows) {
-            self.0.row(row).entries.into_iter().for_each(|(column, value)| values[column] = value);
+        let (mut values, mut beside) = (vec![0.0; rows.len() * self.0.width()], Vec::new());
+        for (values, row) in values.chunks_mut(self.0.width()).zip(self.0.take(&rows)?) {
+            row.entries.into_iter().for_each(|(column, value)| values[column] = value);
+            beside.extend([row.y, row.offset, row.weight, row.trials]);
         }
-        grid(py, values, rows.len(), self.0.width())
+        Ok((grid(py, values, rows.len(), self.0.width())?, grid(py, beside, rows.len(), 4)?))
+    }
+
+    /// The centre, least and greatest value of each dense column, the intercept first.
+    fn ranges(&self) -> Vec<[f64; 3]> {
+        self.0.table.storage.scalings.iter().map(|s| [s.centre, s.least, s.most]).collect()
+    }
+
+    /// The mean of each standardised column.
+    fn means<'py>(&self, monitor: &Bound<'py, Monitor>) -> PyResult<Vector<'py>> {
+        let gram = self.run(monitor, self.0.width(), |sample| sample.gram(Weighting::Plain, Vec::new()))?;
+        Ok(gram[0].iter().map(|sum| sum / gram[0][0]).collect::<Vec<_>>().into_pyarray(monitor.py()))
+    }
+
+    /// At each event time, the weighted sum of some fits' log cumulative baseline hazards.
+    fn log_baseline<'py>(&self, monitor: &Bound<'py, Monitor>, betas: PyReadonlyArray2<f64>, weights: Vec<f64>) -> PyResult<Vector<'py>> {
+        let betas = rows_of(&betas, self.0.width())?;
+        let sets = self.0.table.risk_sets.as_ref().ok_or(crate::error::Error::Shape("no risk sets".into()))?;
+        Ok(self.run(monitor, 8 * weights.len(), |sample| sets.log_baseline(sample, betas, &weights))?.into_pyarray(monitor.py()))
     }
 }

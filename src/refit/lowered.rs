@@ -8,7 +8,7 @@ pub use super::series::with_intercept_part;
 use crate::design::Row;
 use crate::error::Result;
 use crate::fit::newton::{Problem, State};
-use crate::fit::{Engine, Fit, Plan, Status};
+use crate::fit::{Engine, Fit, Plan};
 use crate::linalg::{add_scaled, dot};
 
 /// Plausible errors reported with each penalty.
@@ -40,12 +40,9 @@ pub struct Penalty {
 
 impl Sharpening {
     /// Begins with the first-order series.
-    pub fn new(engine: &Engine, fit: Fit) -> Result<Self> {
-        let series = match (&fit.problem.factor, fit.status) {
-            (Some(factor), Status::Fitted) => Series::first_order(engine, &fit.plan.shape, factor)?,
-            _ => Series::unusable(),
-        };
-        Ok(Self { fit, series, drops: Vec::new() })
+    pub fn begin(engine: &Engine, fits: Vec<Fit>) -> Result<Vec<Self>> {
+        let series = Series::first_order(engine, &fits)?;
+        Ok(fits.into_iter().zip(series).map(|(fit, series)| Self { fit, series, drops: Vec::new() }).collect())
     }
 
     /// A row's values `x`, `H^-1 x` and leverage.
@@ -163,6 +160,7 @@ impl Engine {
             self.ranking = Some(ranking.clone());
         }
         let (sample, drawn) = (self.sample(), ranking.draw(wanted).unwrap_or_default());
+        let rows = sample.take(&drawn.iter().map(|(ranked, _)| ranked.row).collect::<Vec<_>>())?;
         let usable = |candidate: &Sharpening| candidate.series.total().is_finite();
         let borrowed = wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS;
         let mut rising: Vec<_> = (candidates.iter_mut())
@@ -176,8 +174,8 @@ impl Engine {
             )?;
             for (candidate, series) in rising.iter_mut().zip(series) {
                 candidate.series.raise(series, borrowed);
-                for (k, (ranked, _)) in drawn.iter().enumerate().take(candidate.drops.len()) {
-                    let (_, v, h) = candidate.locate(&sample.row(ranked.row));
+                for (k, row) in rows.iter().enumerate().take(candidate.drops.len()) {
+                    let (_, v, h) = candidate.locate(row);
                     candidate.drops[k][1] = candidate.series.drop(&v, h).0;
                 }
             }
@@ -194,8 +192,8 @@ impl Engine {
         }
         let job = |k: usize| {
             let owner = ends.partition_point(|&end| end <= k) - 1;
-            let (ranked, chance) = drawn[candidates[owner].drops.len() + k - ends[owner]];
-            (&candidates[owner], ranked, chance)
+            let place = candidates[owner].drops.len() + k - ends[owner];
+            (&candidates[owner], &rows[place], drawn[place])
         };
         // Errors in sampled refits are partly random, and partly common to all candidates.
         let even_share = (drawn.len() as f64).powf(if wanted == usize::MAX { -1.0 } else { -0.5 });
@@ -203,15 +201,14 @@ impl Engine {
             sample,
             ends[ends.len() - 1],
             |k| {
-                let (candidate, ranked, chance) = job(k);
-                let (row, weight) = (sample.row(ranked.row), ranked.events / chance);
+                let (candidate, row, (ranked, chance)) = job(k);
+                let weight = ranked.events / chance;
                 let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
-                let (problem, note) = candidate
-                    .start(self, &row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
+                let (problem, note) = candidate.start(self, row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
                 Ok((problem, (row, note)))
             },
             |k, refit, (row, (series, own))| {
-                Ok([job(k).0.finish(self, &row, &refit, own)?, series])
+                Ok([job(k).0.finish(self, row, &refit, own)?, series])
             },
         )?;
         let neglected =

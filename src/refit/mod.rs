@@ -6,18 +6,16 @@
 
 pub mod left_out;
 pub mod lowered;
+pub mod one_step;
 pub mod ranking;
-mod series;
+pub mod series;
 
 use std::sync::Arc;
 
-use crate::control::{runs, try_map};
+use crate::control::try_map;
 use crate::error::Result;
 use crate::fit::newton::{self, Problem};
 use crate::fit::{Engine, Fit};
-
-/// Refits that advance in lockstep, fewer if their Hessians are large.
-const BATCH: usize = 32;
 
 impl Fit {
     /// The refit whose objective is the fit's own plus `tilt' beta`, from the start `beta + step`.
@@ -53,8 +51,7 @@ impl Engine {
         finish: impl Fn(usize, Problem, N) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         sample.control.expect(count);
-        let share = sample.width().pow(2).max((1 << 22) / BATCH);
-        let batches = try_map(runs(count, 1 << 22, |_| share), |batch| {
+let batches = try_map(sample.batches(count, |_| sample.width()), |batch| {
             let (mut problems, notes): (Vec<_>, Vec<_>) =
                 batch.clone().map(&start).collect::<Result<_>>()?;
             newton::solve(sample, self.null.totals.magnitude, &mut problems)?;

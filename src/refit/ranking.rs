@@ -4,6 +4,9 @@
 //! is its size over a uniform number. The rows of highest priority, each weighted by the inverse
 //! of its chance, estimate any total without bias, and a longer list extends a shorter one.
 
+use crate::pass::remote::Kind;
+use serde::{Deserialize, Serialize};
+
 use rustc_hash::FxHashMap;
 
 use crate::design::{Block, Layout, Sample, Shape};
@@ -24,7 +27,7 @@ const LISTED: usize = 512;
 const ALWAYS: f64 = 1e-4;
 
 /// A row with events.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Ranked {
     /// Its position.
     pub row: usize,
@@ -38,7 +41,8 @@ pub struct Ranked {
 }
 
 impl Ranked {
-    fn new(row: usize, events: f64, leverage: f64, bits: u64) -> Self {
+    /// Its priority follows from these.
+    pub fn new(row: usize, events: f64, leverage: f64, bits: u64) -> Self {
         let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
         let mut ranked =
             Self { row, events, leverage, bits, priority: events * leverage * leverage / uniform };
@@ -53,6 +57,11 @@ impl Ranked {
         self.events * self.leverage.powi(3)
     }
 
+    /// The same row, sure to be drawn.
+    pub fn certain(self) -> Self {
+        Self { priority: f64::MAX, ..self }
+    }
+
     fn is_certain(&self) -> bool {
         self.priority >= f64::MAX
     }
@@ -64,7 +73,7 @@ impl Ranked {
 }
 
 /// Rows with events, the highest priority first.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ranking {
     /// The listed rows.
     pub rows: Vec<Ranked>,
@@ -85,7 +94,19 @@ fn by_priority(a: &Ranked, b: &Ranked) -> std::cmp::Ordering {
 }
 
 impl Ranking {
-    fn prune(&mut self) {
+    /// Counts a row, and lists it if its priority is high enough.
+    pub fn offer(&mut self, ranked: Ranked) {
+        self.count += 1;
+        self.peak = self.peak.max(ranked.leverage);
+        self.size += ranked.events * ranked.leverage * ranked.leverage;
+        if ranked.priority >= self.threshold {
+            self.rows.push(ranked);
+        }
+    }
+
+    /// Forgets rows that cannot be among the first `limit` and one.
+    pub fn prune(&mut self, limit: usize) {
+        self.limit = limit;
         if self.rows.len() / 2 > self.limit {
             self.threshold = self.rows.select_nth_unstable_by(self.limit, by_priority).1.priority;
             self.rows.truncate(self.limit + 1);
@@ -94,16 +115,20 @@ impl Ranking {
 }
 
 impl Merge for Ranking {
+ fn empty(_: usize) -> Self { Self::default() }
+
     fn merge(&mut self, later: Self) {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
         self.count += later.count;
         self.size += later.size;
         self.peak = self.peak.max(later.peak);
-        self.prune();
+        self.prune(self.limit);
     }
 }
 
-struct Rank<'a> {
+/// The pass that ranks the rows with events.
+#[derive(Serialize, Deserialize)]
+pub struct Rank<'a> {
     leverage: Leverage<'a>,
     /// A generic direction, and the constant that makes it independent of the columns' centres.
     fingerprint: Option<(Predictor<'a>, f64)>,
@@ -111,15 +136,13 @@ struct Rank<'a> {
 }
 
 impl Pass for Rank<'_> {
+    const KIND: Kind = Kind::Rank;
     type Sums = Ranking;
 
     fn cost(&self) -> usize {
         self.leverage.cost() + 40
     }
 
-    fn start(&self) -> Ranking {
-        Ranking { limit: self.limit, ..Ranking::default() }
-    }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
         let [events, leverage, ..] = &mut scratch.variance;
@@ -134,15 +157,9 @@ impl Pass for Rank<'_> {
                 Some((_, constant)) => (scratch.eta[0][k] + constant).to_bits(),
                 None => scramble(row as u64),
             };
-            let ranked = Ranked::new(row, events, leverage, bits);
-            sums.count += 1;
-            sums.peak = sums.peak.max(leverage);
-            sums.size += events * leverage * leverage;
-            if ranked.priority >= sums.threshold {
-                sums.rows.push(ranked);
-            }
+sums.offer(Ranked::new(row, events, leverage, bits));
         }
-        sums.prune();
+        sums.prune(self.limit);
     }
 }
 
@@ -154,7 +171,8 @@ impl Ranking {
         let fingerprint = by_content.then(|| {
             let direction: Vec<f64> =
                 (0..sample.width()).map(|c| (c as f64 + 2.5).sqrt().sin()).collect();
-            let least = sample.columns.iter().map(|&column| sample.table.scaling(column).least);
+            let least = sample.columns.iter().map(|&column| sample.table.scaling(column));
+ let least = least.map(|scaling| (scaling.least - scaling.centre) * scaling.factor());
             let constant = -least.zip(&direction).map(|(least, d)| least * d).sum::<f64>();
             (Predictor::new(sample, &[(&shape, &direction)]), constant)
         });
@@ -170,13 +188,18 @@ impl Ranking {
         if by_content {
             ranking.merge_equal_rows();
         }
-        if listed < ranking.rows.len() {
-            ranking.rows.select_nth_unstable_by(listed, by_priority);
-            ranking.rows.truncate(listed + 1);
-        }
-        ranking.rows.sort_unstable_by(by_priority);
+ranking.order(listed);
         Ok(ranking)
     }
+
+    /// Lists the first `listed` rows and one more, in order.
+    pub fn order(&mut self, listed: usize) {
+        if listed < self.rows.len() {
+            self.rows.select_nth_unstable_by(listed, by_priority);
+            self.rows.truncate(listed + 1);
+        }
+        self.rows.sort_unstable_by(by_priority);
+}
 
     fn merge_equal_rows(&mut self) {
         let mut first = FxHashMap::with_capacity_and_hasher(self.rows.len(), Default::default());
@@ -195,6 +218,11 @@ impl Ranking {
         };
         self.rows = merged.into_iter().map(rank).collect();
         self.count = self.rows.len();
+    }
+
+    /// The number of rows that are always refitted.
+    pub fn certain(&self) -> usize {
+        self.rows.partition_point(Ranked::is_certain)
     }
 
     /// Whether some rows have a leverage that is both large and far above the rest.
@@ -222,7 +250,7 @@ impl Ranking {
                     .collect(),
             );
         }
-        let taken = self.rows.partition_point(Ranked::is_certain).saturating_add(wanted);
+        let taken = self.certain().saturating_add(wanted);
         let threshold = match self.rows.get(taken) {
             Some(next) => next.priority,
             None if self.rows.len() == self.count => 0.0,

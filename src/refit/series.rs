@@ -2,6 +2,10 @@
 //!
 //! With `h_ij = x_i' H^-1 x_j`, the drop is `h_ii + sum_j mu_j h_ij^3 / 2 + ...`.
 
+use std::borrow::Cow;
+use crate::pass::remote::Kind;
+use serde::{Deserialize, Serialize};
+
 use faer::MatRef;
 
 use super::ranking::Ranking;
@@ -9,7 +13,7 @@ use crate::control::map;
 use crate::design::{Sample, Shape};
 use crate::error::Result;
 use crate::fit::{Engine, Fit};
-use crate::linalg::{Cholesky, Matrix, add_scaled, dot, product};
+use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::pass::leverage::Leverage;
 use crate::pass::moments::{Moment, Weighting};
 use crate::pass::predictor::Predictor;
@@ -49,20 +53,22 @@ fn rare_part(h: f64, mean: f64) -> [f64; 2] {
 
 /// The sums over the events of the leverage and of its [`rare_part`]. Row by row, the first
 /// loses only half the digits that the trace does.
-struct Leverages<'a> {
+#[derive(Serialize, Deserialize)]
+pub struct Leverages<'a> {
     leverage: Leverage<'a>,
     mean: f64,
 }
 
 impl Pass for Leverages<'_> {
+    const KIND: Kind = Kind::Leverages;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
         self.leverage.cost()
     }
 
-    fn start(&self) -> Vec<f64> {
-        vec![0.0; 3]
+    fn size(&self) -> usize {
+ 3
     }
 
     fn add(&self, block: &crate::design::Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -84,24 +90,27 @@ pub fn with_intercept_part(leverages: f64, count: f64, events: f64) -> f64 {
 }
 
 impl Series {
-    /// The series of a candidate that has no fit.
-    pub fn unusable() -> Self {
-        Self { trace: f64::NAN, ..Self::default() }
-    }
-
-    /// The first term, with the intercept's and the rare levels' parts of the others.
-    pub fn first_order(engine: &Engine, shape: &Shape, factor: &Cholesky) -> Result<Self> {
+    /// For each fit, the first term, with the intercept's and the rare levels' parts of the
+    /// others. The total is NaN where the fit failed.
+    pub fn first_order(engine: &Engine, fits: &[Fit]) -> Result<Vec<Self>> {
         let events = engine.null.totals.response;
-        let mut series = Self { events, mean: f64::INFINITY, ..Self::default() };
-        if engine.ranking.as_ref().is_some_and(|ranking| ranking.has_rare_rows()) {
-            series.mean = shape.columns.len() as f64 / events;
-        }
-        if series.mean.is_finite() || factor.condition >= WORST_CONDITION {
-            let leverage = Leverage::new(&shape.layout, factor);
-            let sums = engine.sample().run(Leverages { leverage, mean: series.mean })?;
-            (series.trace, series.rare) = (sums[0], [sums[1], sums[2]]);
-        } else {
-            series.trace = engine.trace(&shape.columns, factor);
+        let has_rare_rows = engine.ranking.as_ref().is_some_and(|ranking| ranking.has_rare_rows());
+        let begun = map(fits.iter().collect(), |fit| {
+            let shape = &fit.plan.shape;
+            let mean = if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
+            let series = Self { trace: f64::NAN, events, mean, ..Self::default() };
+            match fit.factor() {
+                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => {
+                    (series, Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }))
+                }
+                Some(factor) => (Self { trace: engine.trace(&shape.columns, factor), ..series }, None),
+                None => (series, None),
+            }
+        });
+        let (mut series, passes): (Vec<_>, Vec<_>) = begun.into_iter().unzip();
+        let (owners, passes): (Vec<_>, Vec<_>) = passes.into_iter().enumerate().filter_map(|(k, pass)| Some((k, pass?))).unzip();
+        for (k, sums) in owners.into_iter().zip(engine.sample().sweep(&passes)?) {
+            (series[k].trace, series[k].rare) = (sums[0], [sums[1], sums[2]]);
         }
         Ok(series)
     }
@@ -172,13 +181,13 @@ impl Series {
             return Ok(series);
         }
         let mut passes =
-            vec![Moment { shape: &union, weighting: Weighting::Response, cubic: true }];
+            vec![Moment { shape: Cow::Borrowed(&union), weighting: Weighting::Response, cubic: true }];
         let lender =
             fits.iter().max_by_key(|fit| fit.plan.shape.columns.len()).filter(|_| borrowed);
         passes.extend(lender.map_or(fits, std::slice::from_ref).iter().map(|fit| {
             let predictor = Predictor::new(sample, &[(&fit.plan.shape, &fit.problem.beta)]);
             let shape = if borrowed { &union } else { &fit.plan.shape };
-            Moment { shape, weighting: Weighting::Variance(predictor), cubic: true }
+            Moment { shape: Cow::Borrowed(shape), weighting: Weighting::Variance(predictor), cubic: true }
         }));
         let sums = sample.sweep(&passes)?;
         Ok(map(fits.iter().enumerate().collect(), |(k, fit)| {

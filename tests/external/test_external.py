@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 
 import literal
+import modelavg
 import numpy as np
 import pandas as pd
 import pytest
 from designs import reference, references
-
-import modelavg
 
 FOLDER = Path(os.environ["MODELAVG_REFERENCE"])
 

@@ -21,8 +21,8 @@ def _ranked(design: Design, keep: list[int], ranking: str, most: int | None) -> 
 class Nested(Rule):
     """The kept terms, and then one more term at a time in the order of `ranking`.
 
-    `ranking` is `"correlation"`, the paper's, or `"wald"`, which is better for correlated terms
-    but needs the full model. Without `max_terms`, where the columns exceed half of the n
+    `ranking` is `"correlation"`, the paper's; or `"wald"` or `"elimination"`, which are better for
+    correlated terms but need the full model. Without `max_terms`, where the columns exceed half of the n
     observations, the candidates stop at n / log n columns.
     """
 
@@ -60,6 +60,33 @@ class Nested(Rule):
         entry = entering.argsort()
         members = entry < np.arange(len(keep) + self.min_terms, len(entering) + 1)[:, None]
         return CandidateSet(entering[entry], members, f"nested, ranked by {self.ranking}")
+
+
+@dataclass(frozen=True, init=False)
+class Union(Rule):
+    """The candidates of several rules, one after the other."""
+
+    rules: tuple[Rule, ...]
+
+    def __init__(self, first: Rule, *others: Rule) -> None:
+        if not all(isinstance(rule, Rule) for rule in (first, *others)):
+            raise InputError("Union takes rules, such as Union(Nested(), Nested('wald')).")
+        object.__setattr__(self, "rules", (first, *others))
+        object.__setattr__(self, "ranks", any(rule.ranks for rule in self.rules))
+
+    def build(
+        self, design: Design, keep: list[int], like: CandidateSet | None = None
+    ) -> CandidateSet:
+        likes = like.parts if like else [None] * len(self.rules)
+        parts = [
+            rule.build(design, keep, part) for rule, part in zip(self.rules, likes, strict=True)
+        ]
+        terms = np.unique(np.concatenate([part.terms for part in parts]))
+        check_size(sum(map(len, parts)), 1 + int(design.schema.widths[terms].sum()))
+        blocks = [part.padded(terms) for part in parts]
+        return CandidateSet(
+            terms, np.vstack(blocks), " and ".join(part.description for part in parts), tuple(parts)
+        )
 
 
 @dataclass(frozen=True)

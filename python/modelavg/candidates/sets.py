@@ -28,6 +28,8 @@ class CandidateSet:
     members: Flags
     """A row for each candidate, and a column for each of `terms`."""
     description: str
+    parts: tuple["CandidateSet", ...] = ()
+    """The sets that it joins, if it is a union."""
 
     @classmethod
     def of_lists(
@@ -48,6 +50,13 @@ class CandidateSet:
 
     def __len__(self) -> int:
         return len(self.members)
+
+    def padded(self, terms: int | Ints) -> Flags:
+        """`members` with a column for each of more terms: those given, or all up to a number."""
+        terms = np.arange(terms) if isinstance(terms, int) else terms
+        members = np.zeros((len(self), len(terms)), dtype=bool)
+        members[:, terms.searchsorted(self.terms)] = self.members
+        return members
 
 
 def check_size(count: int, columns: int, at_least: bool = False) -> None:

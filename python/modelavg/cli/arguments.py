@@ -20,7 +20,9 @@ def _method_option(text: str) -> tuple[str, Any]:
 
 def _add_file(command: ArgumentParser) -> None:
     command.add_argument(
-        "file", type=Path, help="a .csv, .tsv, .parquet, .xlsx, .xls, .ods or .dta file"
+        "file",
+        type=Path,
+        help="a .csv, .tsv, .parquet, .xlsx, .xls, .ods or .dta file; or, on Dask, a folder or quoted glob of Parquet files",
     )
     add = command.add_argument_group("reading the file").add_argument
     add("--sep", help="the separator; by default a comma, or a tab in .tsv (write 'tab')")
@@ -41,6 +43,7 @@ def _add_file(command: ArgumentParser) -> None:
         metavar="N",
         help="rows below the data, such as totals",
     )
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler; by default, local threads")
     add("--sheet", help="a workbook's sheet, by name")
 
 
@@ -48,7 +51,7 @@ def _add_model(command: ArgumentParser) -> None:
     _add_file(command)
     command.add_argument("formula", help="such as 'claims ~ age + C(region)'")
     add = command.add_argument_group("the model").add_argument
-    add("--family", default="poisson", help="poisson (default), gaussian or binomial")
+    add("--family", default="poisson", help="poisson (default), gaussian, binomial or cox")
     add(
         "--candidates",
         default="auto",
@@ -56,8 +59,31 @@ def _add_model(command: ArgumentParser) -> None:
         help='auto, all, nested, or JSON such as \'[["a"], ["a", "b"]]\'',
     )
     add("--keep", action="append", metavar="TERM", help="a term in every candidate; repeatable")
-    for option in ("exposure", "offset", "frequency", "trials", "folds"):
+    for option in (
+        "exposure",
+        "offset",
+        "frequency",
+        "trials",
+        "event",
+        "entry",
+        "strata",
+        "folds",
+        "smooth",
+    ):
         add(f"--{option}", metavar="COLUMN")
+    add(
+        "--varying",
+        action="append",
+        metavar="COLUMN",
+        help="its coefficient varies with --smooth; repeatable",
+    )
+    add("--smooth-df", type=int, metavar="N")
+    add(
+        "--error-cov",
+        type=_number_or_text,
+        metavar="JSON",
+        help="variances of measurement errors, such as '{\"x\": 0.2}'",
+    )
     add("--refit", default="auto", help="auto (default) or all")
     add("--dispersion", default=1, type=_number_or_text, help="a number, or pearson")
     add("--focus", type=_number_or_text, help="a coefficient's name, or a row as JSON")

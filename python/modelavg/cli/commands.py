@@ -10,7 +10,7 @@ from typing import Any
 
 import modelavg
 from modelavg._files import write_atomically
-from modelavg.cli.tables import as_csv, read_table, with_remedy
+from modelavg.cli.tables import as_csv, parquet_files, read_partitioned, read_table, with_remedy
 from modelavg.errors import InputError, unknown
 from modelavg.result import AveragedFit
 
@@ -23,6 +23,13 @@ _MODEL_OPTIONS = (
     "frequency",
     "trials",
     "folds",
+    "event",
+    "entry",
+    "strata",
+    "smooth",
+    "varying",
+    "smooth_df",
+    "error_cov",
     "refit",
     "dispersion",
     "focus",
@@ -87,8 +94,12 @@ def _model_options(arguments: Namespace) -> dict[str, Any]:
 
 def fit(arguments: Namespace) -> None:
     """Fit a file."""
-    _check_output(arguments.save, arguments.file)
-    table, own = read_table(arguments), dict(arguments.method_option)
+    files = parquet_files(arguments)
+    _check_output(arguments.save, arguments.file, *files)
+    table, own = (
+        read_partitioned(files, arguments.scheduler) if files else read_table(arguments),
+        dict(arguments.method_option),
+    )
     with _reading():
         result = modelavg.fit(
             arguments.formula,

@@ -1,9 +1,11 @@
 """Reads users' tables, and writes CSV."""
 
 import csv
+import glob
 import re
 from argparse import Namespace
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,6 +14,7 @@ from modelavg.errors import InputError, listing
 
 _MISSING = ["NA", "N/A", "NaN", "nan", "#N/A", "NULL"]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_CLIENTS: list[Any] = []
 _TOTAL = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 _REMEDIES = (
     "Check --sep (such as ';' or tab), --skip-rows for lines above the header, and --encoding."
@@ -105,6 +108,8 @@ def _tidy(table: Any, arguments: Namespace) -> Any:
 
 def read_table(arguments: Namespace, text: Collection[str] = ()) -> Any:
     """The file as a pandas table. The columns in `text` keep their spelling."""
+    if arguments.scheduler is not None or arguments.file.is_dir():
+        raise InputError("Only 'modelavg fit' runs on Dask. Give this command one file.")
     if min(arguments.skip_rows, arguments.skip_footer) < 0:
         raise InputError("--skip-rows and --skip-footer cannot be negative.")
     try:
@@ -124,6 +129,40 @@ def read_table(arguments: Namespace, text: Collection[str] = ()) -> Any:
             f"Cannot read {arguments.file}: {str(error).strip()}. {_REMEDIES}"
         ) from None
     return _tidy(table, arguments)
+
+
+def parquet_files(arguments: Namespace) -> list[Path]:
+    """The files of a table that is to be read by Dask, or none if it is one file for pandas."""
+    path = arguments.file
+    if path.is_file() and arguments.scheduler is None:
+        return []
+    found = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
+    files = sorted(
+        file for file in found if file.suffix.lower() in (".parquet", ".pq") and file.is_file()
+    )
+    if not files and (path.exists() or glob.has_magic(str(path))):
+        raise InputError(f"{path} has no Parquet files, and only those are read by Dask.")
+    return [path] * path.is_dir() + files
+
+
+def read_partitioned(files: list[Path], scheduler: str | None) -> Any:
+    """A folder, or some files, as a Dask table. A scheduler's client stays open from here on."""
+    try:
+        import dask.dataframe
+
+        if scheduler is not None:
+            from distributed import Client
+
+            _CLIENTS.append(Client(scheduler))
+        return dask.dataframe.read_parquet(
+            str(files[0].resolve())
+            if files[0].is_dir()
+            else [str(file.resolve()) for file in files]
+        )
+    except ImportError as error:
+        raise InputError(f"That needs modelavg's 'dask' extra: {error}") from None
+    except ValueError as error:
+        raise InputError(f"Cannot read {files[0]}: {error}") from None
 
 
 def with_remedy(error: InputError) -> InputError:

@@ -1,36 +1,63 @@
 """Builds a design from a formula and a table, or from arrays."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from modelavg._types import Flags, Floats, Ints
-from modelavg.design.design import Design, Origin
-from modelavg.design.encoder import Encoder, value_of
+from modelavg._types import Flags
+from modelavg.design.encoder import Block, Encoder, value_of
 from modelavg.design.expression import Scope
 from modelavg.design.formula import Formula, Source
 from modelavg.design.frames import Frame, per_row
+from modelavg.design.memory import MemoryDesign, Origin
 from modelavg.design.response import (
+    check_options,
     check_size,
-    check_suits,
+    check_varies,
     empty_rows,
     read_response,
     total_offset,
 )
 from modelavg.design.rows import array_columns, as_table, incomplete_rows, scope_of
-from modelavg.prediction import Predictor
 from modelavg.design.schema import Schema, array_schema
-from modelavg.design.values import Basis, Column, as_floats, as_numbers, is_pandas, missing
+from modelavg.design.values import Basis, Column, as_labels, as_numbers, is_pandas, missing
 from modelavg.errors import InputError
 from modelavg.families import Family
+from modelavg.models.measurement import read_noise
+from modelavg.prediction import Predictor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a table becomes a design."""
+
+    family: Family
+    formula: Formula
+    beside: Mapping[str, Any]
+    """The options with a value for each row."""
+    extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    error_cov: Any = None
+
+    def columns(self) -> list[str]:
+        """The columns that the formula reads."""
+        formula = self.formula
+        sources = [formula.response, *formula.offsets, *(s for term in formula.terms for s in term)]
+        return list(dict.fromkeys(name for source in sources for name in source.columns()))
+
+    def response(self, scope: Scope) -> Column:
+        """The response of some rows."""
+        value = value_of(self.formula.response, scope)
+        if isinstance(value, Basis):
+            raise InputError(f"The response {self.formula.response.text!r} must be one column.")
+        return value
 
 
 def _choose_rows(
     count: int,
     incomplete: Flags | None,
-    beside: dict[str, Floats],
+    beside: dict[str, Any],
     y: Callable[[], Column],
     index: Any,
 ) -> Origin:
@@ -49,99 +76,173 @@ def _choose_rows(
                 reasons[f"zero {option}"] = empty_rows(y(), beside[option], option, skip)
     dropped = {reason: n for reason, flags in reasons.items() if (n := int(flags.sum()))}
     used = (~np.logical_or.reduce(list(reasons.values()))).nonzero()[0] if dropped else None
-    if count == sum(dropped.values()):
+    return Origin(count, used, dropped, index)
+
+
+def check_rows_left(rows: int, dropped: dict[str, int]) -> None:
+    """Refuse a table of which nothing is used."""
+    if rows == sum(dropped.values()):
         why = ", ".join(f"{n:,} for {reason}" for reason, n in dropped.items())
         raise InputError(
             f"No rows are left: dropped {why}." if dropped else "The table has no rows."
         )
-    return Origin(count, used, dropped, index)
 
 
 def _read_beside(
     family: Family, options: Mapping[str, Any], read: Callable[[Any, str], Column]
-) -> dict[str, Floats]:
-    beside = {}
-    for option, value in options.items():
-        if value is not None:
-            check_suits(family, option)
-            beside[option] = as_numbers(
-                read(value, option), f"{option} {value!r}" if isinstance(value, str) else option
-            )
-    return beside
+) -> dict[str, Any]:
+    given = {option: value for option, value in options.items() if value is not None}
+    check_options(family, given)
+    return {
+        option: as_labels(read(value, option))
+        if option == "strata"
+        else as_numbers(
+            read(value, option), f"{option} {value!r}" if isinstance(value, str) else option
+        )
+        for option, value in given.items()
+    }
 
 
 def _needs(options: Mapping[str, Any]) -> dict[str, str | None]:
-    given = {option: options.get(option) for option in ("exposure", "offset")}
+    given = {option: options.get(option) for option in ("exposure", "offset", "strata")}
     return {
         option: v if isinstance(v, str) else None for option, v in given.items() if v is not None
     }
 
 
+def _take(beside: dict[str, Any], origin: Origin) -> dict[str, Any]:
+    return (
+        beside if origin.used is None else {option: v[origin.used] for option, v in beside.items()}
+    )
+
+
+@dataclass(frozen=True)
+class UsedRows:
+    """The rows of a table that a fit uses."""
+
+    recipe: Recipe
+    origin: Origin
+    beside: dict[str, Any]
+    scope: Scope
+
+    @classmethod
+    def of(cls, recipe: Recipe, frame: Frame, states: dict[str, Any] | None = None) -> "UsedRows":
+        """Choose the rows. `states` are those of stateful functions, if they are already known."""
+        formula, count = recipe.formula, len(frame)
+        if formula.response.is_column and any(formula.response in term for term in formula.terms):
+            raise InputError(
+                f"The response {formula.response.text!r} is also a term. Remove it there."
+            )
+        beside = _read_beside(recipe.family, recipe.beside, frame.beside)
+        incomplete = incomplete_rows(
+            [*(frame[name] for name in recipe.columns()), *beside.values()]
+        )
+        origin = _choose_rows(
+            count,
+            incomplete,
+            beside,
+            lambda: recipe.response(scope_of(frame, count, None, extra=recipe.extra)),
+            frame.index,
+        )
+        beside = _take(beside, origin)
+        scope = scope_of(
+            frame,
+            count,
+            origin.used,
+            extra=recipe.extra,
+            states=dict(states or {}),
+            frequency=beside.get("frequency"),
+        )
+        return cls(recipe, replace(origin, frame=frame.snapshot()), beside, scope)
+
+    def design(
+        self,
+        encoder: Encoder,
+        blocks: list[Block],
+        labels: list[Any] | None = None,
+        partition: Any = None,
+    ) -> MemoryDesign:
+        """The design of these rows' blocks. A partition is told the response's `labels`."""
+        recipe, used, beside = self.recipe, self.origin.used, self.beside
+        offset = total_offset(
+            recipe.family,
+            [encoder.offset(self.scope), beside.get("offset")],
+            beside.get("exposure"),
+            used,
+        )
+        response = read_response(
+            recipe.family,
+            recipe.formula.response.text,
+            recipe.response(self.scope),
+            offset,
+            beside,
+            used,
+            labels,
+        )
+        predictor = Predictor(
+            Schema.of_encoder(encoder), recipe.family, _needs(recipe.beside), from_arrays=False
+        )
+        return MemoryDesign.of_blocks(
+            predictor,
+            blocks,
+            response,
+            self.origin,
+            read_noise(recipe.error_cov, predictor),
+            partition,
+        )
+
+
+def _varying(design: MemoryDesign) -> MemoryDesign:
+    y = design.response.y
+    check_varies(design.family, design.name, y.min(), y.max(), design.response.offset is not None)
+    return design
+
+
 def from_formula(
-    family: Family,
-    formula: Formula,
-    frame: Frame,
-    options: Mapping[str, Any],
-    extra: Mapping[str, Callable[..., Any]],
-) -> Design:
-    """The design of a table. `options` are those with a value for each row."""
-    sources = [formula.response, *formula.offsets, *(s for term in formula.terms for s in term)]
-    names = dict.fromkeys(name for source in sources for name in source.columns())
-    if formula.response.is_column and any(formula.response in term for term in formula.terms):
-        raise InputError(f"The response {formula.response.text!r} is also a term. Remove it there.")
-    beside = _read_beside(family, options, frame.beside)
-    incomplete = incomplete_rows([*(frame[name] for name in names), *beside.values()])
-    if incomplete is not None and incomplete.all():
-        for name in names:
+    recipe: Recipe, frame: Frame, states: dict[str, Any] | None = None
+) -> MemoryDesign:
+    """The design of a table."""
+    rows = UsedRows.of(recipe, frame, states)
+    if len(frame) and not rows.scope.rows:
+        for name in recipe.columns():
             if (flags := missing(frame[name])) is not None and flags.all():
                 raise InputError(f"Column {name!r} is missing in every row. Leave it out.")
+    check_rows_left(len(frame), rows.origin.dropped)
+    return _varying(rows.design(*Encoder.learn(recipe.formula, rows.scope)))
 
-    def response(scope: Scope) -> Column:
-        value = value_of(formula.response, scope)
-        if isinstance(value, Basis):
-            raise InputError(f"The response {formula.response.text!r} must be one column.")
-        return value
 
-    origin = _choose_rows(
-        len(frame),
-        incomplete,
-        beside,
-        lambda: response(scope_of(frame, len(frame), None, extra=extra)),
-        frame.index,
-    )
-    used, origin = origin.used, replace(origin, frame=frame.snapshot())
-    beside = beside if used is None else {option: values[used] for option, values in beside.items()}
-    scope = scope_of(frame, len(frame), used, extra=extra, frequency=beside.get("frequency"))
-    encoder, blocks = Encoder.learn(formula, scope)
-    offset = total_offset(
-        family, [encoder.offset(scope), beside.get("offset")], beside.get("exposure"), used
-    )
-    checked = read_response(family, formula.response.text, response(scope), offset, beside, used)
-    predictor = Predictor(Schema.of_encoder(encoder), family, _needs(options), from_arrays=False)
-    return Design.of_blocks(predictor, blocks, checked, origin)
+def _refuse_missing(column: Column, name: str, origin: Origin) -> None:
+    if (flags := missing(column)) is not None:
+        row = flags.argmax() if origin.used is None else origin.used[flags.argmax()]
+        raise InputError(f"{name} is missing in row {row}. Mend or drop the row.")
 
 
 def _encode_factors(
-    matrix: Floats, factors: Iterable[int], used: Ints | None
-) -> tuple[Schema, list[Any]]:
-    plain, frame = array_schema(matrix.shape[1]), array_columns(matrix)
+    matrix: Any, factors: Iterable[int], origin: Origin
+) -> tuple[Schema, list[Block]]:
+    plain, columns = array_schema(matrix.shape[1]), array_columns(matrix)
     chosen = plain.find([f"x{k}" for k in factors], "factors")
-    if (incomplete := incomplete_rows(frame[plain.terms[k]] for k in chosen)) is not None:
-        raise InputError(
-            f"A factor is missing in row {(used if used is not None else range(len(matrix)))[incomplete.argmax()]}. Mend or drop the row."
-        )
+    for k in chosen:
+        _refuse_missing(columns[plain.terms[k]], repr(plain.terms[k]), origin)
     terms = tuple(
         (Source(f"C({name})", False) if k in chosen else Source(name, True),)
         for k, name in enumerate(plain.terms)
     )
-    scope = Scope(frame.__getitem__, len(matrix), used)
-    encoder, blocks = Encoder.learn(Formula(Source("y", True), terms, (), False), scope)
+    encoder, blocks = Encoder.learn(
+        Formula(Source("y", True), terms, (), False),
+        Scope(columns.__getitem__, len(matrix), origin.used),
+    )
     return Schema.of_encoder(encoder), blocks
 
 
 def from_arrays(
-    family: Family, x: Any, y: Any, options: Mapping[str, Any], factors: Iterable[int] | None
-) -> Design:
+    family: Family,
+    x: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    factors: Iterable[int] | None,
+    error_cov: Any,
+) -> MemoryDesign:
     """The design of arrays, in which nothing may be missing."""
     matrix, index = as_table(x), x.index if is_pandas(x, "DataFrame") else None
 
@@ -152,18 +253,23 @@ def from_arrays(
 
     column, beside = read(y, "y"), _read_beside(family, options, read)
     origin = _choose_rows(len(matrix), None, beside, lambda: column, index)
-    if (used := origin.used) is not None:
+    check_rows_left(len(matrix), origin.dropped)
+    beside, used = _take(beside, origin), origin.used
+    if used is not None:
         matrix, column = matrix[used], column[used]
-        beside = {option: values[used] for option, values in beside.items()}
-    if not isinstance(column, np.ndarray) and (flags := missing(column)) is not None:
-        raise InputError(f"y is missing in row {flags.argmax()}. Mend or drop the row.")
+    for name, labels in (("y", column), ("strata", beside.get("strata"))):
+        if labels is not None and not isinstance(labels, np.ndarray):
+            _refuse_missing(labels, name, origin)
     offset = total_offset(family, [beside.get("offset")], beside.get("exposure"), used)
     response = read_response(family, "y", column, offset, beside, used)
     schema, blocks = (
         (array_schema(matrix.shape[1]), [matrix])
         if factors is None
-        else _encode_factors(matrix, factors, used)
+        else _encode_factors(matrix, factors, origin)
     )
-    return Design.of_blocks(
-        Predictor(schema, family, _needs(options), from_arrays=True), blocks, response, origin
-    )
+    predictor = Predictor(schema, family, _needs(options), from_arrays=True)
+    return _varying(
+        MemoryDesign.of_blocks(
+            predictor, blocks, response, origin, read_noise(error_cov, predictor)
+        )
+    )  # type: ignore[arg-type]

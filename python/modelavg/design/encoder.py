@@ -77,14 +77,18 @@ class Encoder:
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, formula: Formula, scope: Scope) -> tuple["Encoder", list[Block]]:
-        """The encoder of the training rows, and their blocks."""
+    def learn(
+        cls, formula: Formula, scope: Scope, rows: int | None = None
+    ) -> tuple["Encoder", list[Block]]:
+        """The encoder of the training rows, and their blocks. They may stand in for more `rows`."""
         encoder = cls(formula.terms, formula.offsets, states=scope.states, extra=scope.extra)
         values: dict[Source, Any] = {}
         for source in encoder.sources():
             value = value_of(source, scope)
             if isinstance(value, Labels):
-                factor = learn_levels(source.text, value, named=not formula.has_dot)
+                factor = learn_levels(
+                    source.text, value, rows or scope.rows, named=not formula.has_dot
+                )
                 encoder.levels[source.text], values[source] = factor.labels, factor.codes
                 continue
             if isinstance(value, Basis):

@@ -121,6 +121,8 @@ class Scope:
     states: dict[str, Any] = field(default_factory=dict)
     """What each stateful call learned. Those that are absent learn from these rows."""
     frequency: Floats | None = None
+    whole: bool = True
+    """Whether these are all the training rows, so that a baseline level must be among them."""
 
     def evaluate(self, text: str) -> Column | Basis:
         """The value of an expression for each row."""
@@ -258,10 +260,8 @@ class Scope:
             case ast.Call(func, args, keywords) if _dotted(func) in _TREATMENT:
                 base = [self._constant(arg) for arg in [*args, *(k.value for k in keywords)]]
                 first = [*base[:1], *(first or [])]
-                key = reveal(ast.unparse(node))
-                if base and key not in self.states and base[0] not in factor.used().labels:
+                if base and self.whole and base[0] not in factor.used().labels:
                     raise ValueError(f"no row has the baseline {base[0]!r}")
-                self.states[key] = {}
             case None if not options:
                 pass
             case _:

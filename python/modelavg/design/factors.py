@@ -16,7 +16,7 @@ _NUMBER_LIKE = re.compile(
 _FEW_CODES = 20
 
 
-def learn_levels(name: str, factor: Labels, named: bool) -> Labels:
+def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
     """The factor without unused levels. `named` says that it was not swept in by a dot."""
     factor = factor.used()
     count, labels = len(factor.labels), factor.labels
@@ -33,9 +33,9 @@ def learn_levels(name: str, factor: Labels, named: bool) -> Labels:
                 f"Column {name!r} looks like numbers read as text, with values such as {example!r}. "
                 f"Convert it, or read the file with the right decimal mark and missing-value codes. {remedy}"
             )
-        if count > max(_FEW_CODES, len(factor) / 2):
+        if count > max(_FEW_CODES, rows / 2):
             raise InputError(
-                f"Column {name!r} has {count:,} different texts in {len(factor):,} rows, like an "
+                f"Column {name!r} has {count:,} different texts in {rows:,} rows, like an "
                 f"identifier. {remedy}"
             )
     if count > limits.LEVELS:

@@ -68,10 +68,19 @@ def _from_narwhals(series: Any, name: str) -> Column:
     return Labels(codes, labels, declared=dtype != nw.String)
 
 
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask table, without importing Dask to find out."""
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
 class Frame:
     """A table whose columns are converted once, when first used."""
 
     def __init__(self, data: Any) -> None:
+        if is_dask(data):
+            raise InputError(
+                "This does not run on a Dask table. Use a table in memory, such as a sample of it."
+            )
         if isinstance(data, Mapping) or is_pandas(data, "Series"):
             import pandas as pd
 

@@ -1,5 +1,6 @@
 """Checks on the response and on what stands beside it in each row."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags, Floats, Ints
+from modelavg.design.factors import find_levels
+from modelavg.design.risk_sets import RiskSets
 from modelavg.design.values import Column, Labels, as_numbers, refuse_rows
 from modelavg.errors import InputError, listing
-from modelavg.families import BINOMIAL, GAUSSIAN, POISSON, Family
+from modelavg.families import BINOMIAL, COX, GAUSSIAN, POISSON, Family
 
-_SUITS = {"exposure": POISSON, "trials": BINOMIAL}
+_SUITS = {"exposure": POISSON, "trials": BINOMIAL, "event": COX, "entry": COX, "strata": COX}
 
 
 @dataclass(frozen=True)
@@ -20,18 +23,29 @@ class Response:
 
     name: str
     y: Floats
-    """For binomial data, the proportion of successes."""
+    """For binomial data, the proportion of successes; for survival data, the event indicator."""
     offset: Floats | None
     frequency: Floats | None
     trials: Floats | None
     success: Any = None
     """The label that counts as a success, where the response has two."""
+    risk_sets: RiskSets | None = None
 
 
 def check_suits(family: Family, option: str) -> None:
     """Refuse an option that belongs to another family."""
     if _SUITS.get(option, family) is not family:
         raise InputError(f"{option}= is for the {_SUITS[option].name} family, not {family.name}.")
+
+
+def check_options(family: Family, given: Collection[str]) -> None:
+    """Refuse options with a value for each row that do not fit the family."""
+    for option in given:
+        check_suits(family, option)
+    if family is COX and "event" not in given:
+        raise InputError(
+            "family='cox' needs event=, which is 1 where the response is the time of an event."
+        )
 
 
 def check_size(values: Floats, rows: Ints | None, name: str, skip: Flags | None = None) -> None:
@@ -92,15 +106,15 @@ def total_offset(
 
 
 def _proportions(
-    name: str, y: Column, trials: Floats | None, rows: Ints | None
+    name: str, y: Column, trials: Floats | None, rows: Ints | None, labels: list[Any] | None
 ) -> tuple[Floats, Any]:
     if isinstance(y, Labels) and trials is None:
-        y = y.used()
-        if len(y.labels) != 2:
+        labels = labels or y.used().labels
+        if len(labels) != 2:
             raise InputError(
-                f"A binomial response needs two labels, but {name} has {listing(y.labels)}."
+                f"{name} has the labels {listing(labels)}, but a binomial one needs two."
             )
-        return y.codes.astype(np.float64), y.labels[1]
+        return find_levels(name, y, labels, rows).astype(np.float64), labels[1]
     counts = as_numbers(y, name)
     most = 1.0 if trials is None else trials
     refuse_rows(
@@ -122,47 +136,61 @@ def read_response(
     name: str,
     column: Column,
     offset: Floats | None,
-    beside: dict[str, Floats],
+    beside: dict[str, Any],
     rows: Ints | None,
+    labels: list[Any] | None = None,
 ) -> Response:
     """Check the response of the used rows against its family."""
-    label = name
-    name, success, trials = f"The response {name!r}", None, beside.get("trials")
+    called, success, risk_sets = f"The response {name!r}", None, None
+    frequency, trials = (
+        beside[option].copy() if option in beside else None for option in ("frequency", "trials")
+    )
     if family is BINOMIAL:
-        y, success = _proportions(name, column, trials, rows)
+        y, success = _proportions(called, column, trials, rows, labels)
     else:
-        y = np.array(as_numbers(column, name))
+        y = np.array(as_numbers(column, called))
     least, most = y.min(), y.max()
     if not -1e150 < least <= most < 1e150:
         refuse_rows(
-            ~(np.abs(y) < 1e150), y, rows, name, "It must be finite, and below 1e150 in size."
+            ~(np.abs(y) < 1e150), y, rows, called, "It must be finite, and below 1e150 in size."
         )
     if family is POISSON and not 0 <= least <= most <= limits.LARGEST_COUNT:
         refuse_rows(
             y < 0,
             y,
             rows,
-            name,
+            called,
             "Counts cannot be negative. If this is a code for a missing value, make it missing.",
         )
         refuse_rows(
             y > limits.LARGEST_COUNT,
             y,
             rows,
-            name,
+            called,
             f"Counts must be at most {limits.LARGEST_COUNT:g}. Use larger units.",
         )
-    at_bound = {POISSON: most == 0, BINOMIAL: most == 0 or least == 1}
-    if at_bound.get(family, least == most and offset is None):
-        raise InputError(
-            f"{name} is {'zero' if most == 0 else f'{most:g}'} in every row used, so there is nothing to model."
+    if family is COX:
+        if frequency is not None:
+            refuse_rows(
+                frequency % 1 != 0,
+                frequency,
+                rows,
+                "frequency",
+                "Efron's rule for ties needs whole frequencies.",
+            )
+        strata = beside["strata"].used() if "strata" in beside else None
+        risk_sets, y = (
+            RiskSets.of(y, beside["event"], beside.get("entry"), strata, rows),
+            beside["event"].copy(),
         )
-    frequency = beside.get("frequency")
-    return Response(
-        label,
-        y,
-        offset,
-        None if frequency is None else frequency.copy(),
-        None if trials is None else trials.copy(),
-        success,
-    )
+    return Response(name, y, offset, frequency, trials, success, risk_sets)
+
+
+def check_varies(family: Family, name: str, least: float, most: float, has_offset: bool) -> None:
+    """Refuse a response, with these extremes, from which nothing can be learned."""
+    at_bound = {POISSON: most == 0, COX: most == 0, BINOMIAL: most == 0 or least == 1}
+    if at_bound.get(family, least == most and not has_offset):
+        what = "event" if family is COX else f"The response {name!r}"
+        raise InputError(
+            f"{what} is {'zero' if most == 0 else f'{most:g}'} in every row used, so there is nothing to model."
+        )

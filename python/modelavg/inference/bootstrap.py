@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modelavg._types import Floats, Ints
-from modelavg.design.values import refuse_rows
 from modelavg.errors import EstimationError, ModelAvgError, whole
 from modelavg.inference.intervals import check_level
 from modelavg.inference.resampling import repeat
@@ -95,19 +94,19 @@ def bootstrap(
     """Redo the whole of a fit on `count` resamples."""
     import pandas as pd
 
-    design, schema, base = study.design, study.design.schema, study.design.frequency
+    design = study.design.in_memory("bootstrap()")
+    schema, base, public = design.schema, design.frequency, design.family.public
     if clusters is None:
-        refuse_rows(
-            base % 1 != 0,
-            base,
-            design.origin.used,
-            "frequency",
-            "Resampling observations needs whole frequencies. Pass cluster=.",
+        design.require_whole(
+            "frequency", "Resampling observations needs whole frequencies. Pass cluster=."
         )
 
     def one(rng: np.random.Generator) -> Any:
         try:
-            found = weigh(study.resample(draw_frequency(base, clusters, rng)), record.method)
+            found = weigh(
+                study.resample(design.with_frequency(draw_frequency(base, clusters, rng))),
+                record.method,
+            )
         except ModelAvgError as error:
             return str(error)
         had_weight = inclusion(schema, found.candidates, found.weights) > 0
@@ -125,11 +124,11 @@ def bootstrap(
         )
     blank = np.full(len(schema.columns), np.nan)
     return Bootstrap(
-        coef=pd.Series(record.beta.copy(), index=schema.columns, name="coef"),
+        coef=pd.Series(record.beta.copy(), index=schema.columns, name="coef")[public],
         draws=pd.DataFrame(
             np.array([blank if isinstance(r, str) else r[0] for r in results]),
             columns=schema.columns,
-        ),
+        ).iloc[:, public],
         selected=pd.Series(
             np.mean([result[1] for result in fitted], axis=0), index=schema.terms, name="selected"
         ),

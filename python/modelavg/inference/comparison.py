@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from modelavg._types import Floats, Ints
-from modelavg.api import read_options, study_of
+from modelavg._types import Flags, Floats, Ints
+from modelavg.api import Request
+from modelavg.design.memory import MemoryDesign
 from modelavg.engine import Engine
 from modelavg.errors import EstimationError, InputError, ModelAvgError, choice, whole
 from modelavg.inference.resampling import repeat
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DEFAULT_METHODS = ("auto", "saic", "sbic", "aic", "bic", "full")
-_ROW_OPTIONS = ("exposure", "offset", "frequency", "trials")
 _CHUNK = 2**22
 
 
@@ -57,16 +57,16 @@ class Comparison:
         return f"Held-out loss above the best single candidate's, over {len(self.losses)} splits\n{self.table}{refusals}"
 
 
-def _held_out(engine: Engine, thetas: Floats, held: Floats, loss: str) -> Floats:
+def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
     """The loss per held-out observation of each row of coefficients."""
     if loss == "kl":
         return (
-            engine.sample.with_frequency(held).losses(monitor(), np.ascontiguousarray(thetas))
-            / held.sum()
+            engine.seen_by(test).losses(monitor(), np.ascontiguousarray(thetas)) / test.observations
         )
-    response, rows, total = engine.design.response, held.nonzero()[0], np.zeros(len(thetas))
+    response, held, total = test.response, test.frequency, np.zeros(len(thetas))
+    rows = held.nonzero()[0]
     for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):
-        eta = thetas @ engine.sample.rows(part.tolist()).T + (
+        eta = thetas @ engine.sample.rows(part.tolist())[0].T + (
             0 if response.offset is None else response.offset[part]
         )
         with np.errstate(over="ignore"):
@@ -75,9 +75,10 @@ def _held_out(engine: Engine, thetas: Floats, held: Floats, loss: str) -> Floats
 
 
 def _split(
-    study: Study, methods: list[str], held: Floats, loss: str
+    study: Study, methods: list[str], flags: Flags, loss: str
 ) -> tuple[float, list[float | str]]:
-    part = study.resample(study.design.frequency - held)
+    train, held = study.design.in_memory("compare()").split(flags)
+    part = study.resample(train)
     try:
         engine = part.engine(lowering="kl" in (resolve(part, name) for name in methods))
         fits = part.fits()
@@ -106,8 +107,6 @@ def compare(
     groups: Any = None,
     loss: str = "kl",
     seed: int = 0,
-    family: str = "poisson",
-    candidates: Any = "auto",
     **options: Any,
 ) -> Comparison:
     """Fit each method to part of the rows and score it on the rest, again and again.
@@ -124,38 +123,23 @@ def compare(
         loss: `"kl"`, the negative log-likelihood (for Gaussian data, half the squared error),
             or `"squared"`, the squared error of the mean.
         seed: Seeds the splits.
-        family: As for `fit`.
-        candidates: As for `fit`.
         **options: Other options of `fit`, except `method` and `method_options`.
     """
     import pandas as pd
 
     names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
     choice("loss", loss, ("kl", "squared"))
-    beside = {option: options.pop(option, None) for option in _ROW_OPTIONS}
-    keep, folds, functions = (
-        options.pop(option, None) for option in ("keep", "folds", "functions")
-    )
-    for option in options:
-        choice(
-            "option",
-            option,
-            (
-                "refit",
-                "dispersion",
-                "focus",
-                "threads",
-                "progress",
-                "keep",
-                "functions",
-                *_ROW_OPTIONS,
-            ),
-        )
-    checked = read_options(family, candidates, seed=seed, **options)
+    if options.keys() & {"method", "method_options"}:
+        raise InputError("compare() takes methods=, each with its default options.")
+    request = Request.read(seed=seed, **options)
     for name in names or [""]:
-        check_method(name, family)
-    with Job(checked.threads, checked.progress, "splits") as job:
-        study = study_of(formula, data, family, checked, beside, keep, folds, functions, [groups])
+        check_method(name, request.family.name)
+    if request.family.is_survival and loss != "kl":
+        raise InputError(
+            "Cox models are compared by their held-out partial likelihood: use loss='kl'."
+        )
+    with Job(request.options.threads, request.options.progress, "splits") as job:
+        study = request.study(formula, data, [groups])
         design = study.design
         units: Ints = np.arange(design.rows)
         if groups is not None:
@@ -166,11 +150,11 @@ def compare(
                 f"train_size must be a share that leaves some of the {count} rows or groups on each side, not {train_size!r}."
             )
         if not study.rule.ranks:
-            study.candidates  # noqa: B018  (built now, so that a limit is refused before any split)
+            study.candidates
 
         def one(rng: np.random.Generator) -> tuple[float, list[float | str]]:
             held = rng.permutation(count) >= int(train_size * count)
-            return _split(study, names, design.frequency * held[units], loss)
+            return _split(study, names, held[units], loss)
 
         results = repeat(one, whole("splits", splits, 2), seed, job)
     failures = dict(

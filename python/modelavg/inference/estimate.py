@@ -1,6 +1,7 @@
 """The full model's estimate with its covariance, on which the default intervals are centred."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,31 +39,66 @@ class Estimate:
     """A row for each direction in which only separated rows change."""
     cone: Floats
     """The likelihood keeps rising along `loose' t` where `cone @ t` is not negative."""
+    between: Floats | None = None
+    """For imputed tables, the covariance that the missing values add."""
+    imputations: int = 0
 
     @classmethod
     def of(cls, full: FullModel) -> "Estimate":
         """From the fitted full model."""
         design = full.design
-        counted = design.family is POISSON or (
-            design.family is BINOMIAL and design.response.trials is not None
-        )
+        counted = design.family is POISSON or (design.family is BINOMIAL and design.has_trials)
         loose = full.loose / np.abs(full.loose).sum(axis=1, keepdims=True)
         cone = np.zeros((0, len(loose)))
         if full.separated:
-            escape = np.where(design.response.y[full.separated] > 0, 1.0, -1.0)
-            cone = _distinct(escape[:, None] * (full.engine.sample.rows(full.separated) @ loose.T))[
-                0
-            ]
+            escape = np.where(full.separated_y > 0, 1.0, -1.0)
+            cone = _distinct(escape[:, None] * (full.separated_x @ loose.T))[0]
+        model = (
+            full.inverse * full.scale
+            if design.noise is None
+            else full.inverse @ full.expected_meat @ full.inverse
+        )
         return cls(
             *full.engine.scaling,
             theta=full.theta,
-            model=full.inverse * (max(1.0, full.pearson) if counted else full.scale),
+            model=model * (max(1.0, full.pearson) if counted else 1.0),
             sandwich=full.inverse @ full.meat @ full.inverse,
             freedom=full.freedom if design.family.has_scale else None,
-            pearson=full.pearson,
+            pearson=full.scale if design.family.has_scale else full.pearson,
             aliased=full.aliased,
             loose=loose,
             cone=cone,
+        )
+
+    @classmethod
+    def pooled(cls, estimates: list["Estimate"]) -> "Estimate":
+        """By Rubin's rules."""
+        first, count, identity = estimates[0], len(estimates), np.eye(len(estimates[0].theta))
+        # Each table has centres and scales of its own.
+        moves = [
+            np.linalg.solve(first.standardise(identity), own.standardise(identity))
+            for own in estimates
+        ]
+        pairs = list(zip(moves, estimates, strict=True))
+        thetas, loose = (
+            np.array([move @ own.theta for move, own in pairs]),
+            np.vstack([own.loose @ move.T for move, own in pairs]),
+        )
+        alike = all(
+            own.cone.shape == first.cone.shape and np.allclose(own.cone, first.cone)
+            for own in estimates
+        )
+        return replace(
+            first,
+            theta=thetas.mean(axis=0),
+            model=np.mean([move @ own.model @ move.T for move, own in pairs], axis=0),
+            sandwich=np.mean([move @ own.sandwich @ move.T for move, own in pairs], axis=0),
+            pearson=float(np.mean([own.pearson for own in estimates])),
+            aliased=sorted({column for own in estimates for column in own.aliased}),
+            loose=first.loose if alike else loose,
+            cone=first.cone if alike else np.zeros((0, len(loose))),
+            between=(1 + 1 / count) * np.atleast_2d(np.cov(thetas.T)),
+            imputations=count,
         )
 
     def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
@@ -93,15 +129,22 @@ class Estimate:
         """Gradients in the coefficients' own units, as gradients in `theta`."""
         return (gradients - gradients[:, :1] * self.centre) / self.scale
 
-    def errors(self, gradients: Floats) -> Floats:
-        """The standard error of the function with each row of `gradients`."""
+    def errors(self, gradients: Floats) -> tuple[Floats, Any]:
+        """The standard error of the function with each row of `gradients`, and its degrees of freedom."""
         a = self.standardise(gradients)
         size = np.maximum(np.abs(a).max(axis=1, keepdims=True), 1e-300)
-        a = a / size
-        model, sandwich = (
-            ((a @ covariance) * a).sum(axis=1) for covariance in (self.model, self.sandwich)
-        )
-        return np.sqrt(np.maximum(np.maximum(model, sandwich), 0)) * size[:, 0]
+
+        def variance(covariance: Floats) -> Floats:
+            return np.maximum((a / size @ covariance * (a / size)).sum(axis=1), 0)
+
+        within = np.maximum(variance(self.model), variance(self.sandwich))
+        if self.between is None:
+            return np.sqrt(within) * size[:, 0], self.freedom
+        # Barnard and Rubin (1999).
+        total = within + variance(self.between)
+        lost, complete = 1 - within / np.maximum(total, 1e-300), self.freedom or 1e12
+        observed = np.maximum(complete * (complete + 1) / (complete + 3) * (1 - lost), 1)
+        return np.sqrt(total) * size[:, 0], 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
 
     def unbounded(self, gradients: Floats) -> np.ndarray:
         """For each function, whether the data leave it unbounded below, and above.

@@ -24,14 +24,14 @@ class Focus:
     @classmethod
     def read(cls, focus: Any, predictor: Predictor) -> "Focus":
         """From a coefficient's name, one row of data, or a function of the `coef` Series."""
-        columns = predictor.schema.columns
+        columns, public = predictor.schema.columns, predictor.family.public
         if focus is None:
             raise InputError(
                 "This needs focus=: a coefficient's name, one row of data, or a function of the coefficients."
             )
         if isinstance(focus, str):
-            if focus not in columns:
-                raise unknown("coefficient", focus, columns, " in focus")
+            if focus not in columns[public]:
+                raise unknown("coefficient", focus, columns[public], " in focus")
             unit = (np.arange(len(columns)) == columns.index(focus)).astype(np.float64)
             return cls(focus, lambda beta: float(unit @ beta), unit)
         if callable(focus):
@@ -39,7 +39,7 @@ class Focus:
 
             return cls(
                 getattr(focus, "__name__", "focus"),
-                lambda beta: float(focus(pd.Series(beta, index=columns))),
+                lambda beta: float(focus(pd.Series(beta, index=columns)[public])),
                 None,
             )
         rows = predictor.read(focus, rate=None)

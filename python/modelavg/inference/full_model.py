@@ -8,6 +8,7 @@ from modelavg._types import Floats, Ints
 from modelavg.design.design import Design
 from modelavg.engine import Engine
 from modelavg.errors import EstimationError
+from modelavg.models import survival
 from modelavg.progress import monitor
 
 
@@ -24,8 +25,7 @@ class FullModel:
 
     def __init__(self, design: Design, purpose: str, engine: Engine | None = None) -> None:
         terms, columns = len(design.schema.terms), len(design.schema.columns)
-        trials = design.response.trials
-        size = design.observations if trials is None else float(design.frequency @ trials)
+        size = design.totals()[1]
         refusal = EstimationError(
             f"{purpose} needs the full model, which cannot be estimated: it has {columns:,} columns "
             f"for {size:,.0f} observations. A screened model is no substitute, since it understates "
@@ -42,19 +42,16 @@ class FullModel:
         member = np.ones(terms, dtype=bool)
         try:
             self.fits = fits = self.engine.fit(member[None])
-        except EstimationError:
-            raise refusal from None
+        except EstimationError as error:
+            raise (refusal if str(error).startswith("No candidate") else error) from None
         self.theta, self.loss = fits.coefs[0], float(fits.loss[0])
         self.kept, self.aliased, self.separated, loose = self.engine.core.plan(monitor(), member)
         self.loose = np.array(loose).reshape(len(loose), columns)
         """Directions in which no row changes that is present and not separated."""
         # Separated rows tell nothing of the dispersion, and neither do the directions that fit them.
-        self.freedom = (
-            design.observations
-            - design.frequency[self.separated].sum()
-            - len(self.kept)
-            + len(loose)
-        )
+        self.separated_x, beside = self.engine.sample.rows(self.separated)
+        self.separated_y, lost = beside[:, 0], (beside[:, 2] / beside[:, 3]).sum()
+        self.freedom = design.observations - lost - len(self.kept) + len(loose)
 
     @lazy
     def hessian(self) -> Floats:
@@ -66,24 +63,54 @@ class FullModel:
         """The inverse Hessian, with zeros for aliased columns."""
         inverse, kept = np.zeros_like(self.hessian), np.ix_(self.kept, self.kept)
         inverse[kept] = invert(self.hessian[kept])
+        inverse[0] *= not self.design.family.is_survival
         return inverse
 
     @lazy
     def _spread(self) -> tuple[float, Floats]:
-        return self.engine.sample.spread(monitor(), self.theta, self.separated)
+        if not self.design.family.is_survival:
+            return self.engine.sample.spread(monitor(), self.theta, self.separated)
+        copies = self.design.in_memory("A Cox model").frequency
+        scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
+        return self.freedom, scores.T @ scores
+
+    @lazy
+    def _bias(self) -> Floats:
+        """What measurement error adds to the expected score of each observation."""
+        return (
+            np.zeros(len(self.theta))
+            if self.design.noise is None
+            else self.engine.noise @ self.theta
+        )
 
     @property
     def meat(self) -> Floats:
         """The cross-products of the rows' scores."""
-        return self._spread[1]
+        return self._spread[1] - self.design.observations * np.outer(self._bias, self._bias)
+
+    @property
+    def expected_meat(self) -> Floats:
+        """The expectation of `meat`, were the model right and any measurement errors normal."""
+        if self.design.noise is None:
+            return self.scale * self.hessian
+        n = self.design.observations
+        return (self.scale + self.theta @ self._bias) * (
+            self.hessian + n * self.engine.noise
+        ) + n * np.outer(self._bias, self._bias)
 
     @lazy
-    def _residuals(self) -> Floats:
-        return self.design.residuals(self.engine.sample.linear_predictor(monitor(), self.theta))
+    def _survival_scores(self) -> Floats:
+        return survival.scores(self.engine, self.theta)
 
     def scores(self, rows: Ints) -> Floats:
         """The gradient of the loss of each of some rows."""
-        return self.engine.sample.rows(rows.tolist()) * self._residuals[rows, None]
+        if self.design.family.is_survival:
+            return self._survival_scores[rows]
+        x, beside = self.engine.sample.rows(rows.tolist())
+        y, offset, weight, _ = beside.T
+        return weight[:, None] * (
+            x * (self.design.family.mean(x @ self.theta + offset) - y)[:, None] - self._bias
+        )
 
     @property
     def pearson(self) -> float:
@@ -98,23 +125,3 @@ class FullModel:
             if self.design.family.has_scale
             else 1.0
         )
-
-    def wald(self) -> tuple[Floats, Ints]:
-        """Each term's Wald statistic and its degrees of freedom."""
-        owners, variances = self.design.schema.owners, self.inverse.diagonal()
-        kept = np.array(self.kept[1:], dtype=np.intp)
-        count = len(self.design.schema.terms)
-        freedom = np.bincount(owners[kept], minlength=count)
-        statistics = np.bincount(
-            owners[kept], self.theta[kept] ** 2 / variances[kept], minlength=count
-        ).astype(float)
-        for term in (freedom > 1).nonzero()[0]:
-            columns = kept[owners[kept] == term]
-            statistics[term] = (
-                self.theta[columns]
-                @ invert(self.inverse[np.ix_(columns, columns)])
-                @ self.theta[columns]
-            )
-        # The dispersion matters only in comparing terms of different sizes.
-        spread = max(self.pearson, 1.0) if (freedom > 1).any() else 1.0
-        return statistics / (self.scale if self.design.family.has_scale else spread), freedom

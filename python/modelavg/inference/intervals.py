@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from numbers import Real
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -24,22 +25,22 @@ def check_level(level: float) -> float:
     return float(level)
 
 
-def quantile(level: float, freedom: float | None) -> float:
+def quantile(level: float, freedom: Any) -> Any:
     """The two-sided normal or t quantile."""
     tail = (1 + check_level(level)) / 2
     if freedom is None:
         return NormalDist().inv_cdf(tail)
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, tail))
+    return stdtrit(freedom, tail)
 
 
 def around_full_model(
     estimate: Estimate, centres: Floats, gradients: Floats, level: float
 ) -> Floats:
     """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits."""
-    errors, sides = estimate.errors(gradients), estimate.unbounded(gradients)
-    reach = quantile(level, estimate.freedom) * errors
+    (errors, freedom), sides = estimate.errors(gradients), estimate.unbounded(gradients)
+    reach = quantile(level, freedom) * errors
     return np.array(
         [
             errors,
@@ -62,6 +63,10 @@ def around_average(
     `values` gives the functions at one coefficient vector.
     """
     engine, fits, design = found.engine, found.fits, found.engine.design
+    if design.noise is not None:
+        raise InputError(
+            "Only the default intervals and the bootstrap allow for measurement error."
+        )
     centre, scale = engine.scaling
     own = gradients[:, engine.columns]
     own = (own - own[:, :1] * centre) / scale

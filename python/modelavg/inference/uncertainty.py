@@ -36,7 +36,7 @@ class Uncertainty:
         """The study and its weighting, for something that needs the rows."""
         if self.source is None:
             raise InputError(
-                f"{purpose} needs the training rows, which a loaded or unpickled fit does not hold. Fit again."
+                f"{purpose} needs the training rows, which a loaded, unpickled or pooled fit does not hold. Fit again."
             )
         return self.source
 
@@ -65,7 +65,9 @@ class Uncertainty:
     def clusters(self, cluster: Any) -> Ints | None:
         """Each used row's cluster."""
         return (
-            None if cluster is None else self.rows("cluster=")[0].design.groups(cluster, "cluster")
+            None
+            if cluster is None
+            else self.rows("cluster=")[0].design.in_memory("cluster=").groups(cluster, "cluster")
         )
 
     def estimate(self, cluster: Any = None) -> Estimate:
@@ -100,9 +102,9 @@ class Uncertainty:
         values: Any = np.asarray
         if focus is not None:
             target = Focus.read(focus, record.predictor)
-            gradients = target.slope(estimate.beta, estimate.errors(gradients))[None]
+            gradients = target.slope(estimate.beta, estimate.errors(gradients)[0])[None]
             names, transform = [target.name], target.transform  # type: ignore[assignment]
-            values = lambda beta: np.array([target.linear(beta)])  # noqa: E731
+            values = lambda beta: np.array([target.linear(beta)])
         if default:
             errors, lower, upper = intervals.around_full_model(
                 estimate, values(estimate.beta), gradients, level
@@ -130,7 +132,7 @@ class Uncertainty:
             focus is None or isinstance(focus, str)
         )
         table.loc[aliased, ["se", "lower", "upper"]] = np.nan
-        return table
+        return table if focus is not None else table[record.predictor.family.public]
 
     def of_means(self, rows: Rows, level: float, cluster: Any) -> "pd.DataFrame":
         """Predicted means with their intervals."""

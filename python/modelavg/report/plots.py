@@ -102,9 +102,8 @@ class Plots:
 
         `standardise` shows each in units of its standard error. Other options go to `conf_int`.
         """
-        table = self._fit.conf_int(level, **options).assign(full=self._uncertainty.estimate().beta)[
-            1:
-        ]
+        table = self._fit.conf_int(level, **options).drop(index="Intercept", errors="ignore")
+        table = table.assign(full=self._uncertainty.estimate().beta[1:])
         inclusion = self._fit.inclusion.to_numpy()[self._record.predictor.schema.owners[1:]]
         table = table.iloc[
             np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
@@ -141,6 +140,34 @@ class Plots:
         _legend(ax)
         return ax
 
+    def survival(self, data: Any, ax: Any = None, **options: Any) -> Any:
+        """A Cox fit's survival curve for each row of `data`. Options go to `predict_survival`."""
+        curves, ax = self._fit.predict_survival(data, **options), _axes(ax)
+        for name, curve in curves.items():
+            ax.step(
+                [min(0, curve.index[0]), *curve.index],
+                [1, *curve],
+                where="post",
+                label=_label(str(name)),
+            )
+        ax.set(xlabel=_label(self._record.response), ylabel="survival", ylim=(0, 1.02))
+        if curves.shape[1] <= 10:
+            ax.legend(frameon=False)
+        return ax
+
+    def smooth(self, varying: str | None = None, ax: Any = None, level: float = 0.95) -> Any:
+        """The smooth intercept, or the coefficient of the column `varying`, with its pointwise band."""
+        curve, ax = self._fit.predict_smooth(None, varying, level), _axes(ax)
+        ax.fill_between(
+            curve.index, curve["lower"], curve["upper"], color=_BLUE, alpha=0.2, linewidth=0
+        )
+        ax.plot(curve.index, curve["value"], color=_BLUE)
+        ax.set(
+            xlabel=_label(curve.index.name),
+            ylabel="intercept" if varying is None else f"coefficient of {_label(varying)}",
+        )
+        return ax
+
     def rootogram(self, ax: Any = None, max_count: int | None = None) -> Any:
         """Observed frequencies of each count, hung from the expected ones, on a square-root scale.
         A bar that misses zero is a count that the Poisson fit gets wrong."""
@@ -149,7 +176,8 @@ class Plots:
         if self._record.predictor.family is not POISSON:
             raise InputError("A rootogram is for the poisson family.")
         study, found = self._uncertainty.rows("A rootogram")
-        response, frequency = study.design.response, study.design.frequency
+        design = study.design.in_memory("A rootogram")
+        response, frequency = design.response, design.frequency
         eta = found.engine.sample.linear_predictor(monitor(), found.average())
         mean = POISSON.mean(eta if response.offset is None else eta + response.offset)
         most = (
@@ -187,7 +215,9 @@ def bootstrap(result: "Bootstrap", column: str | list[str] | None, ax: Any) -> A
     names = (
         [column]
         if isinstance(column, str)
-        else column or list(result.draws.columns[result.se > 0][1:21]) or [result.draws.columns[0]]
+        else column
+        or [name for name in result.draws if result.se[name] > 0 and name != "Intercept"][:20]
+        or [result.draws.columns[0]]
     )
     for name in names:
         if name not in result.draws:

@@ -150,6 +150,18 @@ def _facts(record: Record, pearson: float | None) -> dict[str, str]:
     if pearson is not None:
         name = "Error variance" if record.predictor.family.has_scale else "Pearson dispersion"
         facts[name] = f"{pearson:.3g} in the full model"
+    if (smooth := record.smooth) is not None:
+        curves = ", ".join(["the intercept", *smooth["varying"]])
+        facts["Smooth part"] = (
+            f"in {smooth['by']}: {curves}; {smooth['df']} degrees of freedom each"
+            + " (chosen by AICc)" * smooth["chosen"]
+        )
+    if record.baseline is not None and record.baseline["strata"]:
+        facts["Strata"] = f"{len(record.baseline['strata']):,}"
+    if record.corrected:
+        facts["Corrected for error in"] = _named(record.corrected)
+    if record.imputations:
+        facts["Imputed tables"] = f"{record.imputations}, combined by Rubin's rules"
     if record.dispersion != 1:
         facts["Penalty scaled by"] = f"{record.dispersion:.3g}"
     return facts
@@ -192,10 +204,18 @@ def summarise(
 ) -> Summary:
     """Gather the report. `intervals` is the refusal, where there are none."""
     refused = isinstance(intervals, Exception)
-    pearson = None if refused else uncertainty.estimate().pearson
+    pearson = None if refused or fit.family == "cox" else uncertainty.estimate().pearson
     coefficients = fit.coef.to_frame() if isinstance(intervals, Exception) else intervals
-    inclusion = np.append(fit.inclusion.to_numpy(), 1.0)[record.predictor.schema.owners]
+    family, owners = record.predictor.family, record.predictor.schema.owners
+    coefficients = coefficients.assign(
+        inclusion=np.append(fit.inclusion.to_numpy(), 1.0)[owners[family.public]]
+    )
     models = fit.model_table(whole("top", top, 0))
+    if record.smooth is not None:
+        # A spline's own coefficients say nothing to a reader; predict_smooth() shows the curves.
+        hidden = record.predictor.schema.terms[: 1 + 2 * len(record.smooth["varying"])]
+        coefficients = coefficients[owners >= len(hidden)]
+        models = models.assign(terms=[terms[len(hidden) :] for terms in models["terms"]])
     about = (
         str(intervals)
         if refused
@@ -204,7 +224,7 @@ def summarise(
     return Summary(
         f"{fit.family.capitalize()} model average",
         pd.Series(_facts(record, pearson)),
-        coefficients.assign(inclusion=inclusion),
+        coefficients,
         models[models["weight"] > 0],
         [*_notes(record, pearson), about],
         level,

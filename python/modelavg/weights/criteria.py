@@ -28,11 +28,12 @@ PENALTIES: dict[str, Callable[[Floats, float], Floats]] = {
 
 def information(study: Study, criterion: str, fits: Fits) -> tuple[Floats, Floats]:
     """Each candidate's criterion and its penalty. As in MuMIn, a variance or a dispersion
-    counts as a parameter."""
+    counts as a parameter, and a Cox model's n is its events."""
     design, dispersion = study.design, study.dispersion()
-    parameters = fits.rank + design.family.has_scale + (dispersion != 1)
+    parameters = study.sizes() + design.family.has_scale + (dispersion != 1)
+    count = study.engine().core.events if design.family.is_survival else design.observations
     with np.errstate(over="ignore"):
-        penalties = PENALTIES[criterion](parameters, design.observations)
+        penalties = PENALTIES[criterion](parameters, count)
     return -2 * study.engine().loglik(fits.loss) / dispersion + penalties, penalties
 
 

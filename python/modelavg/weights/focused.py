@@ -32,15 +32,14 @@ class Risks:
         errors = np.sqrt(full.inverse.diagonal() * variance) / scale
         slope = target.slope(beta, errors) * target.derivative(beta)
         direction = (slope - slope[0] * centre) / scale
-        members = np.zeros((len(candidates) + 2, len(schema.terms)), dtype=bool)
-        members[:-2, candidates.terms], members[-2, study.options.keep], members[-1] = (
-            candidates.members,
-            True,
-            True,
+        narrow_and_full = (
+            np.isin(np.arange(len(schema.terms)), study.options.keep),
+            np.ones(len(schema.terms), dtype=bool),
         )
+        members = np.vstack([candidates.padded(len(schema.terms)), *narrow_and_full])
         hessian = full.hessian / variance
-        own, estimate, explained = full.engine.core.forms(
-            monitor(), members, hessian, np.array([direction, hessian @ full.theta])
+        own, estimate, explained, _ = full.engine.core.forms(
+            monitor(), members, hessian, np.array([direction, hessian @ full.theta]), None
         ).T
         self.bias = (estimate - estimate[-1])[:-2]
         self.variance = (own - own[-2])[:-2]

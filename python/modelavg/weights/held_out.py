@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelavg._types import Flags, Floats, Ints
+from modelavg._types import Floats
+from modelavg.design.design import Design
 from modelavg.engine import Expansion
-from modelavg.errors import EstimationError, whole
-from modelavg.families import BINOMIAL
+from modelavg.errors import whole
 from modelavg.progress import monitor
 from modelavg.study import Study
 from modelavg.weights.criteria import information
@@ -18,50 +18,15 @@ _FAILED = "its fit to part of the rows failed"
 _FOLD_FIT = 1e-7
 
 
-def can_fold(study: Study) -> bool:
-    """Whether there are rows enough for five folds, and each one's complement can be fitted."""
-    design = study.design
-    y = design.response.y[design.frequency > 0]
-    failures = (y < 1).sum() if design.family is BINOMIAL else 2
-    return len(y) >= 5 and (design.family.has_scale or min((y > 0).sum(), failures) >= 2)
-
-
-def draw_folds(study: Study, count: int, rng: np.random.Generator) -> Ints:
-    """Folds of nearly equal size. All copies of a row share one, and the rows with events are
-    dealt out evenly, so that every fold's complement has some."""
-    design = study.design
-    present = (design.frequency > 0).nonzero()[0]
-    if len(present) < count:
-        raise EstimationError(
-            f"{count} folds need at least as many rows, not {len(present)}. Use method='saic'."
-        )
-    order = rng.permutation(present)
-    if not design.family.has_scale:
-        order = order[(design.response.y[order] > 0).argsort(kind="stable")]
-    folds = np.zeros(design.rows, dtype=np.intp)
-    folds[order] = np.arange(len(order)) % count
-    return folds
-
-
-def _parts(study: Study, held: list[Flags]) -> Iterator[tuple[Study, Floats]]:
-    """For each set of held-out rows, the study of the others and the held-out frequencies."""
-    frequency = study.design.frequency
-    for rows in held:
-        yield study.resample(frequency * ~rows, holding_out=True), frequency * rows
-
-
 def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
     """Minimise the held-out loss of the averaged linear predictors."""
-    assigned = study.options.folds
-    if assigned is None:
-        assigned = draw_folds(
-            study, whole("folds", folds, 2), np.random.default_rng(study.options.seed)
-        )
+    splits = study.design.folds(whole("folds", folds, 2), study.options.seed, study.options.folds)
     fits, engine, scale = study.fits(), study.engine(), study.scale()
     failed, tests, blocks = np.zeros(len(fits.loss), dtype=bool), [], []
-    for part, held in _parts(study, [assigned == fold for fold in range(assigned.max() + 1)]):
+    for train, test in splits:
+        part = study.resample(train, holding_out=True)
         failed |= part.fits(_FOLD_FIT).status != 0
-        tests.append(part.engine().sample.with_frequency(held))
+        tests.append(part.engine().seen_by(test))
         blocks.append(part.fits(_FOLD_FIT).coefs)
     linear = np.where(failed | (fits.status != 0), np.inf, 0.0)
     require_any(linear, _FAILED)
@@ -95,18 +60,19 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
     )
 
 
-def _halves(study: Study, splits: int) -> list[Flags]:
-    """The second half of each split: drawn, or else each given fold in turn."""
-    if (folds := study.options.folds) is not None:
-        return [folds == fold for fold in range(folds.max() + 1)]
-    rng = np.random.default_rng(study.options.seed)
-    return [draw_folds(study, 2, rng) == 1 for _ in range(whole("splits", splits, 1))]
+def _halves(study: Study, splits: int) -> Iterator[tuple[Design, Design]]:
+    """Both halves of each split: drawn, or else with each given fold in turn as the second."""
+    design, rng = study.design.in_memory("ARM"), np.random.default_rng(study.options.seed)
+    if study.options.folds is not None:
+        return iter(design.folds(0, 0, study.options.folds))
+    return (design.split(design.draw_folds(2, rng) == 1) for _ in range(whole("splits", splits, 1)))
 
 
 def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
     fits, halves, dispersion = study.fits(), _halves(study, splits), study.dispersion()
-    weights, best = np.zeros(len(fits.loss)), 0.0
-    for part, held in _parts(study, halves):
+    weights, best = np.zeros(len(fits.loss)), []
+    for train, test in halves:
+        part = study.resample(train, holding_out=True)
         trained, engine = part.fits(_FOLD_FIT), part.engine()
         freedom = part.design.observations - trained.rank
         usable = (
@@ -123,15 +89,22 @@ def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
             ]
             usable &= np.minimum(*ranks) < screen
         scores = np.full(len(weights), np.inf)
-        losses = engine.sample.with_frequency(held).losses(monitor(), trained.coefs[usable])
+        losses = engine.seen_by(test).losses(monitor(), trained.coefs[usable])
         if study.design.family.has_scale:
             variance = engine.variance(trained.loss[usable], freedom[usable])
-            losses = losses / variance + held.sum() / 2 * np.log(2 * np.pi * variance)
+            losses = losses / variance + test.observations / 2 * np.log(2 * np.pi * variance)
         scores[usable] = 2 * losses / dispersion
         require_any(scores, _FAILED)
-        weights += smooth(scores) / len(halves)
-        best += float(scores.min()) / len(halves)
-    return Weighting(study.engine(), study.candidates, fits, weights, np.zeros(len(weights)), best)
+        weights += smooth(scores)
+        best.append(scores.min())
+    return Weighting(
+        study.engine(),
+        study.candidates,
+        fits,
+        weights / len(best),
+        np.zeros(len(weights)),
+        float(np.mean(best)),
+    )
 
 
 def arm(study: Study, *, splits: int = 10) -> Weighting:

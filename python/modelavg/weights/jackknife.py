@@ -1,152 +1,188 @@
 """Jackknife model averaging (Hansen and Racine 2012; Ando and Li 2017).
 
-The criterion is the loss of the averaged left-out linear predictors. Only a working set of
-candidates ever holds a value for each row; the others are priced as the rows stream past.
+The criterion is the loss of the averaged left-out linear predictors. It is minimised over a
+working set of candidates, and the others are priced as the rows stream past.
 """
 
 import math
 
 import numpy as np
 
-from modelavg import _core
 from modelavg._types import Flags, Floats, Ints
 from modelavg.engine import Expansion
-from modelavg.progress import monitor
+from modelavg.errors import EstimationError
 from modelavg.study import Study
 from modelavg.weights.left_out import LeftOut
 from modelavg.weights.optimal import by_size
-from modelavg.weights.simplex import GAP, Solution, minimise, start_at, strain
+from modelavg.weights.simplex import Objective, Solution, minimise, strain
 from modelavg.weights.weighting import Weighting, require_any
 
 _FAILED = "a left-out refit did not converge"
 _ENTRANTS = 24
-_PRICE_TOLERANCE = 1e-8
+_MOST_ROUNDS = 2000
+_GAP = 1e-8
 
 
-class _Restricted:
-    """The criterion on the working set: a GLM whose columns are the left-out linear predictors."""
+def _cheapest(slack: Floats, among: Flags, below: float) -> Ints:
+    wanted = (among & (slack < below)).nonzero()[0]
+    return wanted[slack[wanted].argsort(kind="stable")[:_ENTRANTS]]
 
-    def __init__(self, study: Study, values: list[Floats]) -> None:
-        response, count = study.design.response, len(values)
-        self._scale, self._magnitude = study.scale(), study.engine().magnitude(study.scale())
-        self.sample = _core.Sample(
-            monitor(),
-            study.design.family.name,
-            [column[:, None] for column in values],
-            [],
-            np.ones(count, dtype=np.intp),
-            np.zeros(count, dtype=bool),
-            response.y,
-            [response.offset, response.frequency, response.trials],
-        )
-        centre, scale = self.sample.scaling()
-        self.points = np.column_stack([centre[1:], np.diag(scale[1:])])
 
-    def _objective(self, theta: Floats, hessian: bool) -> Expansion:
-        loss, gradient, curvature = self.sample.expand(monitor(), theta, hessian)
-        return loss / self._scale, gradient / self._scale, curvature / self._scale
+class _Jackknife:
+    """Losses and prices are over the study's scale."""
 
-    def solve(self, vertices: Floats, linear: Floats, weights: Floats) -> Solution:
-        """Minimise over the mixtures of `vertices`, each a row of weights for the working set."""
-        points = vertices @ self.points
-        theta = weights @ points
-        start = Solution(weights, theta, *self._objective(theta, True)[1:])
-        return minimise(self._objective, points, vertices @ linear, start, self._magnitude)
+    def __init__(self, study: Study, relaxed: bool) -> None:
+        self._study, self._relaxed, self._scale = study, relaxed, study.scale()
+        self._fits, self.left_out = study.fits(), LeftOut(study)
+        self._magnitude = study.engine().magnitude(self._scale)
+        # OPT's weights are close to the jackknife's, so the search begins there.
+        self._guide = by_size(study, 2.0)
+        self.weights = self._guide.weights.copy()
+        self._priced: tuple[Floats, Floats] | None = None
+        self.own_level = 0.0
 
-    def solve_relaxed(self, linear: Floats, weights: Floats) -> tuple[Solution, Floats]:
-        """Minimise over the cube, whose corners are generated as the gradient asks for them."""
-        levels = np.unique([0.0, *weights, 1.0])
-        corners = (weights >= levels[1:, None]).astype(np.float64)
-        mix = np.diff(levels)
-        for _ in range(50 * len(weights) + 50):
-            at = self.solve(corners, linear, mix)
-            prices, weights = (
-                self.points @ at.gradient + linear,
-                np.minimum(at.weights @ corners, 1.0),
+    def _objective(self, working: Ints) -> Objective:
+        def objective(weights: Floats, hessian: bool) -> Expansion:
+            loss, gradient, curvature = self.left_out.expand(working, weights, hessian)
+            # On the simplex the mixture's own direction is the same for all candidates.
+            back = np.vstack([np.eye(len(working)), np.full(len(working), float(self._relaxed))])
+            self.own_level = self._relaxed * gradient[-1] / self._scale
+            return (
+                loss / self._scale,
+                gradient @ back / self._scale,
+                back.T @ curvature @ back / self._scale if hessian else curvature,
             )
-            if prices @ (weights - (prices < 0)) <= max(10 * GAP, 2 * at.gap):
-                break
-            corners = np.vstack([corners[at.weights > 0], prices < 0])
-            mix = np.append(at.weights[at.weights > 0], 0.0)
-        return at, corners
 
+        return objective
 
-def _entrants(slack: Floats, outside: Flags, count: int) -> Ints:
-    wanted = (outside & (slack < -_PRICE_TOLERANCE)).nonzero()[0]
-    return wanted[slack[wanted].argsort(kind="stable")[:count]]
+    def _solve(self, working: Ints, linear: Floats) -> tuple[Solution, Floats]:
+        """The solution on the working set, and the vertices that it mixes."""
+        objective, weights = self._objective(working), self.weights[working]
+        if not weights.sum() > 0.5:
+            weights = np.eye(len(working))[self._fits.rank[working].argmin()]
+        if not self._relaxed:
+            weights, vertices = weights / weights.sum(), np.eye(len(working))
+            start = Solution(weights, weights, *objective(weights, True)[1:])
+            return minimise(objective, vertices, linear, start, self._magnitude, _GAP), vertices
+        # The corners of the cube are generated as the gradient asks for them.
+        levels = np.unique([0.0, *weights, 1.0])
+        vertices, mix = (weights >= levels[1:, None]).astype(np.float64), np.diff(levels)
+        for _ in range(_MOST_ROUNDS):
+            start = Solution(mix, mix @ vertices, *objective(mix @ vertices, True)[1:])
+            at = minimise(objective, vertices, vertices @ linear, start, self._magnitude, _GAP)
+            prices = at.gradient + linear
+            if prices @ (at.theta - (prices < 0)) <= 2 * max(_GAP, at.gap):
+                return at, vertices
+            vertices, mix = (
+                np.vstack([vertices[at.weights > 0], prices < 0]),
+                np.append(at.weights[at.weights > 0], 0.0),
+            )
+        raise EstimationError("The relaxed weights did not converge. Use the simplex.")
+
+    def _entrants(self, working: Ints, level: float, residuals: Floats) -> Ints:
+        """Candidates outside the working set whose price is below `level`, the cheapest first."""
+        left_out, fits, theta = self.left_out, self._fits, self.weights @ self._fits.coefs
+        outside = ~left_out.failed
+        outside[working] = False
+        margin = (
+            2 * float(np.abs(left_out.price_corrections(residuals)[1]).max(initial=0)) / self._scale
+        )
+        slack = np.full(len(outside), -np.inf)
+        if self._priced is not None:
+            # A price moves by at most the mixture's move times the candidate's distance.
+            shift = theta - self._priced[0]
+            reach = 2 * math.sqrt(abs(shift @ self._guide.hessian @ shift))
+            excess = np.where(outside, fits.loss - fits.loss.min(), 0) / self._scale
+            slack = self._priced[1] - reach * np.sqrt(2 * excess + 4 * fits.rank.max())
+        if (stale := (outside & (slack <= margin)).nonzero()[0]).size:
+            slack[stale] = (
+                left_out.one_step_prices(working, self.weights[working], stale) / self._scale
+                - level
+            )
+        self._priced = (theta, np.where(outside, slack, -np.inf))
+        while True:
+            examined, corrections = left_out.price_corrections(residuals)
+            sharp, unsure = slack.copy(), outside & ~left_out.failed
+            sharp[examined] += corrections / self._scale
+            entering = _cheapest(sharp, unsure & np.isin(np.arange(len(slack)), examined), -_GAP)
+            unsure[examined] = False
+            # What refits added to the prices seen so far bounds what they might add to others.
+            least = (
+                corrections.min(initial=np.inf) - np.ptp(corrections)
+                if len(corrections) > _ENTRANTS
+                else -margin * self._scale
+            )
+            doubtful = _cheapest(slack, unsure, -least / self._scale - _GAP)
+            if entering.size or not doubtful.size:
+                return entering
+            left_out.examine(doubtful)
+
+    def run(self) -> tuple[float, float]:
+        """Find the weights. Returns the loss and the duality gap."""
+        left_out, fits, usable = self.left_out, self._fits, self._fits.status == 0
+        hints = self._guide.slack(fits.coefs, np.where(usable, fits.rank, np.inf))
+        working = np.unique(
+            [
+                *self.weights.nonzero()[0],
+                *_cheapest(hints, usable, 0.1),
+                np.where(usable, fits.rank, np.inf).argmin(),
+            ]
+        )
+        for _ in range(_MOST_ROUNDS):
+            working = left_out.examine(working)
+            require_any(np.append(np.zeros(len(working)), np.inf), _FAILED)
+            linear = (
+                left_out.unsampled_error(
+                    working, left_out.residuals(working, self.weights[working])
+                )
+                / self._scale
+            )
+            at, vertices = self._solve(working, linear)
+            self.weights[:], self.weights[working] = 0, np.minimum(at.weights @ vertices, 1.0)
+            weights, prices = self.weights[working], at.gradient + linear
+            residuals, level = (
+                left_out.residuals(working, weights),
+                0.0 if self._relaxed else float(prices @ weights),
+            )
+            errors = left_out.plausible_errors(working, residuals) / self._scale
+            if np.abs(
+                left_out.unsampled_error(working, residuals) / self._scale - linear
+            ).max() > max(np.abs(errors).max(), 1e-7):
+                continue
+            excess = strain(
+                at, vertices, vertices @ linear, np.arange(len(vertices)), vertices @ errors
+            )
+            if excess > 1 and left_out.refit_more(min(max(2.0, excess), 6.0)):
+                working = working[(weights > 0) | (prices - level <= 8 * np.abs(errors).max())]
+            elif (entering := self._entrants(working, level - self.own_level, residuals)).size:
+                # Idle members leave only when they are many, so that none can go in and out for ever.
+                idle = (
+                    (weights == 0) & (prices > np.median(prices)) & (len(working) > 2 * _ENTRANTS)
+                )
+                working = np.union1d(working[~idle], entering)
+            else:
+                return at.value, max(
+                    0.0,
+                    float(
+                        prices @ weights
+                        - (prices[prices < 0].sum() if self._relaxed else prices.min())
+                    ),
+                )
+        raise EstimationError("The jackknife's weights did not converge. Use method='cv'.")
 
 
 def jackknife(study: Study, *, relaxed: bool = False) -> Weighting:
     """With `relaxed`, each weight lies in [0, 1] and they need not add up to one."""
-    fits, engine, scale = study.fits(), study.engine(), study.scale()
-    left_out = LeftOut(study)
-    guide = by_size(study, 2.0)
-    safest = int(np.where(fits.status == 0, fits.rank, np.inf).argmin())
-    # OPT's weights are close to the jackknife's, so its cheapest candidates begin the working set.
-    hints = guide.slack(fits.coefs, np.where(fits.status == 0, fits.rank, np.inf))
-    cheapest = _entrants(hints - 0.3, fits.status == 0, _ENTRANTS)
-    entering = np.unique([*guide.weights.nonzero()[0], *cheapest, safest])
-    weights, working = np.zeros(len(fits.loss)), np.array([], dtype=np.intp)
-    weights[safest], residuals = (
-        1.0,
-        study.design.residuals(engine.sample.linear_predictor(monitor(), guide.theta)),
-    )
-    left_out.examine(np.array([fits.largest]))
-    for _ in range(1000):
-        left_out.examine(entering)
-        working = np.union1d(working, entering)
-        working = working[~left_out.failed[working]]
-        require_any(np.append(np.zeros(len(working)), np.inf), _FAILED)
-        problem = _Restricted(study, left_out.values(working))
-        start = (
-            weights[working]
-            if weights[working].sum() > 0.5
-            else start_at(guide.theta, guide.theta, guide.hessian, fits.rank[working]).weights
-        )
-        linear = left_out.unsampled_error(working, residuals) / scale
-        if relaxed:
-            at, vertices = problem.solve_relaxed(linear, start)
-        else:
-            vertices = np.eye(len(working))
-            at = problem.solve(vertices, linear, start / start.sum())
-        weights[:] = 0
-        weights[working] = np.minimum(at.weights @ vertices[: len(at.weights)], 1.0)
-        eta = problem.sample.linear_predictor(monitor(), at.theta)
-        residuals = study.design.residuals(eta)
-        own = problem.points @ at.gradient + linear
-        level = 0.0 if relaxed else float(own @ weights[working])
-        outside = ~left_out.failed
-        outside[working] = False
-        slack = left_out.slack(eta, residuals, level * scale, outside) / scale
-        entering = _entrants(slack, outside, _ENTRANTS)
-        if entering.size:
-            # Idle members leave only when they are many, so that none can go in and out for ever.
-            if len(working) > 4 * _ENTRANTS:
-                working = working[(weights[working] > 0) | (own - level < np.median(own - level))]
-            continue
-        errors = left_out.plausible_errors(working, residuals) / scale
-        drifted = np.abs(left_out.unsampled_error(working, residuals) / scale - linear).max()
-        if drifted > max(np.abs(errors).max(), 1e-7):
-            continue
-        vertices = vertices[: len(at.weights)]
-        excess = strain(
-            at,
-            vertices @ problem.points,
-            vertices @ linear,
-            np.arange(len(vertices)),
-            vertices @ errors,
-        )
-        if excess <= 1 or not left_out.refit_more(min(max(2.0, excess), 6.0)):
-            break
-    gap = float(own @ weights[working] - (own[own < 0].sum() if relaxed else own.min()))
-    criterion = 2 * (scale * at.value + engine.constant)
+    search, engine = _Jackknife(study, relaxed), study.engine()
+    loss, gap = search.run()
+    failed, criterion = search.left_out.failed, 2 * (study.scale() * loss + engine.constant)
     return Weighting(
         engine,
         study.candidates,
-        fits,
-        weights,
-        np.where(left_out.failed, math.inf, 0.0),
+        study.fits(),
+        search.weights,
+        np.where(failed, np.inf, 0.0),
         criterion,
-        max(gap, 0.0),
-        excluded={_FAILED: left_out.failed},
+        gap,
+        excluded={_FAILED: failed},
     )

@@ -10,9 +10,7 @@ import warnings
 
 import numpy as np
 
-from modelavg import _core
-from modelavg._types import Floats, Ints
-from modelavg.design.values import refuse_rows
+from modelavg.design.design import Design
 from modelavg.engine import Engine, Fits
 from modelavg.errors import EstimationError
 from modelavg.progress import monitor
@@ -28,32 +26,21 @@ _REFIT_BUDGET, _EXACT_BUDGET = 5e-6, 1e-9
 _FIRST_ROWS = 8
 _ROUGH = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and need a larger sample."""
-_COSTLY = 200_000
-"""Rows times refits from which it pays to refit candidates a few at a time."""
 _EXACT_BATCH = 2**20
 _MULTIPLY_ADDS_PER_SECOND = 5e9
 _SECONDS_UNANNOUNCED = 300
 
 
-def _check_counts(study: Study) -> None:
-    design = study.design
-    response, used = design.response, design.origin.used
-    refuse_rows(
-        response.y != np.floor(response.y),
-        response.y,
-        used,
-        f"The response {response.name!r}",
+def _check_counts(design: Design) -> None:
+    design.require_whole(
+        "y",
         "method='kl' needs whole counts. For rates, give the counts and pass exposure=; for other "
         "fractional data use method='jackknife'.",
     )
-    if (frequency := response.frequency) is not None:
-        refuse_rows(
-            frequency != np.floor(frequency),
-            frequency,
-            used,
-            "frequency",
-            "method='kl' needs whole frequencies. Pass sizes as exposure=, or use method='opt-aic'.",
-        )
+    design.require_whole(
+        "frequency",
+        "method='kl' needs whole frequencies. Pass sizes as exposure=, or use method='opt-aic'.",
+    )
 
 
 def _announce(study: Study, fits: Fits, rows: int) -> None:
@@ -83,7 +70,7 @@ def _refit_stage(
     engine: Engine, penalties: Penalties, fits: Fits, dispersion: float, at: Solution, rows: int
 ) -> Solution:
     """Refit `rows` rows of each candidate that has weight, or that might if it were refitted."""
-    costly = engine.design.rows * max(rows, _FIRST_ROWS) > _COSTLY
+    costly = penalties.is_costly(max(rows, _FIRST_ROWS))
     # A loose fit moves a price through the loss's gradient, which the penalties balance.
     pull = 1e-4 + LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
     near = at.weights > 0
@@ -112,7 +99,7 @@ def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: 
         penalised(engine, fits, dispersion * penalties.values, gap=1e-2),
         _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)),
     )
-    if penalties.squares > 5 * _ROUGH and engine.design.rows * rows > _COSTLY:
+    if penalties.squares > 5 * _ROUGH and penalties.is_costly(rows):
         # On long, rough tables the series alone rules out many candidates, at almost no cost.
         at = _refit_stage(engine, penalties, fits, dispersion, at, 0)
         penalties.next_stage()
@@ -135,13 +122,13 @@ def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: 
 
 def kl(study: Study) -> Weighting:
     """The weights that minimise equation (8)."""
-    _check_counts(study)
+    _check_counts(study.design)
     engine, exact = study.engine(lowering=True), study.options.refit == "all"
     fits, dispersion = study.fits(LOOSE_FIT), study.dispersion()
     penalties = Penalties(engine, study.candidates.members, fits)
     if penalties.events < 1.5:
         raise EstimationError(
-            f"The response {study.design.response.name!r} has one event in all, and lowering it leaves none to "
+            f"The response {study.design.name!r} has one event in all, and lowering it leaves none to "
             "fit. method='kl' needs at least two: use method='saic'."
         )
     if exact:

@@ -34,7 +34,7 @@ def penalised(
 def by_size(study: Study, price: float) -> Solution:
     """The solution for `price` times half the number of coefficients."""
     fits = study.fits()
-    linear = np.where(fits.status == 0, price / 2 * fits.rank, np.inf)
+    linear = np.where(fits.status == 0, price / 2 * study.sizes(), np.inf)
     return penalised(study.engine(), fits, linear, study.scale())
 
 
@@ -52,7 +52,7 @@ def _optimal(study: Study, price: float) -> Weighting:
         study.candidates,
         fits,
         solution.weights,
-        price * scale * fits.rank,
+        price * scale * study.sizes(),
         criterion,
         solution.gap,
     )

@@ -6,6 +6,7 @@ it would change in the others.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from modelavg.progress import monitor
 
 LOOSE_FIT = 1e-3
 """The error, in standard errors, of fits that have not been polished."""
+_COSTLY = 3e7
 _SPARE = 10
 """Refitted candidates beyond what an additive prediction needs, whose residuals test it."""
 
@@ -26,7 +28,7 @@ class Penalties:
     def __init__(self, engine: Engine, members: Flags, fits: Fits) -> None:
         self._members, self._fits = members, fits
         self._core = _core.Penalties(engine.core)
-        self.rows, self.events, self.squares, self.fragile = self._core.roughness()
+        self.rows, self.events, self.squares, self.fragile, self._certain = self._core.roughness()
         self.values = np.where(fits.status == 0, fits.series, np.inf)
         self.errors: dict[int, Floats] = {}
         """Plausible errors of the candidates refitted in this stage."""
@@ -35,6 +37,15 @@ class Penalties:
         self._before, self._earlier_doubts = self.values.copy(), np.zeros(len(self.values))
         self.doubts = np.full(len(self.values), min(self.squares / 2, 0.1))
         self.first_stage, self._series = True, self._before.copy()
+        self._pass_cost = engine.design.rows * fits.coefs.shape[1]
+        self._features: Any = members
+        if len(members) <= 4 * (members.shape[1] + 1):
+            # Nested candidates are too few to tell terms apart, and differ chiefly in size.
+            self._features = (fits.rank[:, None] / fits.rank.max()) ** np.arange(1, 4)
+
+    def is_costly(self, rows: int) -> bool:
+        """Whether a stage of `rows` sampled rows is worth taking a few candidates at a time."""
+        return (rows + self._certain) * self._pass_cost > _COSTLY
 
     def _store(self, chosen: Ints, values: Floats) -> None:
         self.values[chosen] = np.where(np.isnan(values), np.inf, values)
@@ -68,7 +79,7 @@ class Penalties:
 
     def batch(self, waiting: Ints, slack: Floats) -> Ints:
         """Enough of many waiting candidates to predict the rest: half cheapest, half spread out."""
-        size = self._members.shape[1] + 1 + _SPARE
+        size = self._features.shape[1] + 1 + _SPARE
         if len(waiting) <= size + _SPARE:
             return waiting
         ordered = waiting[slack[waiting].argsort(kind="stable")]
@@ -89,13 +100,13 @@ class Penalties:
         else:
             changes = self.values[done] - self._before[done]
             self.doubts = self._earlier_doubts + 2 * float(np.abs(changes).max(initial=0))
-        if predict and len(done) >= self._members.shape[1] + _SPARE:
+        if predict and len(done) >= self._features.shape[1] + _SPARE:
             self._predict(done)
         self.doubts[done] = 0
 
     def _predict(self, done: Ints) -> None:
         """The change is nearly a sum over a candidate's terms, since each brings its own rough rows."""
-        known = np.column_stack([np.ones(len(done)), self._members[done]])
+        known = np.column_stack([np.ones(len(done)), self._features[done]])
         left, sizes, right = np.linalg.svd(known)
         rank = int((sizes > 1e-8).sum())
         changes = self.values[done] - self._before[done]
@@ -104,7 +115,7 @@ class Penalties:
             right[rank:].sum(axis=0) + np.sqrt(np.arange(2.0, len(right) - rank + 2)) @ right[rank:]
         )
         predicted, outside = (
-            np.einsum("st,t->s", self._members, v[1:]) + v[0] for v in (effects, unseen)
+            np.einsum("st,t->s", self._features, v[1:]) + v[0] for v in (effects, unseen)
         )
         covered = (np.abs(outside) < 1e-8) & (self.values < np.inf)
         covered[done] = False

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from modelavg.errors import InputError, choice, listing, unknown
 from modelavg.families import FAMILIES
+from modelavg.models import measurement
 from modelavg.study import Study
 from modelavg.weights import criteria, focused, held_out, jackknife, kl, optimal, wals
 from modelavg.weights.weighting import Weighting
@@ -63,11 +64,13 @@ def resolve(study: Study, name: str) -> str:
     design = study.design
     if name != "auto":
         return name
+    if design.noise is not None:
+        return "mallows"
     # No penalty pays for a wide search among the terms, whereas folds that repeat the search do.
     screened = study.rule.ranks and len(design.schema.columns) - 1 > design.observations / 10
     return (
         "cv"
-        if screened and design.family.name in GLMS and held_out.can_fold(study)
+        if screened and design.family.name in GLMS and design.can_fold()
         else design.family.default_method
     )
 
@@ -75,6 +78,10 @@ def resolve(study: Study, name: str) -> str:
 def weigh(study: Study, name: str) -> Weighting:
     """Apply a method."""
     method, options = METHODS[name], study.options.method_options
+    if study.design.noise is not None and name not in measurement.METHODS:
+        raise InputError(
+            f"method={name!r} cannot be corrected for measurement error. These can: {listing(measurement.METHODS, 30)}."
+        )
     known = method.weigh.__kwdefaults__ or {}
     for option in options:
         if option not in known:

@@ -1,0 +1,194 @@
+"""A design whose rows are in this process."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from modelavg import _core
+from modelavg._lazy import lazy
+from modelavg._types import Floats, Ints
+from modelavg.design.design import Design
+from modelavg.design.encoder import Block, Codes, as_matrix
+from modelavg.design.frames import Frame, per_row
+from modelavg.design.response import Response
+from modelavg.design.values import as_labels, refuse_rows
+from modelavg.errors import EstimationError, InputError
+from modelavg.families import BINOMIAL
+from modelavg.prediction import Predictor
+from modelavg.progress import monitor
+
+# Up to this many indicator columns, vector arithmetic on them beats looking up their codes.
+_EXPANDED_UP_TO = 3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the used rows relate to the input."""
+
+    rows: int
+    used: Ints | None
+    """The positions of the used rows, unless all were."""
+    dropped: dict[str, int]
+    """The number of rows dropped for each reason."""
+    index: Any = None
+    """A pandas table's index."""
+    frame: Frame | None = None
+    """The table as it was, for columns that are named later."""
+
+
+def _build_sample(
+    predictor: Predictor,
+    blocks: list[Block],
+    response: Response,
+    used: Ints | None,
+    more: dict[str, Any],
+) -> _core.Sample:
+    schema = predictor.schema
+    coded, dense, codes = np.zeros(len(schema.terms), dtype=bool), [], []
+    for term, block in enumerate(blocks):
+        if isinstance(block, Codes) and block.width > _EXPANDED_UP_TO:
+            coded[term] = True
+            codes.append(block.codes.astype(np.uint32))
+        else:
+            dense.append(as_matrix(block))
+    parts = {
+        "family": predictor.family.name,
+        "dense": dense,
+        "codes": codes,
+        "widths": schema.widths,
+        "coded": coded,
+    }
+    parts |= {name: getattr(response, name) for name in ("y", "offset", "frequency", "trials")}
+    if (sets := response.risk_sets) is not None:
+        parts["risk_sets"] = (sets.spans, sets.opens)
+    try:
+        return _core.build_sample(monitor(), parts | more)
+    except _core.NotFinite as error:
+        row, column = error.args
+        name = schema.columns[schema.columns_of((~coded).nonzero()[0])[column + 1]]
+        value = np.concatenate([part[row] for part in dense])[column]
+        raise InputError(
+            f"{name!r} is {value:g} in row {row if used is None else used[row]}. Values must be "
+            "finite: mend or drop the row. (fit() drops rows with missing values.)"
+        ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryDesign(Design):
+    """The core holds the one copy of the covariates."""
+
+    response: Response
+    origin: Origin
+
+    @classmethod
+    def of_blocks(
+        cls,
+        predictor: Predictor,
+        blocks: list[Block],
+        response: Response,
+        origin: Origin,
+        noise: Floats | None = None,
+        partition: Any = None,
+    ) -> "MemoryDesign":
+        """Copy each term's block, or one block of all terms, into the core. A `partition` of a
+        longer table is given its first row, and the ranges of the whole table's columns."""
+        more = {} if partition is None else {"partition": partition}
+        if noise is not None:
+            more["noise"] = [(a, b, noise[a, b]) for a, b in np.argwhere(noise).tolist()]
+        sample = _build_sample(predictor, blocks, response, origin.used, more)
+        has_trials = response.trials is not None
+        return cls(
+            predictor,
+            sample,
+            response.name,
+            response.success,
+            len(response.y),
+            origin.dropped,
+            has_trials,
+            noise,
+            response,
+            origin,
+        )
+
+    def in_memory(self, purpose: str) -> "MemoryDesign":
+        return self
+
+    @property
+    def frequency(self) -> Floats:
+        """Each row's frequency."""
+        return np.ones(self.rows) if self.response.frequency is None else self.response.frequency
+
+    @lazy
+    def _totals(self) -> tuple[float, float]:
+        frequency, trials = self.response.frequency, self.response.trials
+        observations = float(self.rows if frequency is None else frequency.sum())
+        return observations, observations if trials is None else float(self.frequency @ trials)
+
+    def totals(self) -> tuple[float, float]:
+        return self._totals
+
+    def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
+        if (values := getattr(self.response, what)) is not None:
+            name = f"The response {self.name!r}" if what == "y" else what
+            refuse_rows(values != np.floor(values), values, self.origin.used, name, remedy)
+
+    def with_frequency(self, frequency: Floats) -> "MemoryDesign":
+        """The same rows as a fold, split or resample sees them."""
+        return replace(
+            self,
+            response=replace(self.response, frequency=frequency),
+            sample=self.sample.with_frequency(frequency),
+        )
+
+    def without(self, row: int) -> "MemoryDesign":
+        return self.with_frequency(self.frequency - (np.arange(self.rows) == row))
+
+    def groups(self, values: Any, option: str) -> Ints:
+        """A code for each used row, from a column's name or a label for each row of the input."""
+        if not isinstance(values, str):
+            column = per_row(values, option, self.origin.rows, self.origin.index)
+        elif self.origin.frame is None:
+            raise InputError(f"With arrays, {option} is an array with a label for each row.")
+        else:
+            column = self.origin.frame[values]
+        labels = as_labels(column if self.origin.used is None else column[self.origin.used])
+        if (labels.codes < 0).any():
+            row = self.positions(np.array([(labels.codes < 0).argmax()]))[0]
+            raise InputError(f"{option} is missing in row {row}. Give every used row a label.")
+        if len((labels := labels.used()).labels) < 2:
+            raise InputError(f"{option} needs at least two different labels.")
+        return labels.codes
+
+    def can_fold(self) -> bool:
+        y = self.response.y[self.frequency > 0]
+        failures = (y < 1).sum() if self.family is BINOMIAL else 2
+        return len(y) >= 5 and (self.family.has_scale or min((y > 0).sum(), failures) >= 2)
+
+    def draw_folds(self, count: int, rng: np.random.Generator) -> Ints:
+        """Folds of nearly equal size. All copies of a row share one, and the rows with events are
+        dealt out evenly, so that every fold's complement has some."""
+        present = (self.frequency > 0).nonzero()[0]
+        if len(present) < count:
+            raise EstimationError(
+                f"{count} folds need at least as many rows, not {len(present)}. Use method='saic'."
+            )
+        order = rng.permutation(present)
+        if not self.family.has_scale:
+            order = order[(self.response.y[order] > 0).argsort(kind="stable")]
+        folds = np.zeros(self.rows, dtype=np.intp)
+        folds[order] = np.arange(len(order)) % count
+        return folds
+
+    def split(self, held: Any) -> tuple["MemoryDesign", "MemoryDesign"]:
+        """The rows that are not flagged as `held` out, and those that are."""
+        return self.with_frequency(self.frequency * ~held), self.with_frequency(
+            self.frequency * held
+        )
+
+    def folds(self, count: int, seed: int, given: Any) -> list[tuple[Design, Design]]:
+        folds = self.draw_folds(count, np.random.default_rng(seed)) if given is None else given
+        return [self.split(folds == fold) for fold in range(folds.max() + 1)]
+
+    def positions(self, rows: Ints) -> Ints:
+        return rows if self.origin.used is None else self.origin.used[rows]

@@ -1,0 +1,1 @@
+"""What is particular to survival, smooth, mismeasured and imputed data."""

@@ -1,0 +1,193 @@
+"""Missing covariates: average within each imputed table, and combine by Rubin's rules
+(Schomaker, Wan and Heumann 2010)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from modelavg.api import Request
+from modelavg.candidates.sets import CandidateSet
+from modelavg.design.build import Recipe
+from modelavg.design.expression import calls_in
+from modelavg.design.frames import Frame
+from modelavg.design.values import Labels, as_numbers, is_pandas, missing
+from modelavg.errors import InputError, listing, whole
+from modelavg.inference.estimate import Estimate
+from modelavg.inference.uncertainty import Uncertainty
+from modelavg.progress import Job
+from modelavg.record import Record
+from modelavg.result import AveragedFit
+from modelavg.weights.registry import resolve, weigh
+
+_REMEDY = (
+    "An imputer must draw from its posterior, with a new seed for each table, as "
+    "IterativeImputer(sample_posterior=True) does."
+)
+
+
+def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> list[Any]:
+    """Tables in which the covariates are filled in. The imputer sees the response too."""
+    from sklearn.base import clone
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    if not is_pandas(data, "DataFrame"):
+        raise InputError(
+            "Imputing needs a pandas table. Convert it, or pass a list of imputed tables."
+        )
+    frame, formula = Frame(data), recipe.formula
+    sources = [source for term in formula.terms for source in term]
+    gaps = [
+        name
+        for name in dict.fromkeys(c for s in sources for c in s.columns())
+        if missing(frame[name]) is not None
+    ]
+    coded = {
+        column
+        for s in sources
+        if not s.is_column and "C" in calls_in(s.text)
+        for column in s.columns()
+    }
+    if factors := [name for name in gaps if name in coded or isinstance(frame[name], Labels)]:
+        raise InputError(
+            f"The factor {listing(factors)} has missing values, which a numeric imputer cannot draw. Impute it yourself, and pass the tables."
+        )
+    if empty := [name for name in gaps if np.isnan(as_numbers(frame[name], name)).all()]:
+        raise InputError(f"Column {listing(empty)} is missing in every row. Leave it out.")
+    if not gaps:
+        return [data]
+    others = [frame[name] for name in recipe.columns() if name not in gaps]
+    others += [
+        frame.beside(value, option) for option, value in recipe.beside.items() if value is not None
+    ]
+    columns = [
+        np.where(c.codes[:, None] < 0, np.nan, c.codes[:, None] == np.arange(1, len(c.labels)))
+        if isinstance(c, Labels)
+        else c
+        for c in others
+    ]
+    matrix = np.column_stack([*(frame[name] for name in gaps), *columns]).astype(np.float64)
+    imputer = IterativeImputer() if imputer is None else imputer
+    tables = []
+    for state in np.random.SeedSequence(seed).generate_state(count).tolist():
+        settings = {"sample_posterior": True, "random_state": state}
+        drawn = clone(imputer).set_params(
+            **{
+                key: settings[key.split("__")[-1]]
+                for key in imputer.get_params()
+                if key.split("__")[-1] in settings
+            }
+        )
+        tables.append(
+            data.assign(**dict(zip(gaps, np.asarray(drawn.fit_transform(matrix)).T, strict=False)))
+        )
+    return tables
+
+
+def _pool_records(records: list[Record]) -> Record:
+    """The mean of the coefficients, and of each distinct candidate's weight."""
+    terms = np.unique(np.concatenate([record.candidates.terms for record in records]))
+    members = np.vstack([record.candidates.padded(terms) for record in records])
+    distinct, group = np.unique(members[:, ::-1], axis=0, return_inverse=True)
+
+    def total(name: str) -> Any:
+        return np.bincount(
+            group.ravel(), np.concatenate([getattr(r, name) for r in records]), len(distinct)
+        ).astype(np.float64)
+
+    def union(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item for record in records for item in getattr(record, name)))
+
+    first, seen = records[0], np.bincount(group.ravel(), minlength=len(distinct))
+    return replace(
+        first,
+        beta=np.mean([record.beta for record in records], axis=0),
+        candidates=CandidateSet(terms, distinct[:, ::-1].copy(), first.candidates.description),
+        weights=total("weights") / len(records),
+        penalties=total("penalties") / seen,
+        loglik=total("loglik") / seen,
+        rank=total("rank") / seen,
+        scores=None,
+        criterion=float(np.mean([record.criterion for record in records])),
+        gap=max(record.gap for record in records),
+        excluded={
+            reason: max(r.excluded.get(reason, 0) for r in records) for reason in union("excluded")
+        },
+        aliased=union("aliased"),
+        separating=union("separating"),
+        separated=np.unique(np.concatenate([record.separated for record in records])),
+        imputations=len(records),
+    )
+
+
+def fit_imputed(
+    formula: str, data: Any, *, imputer: Any = None, imputations: int = 20, **options: Any
+) -> AveragedFit:
+    """Fit each of several imputed tables, and combine the fits by Rubin's rules.
+
+    Args:
+        formula: As for `fit`.
+        data: A list of imputed tables; or one pandas table with missing numeric covariates.
+        imputer: For one table, a scikit-learn imputer; `IterativeImputer` by default. It is given
+            the response, told to draw from its posterior, and seeded anew for each table.
+        imputations: The number of tables to draw.
+        **options: Those of `fit`, for the GLM families.
+    """
+    request = Request.read(**options)
+    if request.family.is_survival or request.smooth:
+        raise InputError(
+            "fit_imputed is for the GLM families, without smooth=. A kept spline, such as cr(t, df=5), works."
+        )
+    with Job(request.options.threads, request.options.progress):
+        given = isinstance(data, Sequence)
+        if given and (len(data) < 2 or imputer is not None):
+            raise InputError("Pass at least two imputed tables, or else one table and an imputer.")
+        tables = (
+            data
+            if given
+            else _impute(
+                request.recipe(formula, Frame(data).names),
+                data,
+                imputer,
+                whole("imputations", imputations, 2),
+                request.options.seed,
+            )
+        )
+        records: list[Record] = []
+        estimates, states = [], None
+        for table in tables:
+            study = request.study(formula, table, states=states)
+            method = records[0].method if records else resolve(study, study.options.method)
+            records.append(Record.of(study, method, found := weigh(study, method)))
+            if len(tables) == 1:
+                return AveragedFit(records[0], Uncertainty(records[0], (study, found)))
+            estimates.append(Uncertainty(records[-1], (study, found)).without_rows().known)
+            schema = study.design.schema
+            states = schema.encoder.states if schema.encoder else None
+            if (schema.columns, records[-1].rows) != (
+                records[0].predictor.schema.columns,
+                records[0].rows,
+            ):
+                raise InputError(
+                    f"Table {len(records) - 1} has other levels or other rows than the first. Imputed tables differ only in the values filled in."
+                )
+    betas = [
+        estimate.beta if isinstance(estimate, Estimate) else r.beta
+        for estimate, r in zip(estimates, records, strict=True)
+    ]
+    if len({beta.tobytes() for beta in betas}) == 1:
+        raise InputError(
+            f"The imputed tables give identical fits, so they show none of the uncertainty. {_REMEDY}"
+        )
+    pooled, refusals = (
+        _pool_records(records),
+        [estimate for estimate in estimates if isinstance(estimate, str)],
+    )
+    known = (
+        refusals[0]
+        if refusals
+        else Estimate.pooled([estimate for estimate in estimates if isinstance(estimate, Estimate)])
+    )
+    return AveragedFit(pooled, Uncertainty(pooled, None, known))

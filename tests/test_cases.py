@@ -91,7 +91,7 @@ def test_a_series_is_matched_by_label_or_refused():
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_dummy_without_events_or_with_one(first):
-    found = fit("y ~ d", {"y": [first, 0, 0, 2, 3, 1], "d": [1, 1, 1, 0, 0, 0]}, refit="all")
+    found = fit("y ~ d", {"y": [first, 0, 0, 2, 3, 1], "d": [1, 1, 1, 0, 0, 0]}, method="kl", refit="all")
     assert np.isfinite([*found.coef, *found.penalties]).all()
     completed = 3 / 7 / 3
     if first:
@@ -234,6 +234,10 @@ def test_overdispersion_is_shown_and_can_scale_the_penalty():
     assert f"{dispersion:.3g} in the full model" in plain.summary()
     assert "dispersion='pearson'" in plain.summary()
     assert_allclose(scaled.penalties, dispersion * plain.penalties)
+    default = fit(formula, data, refit="all")
+    assert default.coef.equals(scaled.coef)
+    assert default.summary().facts["Penalty scaled by"] == f"{dispersion:.3g} (chosen by auto)"
+    assert_allclose(default.reweight("kl").coef, plain.coef, atol=1e-7)
 
 
 def test_the_result_is_immutable_and_owns_its_data():

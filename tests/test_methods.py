@@ -402,7 +402,7 @@ def test_separated_binomial_data_is_finite_and_named():
 
 def test_reweight_and_confidence_set():
     data = table()
-    first = fit(FORMULA, data, exposure="e")
+    first = fit(FORMULA, data, exposure="e", method="kl")
     smoothed = first.reweight("sbic")
     assert_allclose(smoothed.coef, fit(FORMULA, data, exposure="e", method="sbic").coef, atol=1e-8)
     assert_allclose(smoothed.reweight("kl").coef, first.coef, atol=1e-6)

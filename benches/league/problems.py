@@ -36,7 +36,7 @@ SMALL = 150
 # terms, training rows, and the variance of a gamma multiplier of the mean
 SIMULATED = [
     (terms, rows, noise)
-    for terms, sizes in [(50, (120, 300, 1000, 5000)), (200, (500, 3000))]
+    for terms, sizes in [(50, (120, 300, 1000, 5000)), (200, (500, 2000))]
     for rows in sizes
     for noise in (0, 1)
 ]
@@ -78,7 +78,7 @@ def draw(problem, split):
 def problems():
     """Each problem with its number of splits."""
     sized = {(name, size): splits for name in REAL for size, splits in (("small", 20), ("full", 8))}
-    return sized | {problem: 6 if problem[0] == 50 else 3 for problem in SIMULATED}
+    return sized | {problem: 6 if problem[0] == 50 else 2 for problem in SIMULATED}
 
 
 def label(problem):

@@ -152,7 +152,7 @@ def fit(
     varying: Iterable[str] | None = None,
     smooth_df: int | None = None,
     refit: str = "auto",
-    dispersion: float | str = 1,
+    dispersion: float | str = "auto",
     focus: Any = None,
     folds: Any = None,
     seed: int = 0,
@@ -188,6 +188,7 @@ def fit(
         smooth_df: The curves' degrees of freedom. By default the data choose them.
         refit: `"auto"`, or `"all"` to refit every row of every candidate to convergence.
         dispersion: A number, or `"pearson"` for the full model's. It multiplies the penalty.
+            `"auto"` is `"pearson"` under `method="auto"` for counts, and otherwise 1.
         focus: For the focused methods: a coefficient's name, one row of data, or a function of
             the coefficients.
         folds: For `"cv"` and `"arm"`: a column's name or an array that assigns rows to folds.
@@ -227,7 +228,7 @@ def fit_arrays(
     strata: Any = None,
     error_cov: Any = None,
     refit: str = "auto",
-    dispersion: float | str = 1,
+    dispersion: float | str = "auto",
     focus: Any = None,
     folds: Any = None,
     seed: int = 0,

@@ -32,7 +32,7 @@ class Options:
     rule: Rule | None = None
     keep: list[int] = field(default_factory=list)
     refit: str = "auto"
-    dispersion: float | str = 1.0
+    dispersion: float | str = "auto"
     focus: Any = None
     folds: Any = None
     """The design's own form of the given folds, or None to draw them."""
@@ -46,11 +46,11 @@ class Options:
         choice("refit", self.refit, ("auto", "all"))
         whole("seed", self.seed, 0)
         if not (
-            self.dispersion == "pearson"
+            self.dispersion in ("auto", "pearson")
             or (isinstance(self.dispersion, Real) and 0 < float(self.dispersion) < math.inf)
         ):
             raise InputError(
-                f"dispersion must be a positive number or 'pearson', not {self.dispersion!r}."
+                f"dispersion must be a positive number, 'pearson' or 'auto', not {self.dispersion!r}."
             )
         if self.threads is not None and whole("threads", self.threads, 1) > _MOST_THREADS:
             raise InputError(f"threads must be at most {_MOST_THREADS}, not {self.threads}.")

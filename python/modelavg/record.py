@@ -87,6 +87,7 @@ class Record:
         automatic = ("method",) * (options.method == "auto") + ("candidates",) * (
             options.rule is None
         )
+        automatic += ("dispersion",) * (options.dispersion == "auto")
         return cls(
             predictor=design.predictor,
             response=design.name,

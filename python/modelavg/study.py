@@ -1,5 +1,6 @@
 """A design with its candidates and their fits: what a weight method is given."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,8 @@ from modelavg.candidates import Nested, Subsets
 from modelavg.candidates.sets import CandidateSet, Rule
 from modelavg.design.design import Design
 from modelavg.engine import PRECISE, Engine, Fits
+from modelavg.errors import EstimationError
+from modelavg.families import POISSON
 from modelavg.inference.full_model import FullModel
 from modelavg.options import Options
 from modelavg.progress import monitor
@@ -76,11 +79,25 @@ class Study:
             self._full = FullModel(self.design, purpose, self._engine)
         return self._full
 
+    @lazy
+    def heavily_screened(self) -> bool:
+        """Whether the terms were ranked by the response in so wide a search that no penalty pays
+        for it, and folds that repeat the search can."""
+        design = self.design
+        wide = self.rule.ranks and len(design.schema.columns) - 1 > design.observations / 10
+        return wide and not design.family.is_survival and design.can_fold()
+
     def dispersion(self) -> float:
-        """What multiplies the penalty."""
-        if self.options.dispersion == "pearson":
+        """What multiplies the penalty. Only the default method for counts scales it unasked."""
+        asked = self.options.dispersion
+        if asked == "pearson":
             return max(1.0, self.full("dispersion='pearson'").pearson)
-        return float(self.options.dispersion)
+        if asked != "auto":
+            return float(asked)
+        if self.options.method == "auto" and self.design.family is POISSON and not self.heavily_screened:
+            with suppress(EstimationError):
+                return max(1.0, self.full("The dispersion").pearson)
+        return 1.0
 
     def sizes(self) -> Floats:
         """Each candidate's number of coefficients. With measurement error it is their effective

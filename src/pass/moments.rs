@@ -199,20 +199,17 @@ impl Sample {
         })
     }
 
-    /// Pearson's statistic at `beta`, over all rows but `excluded`, and the cross-products of
-    /// all rows' scores.
-    pub fn spread(&self, beta: &[f64], excluded: Vec<usize>) -> Result<(f64, Matrix)> {
-        let (full, intercept) = (Shape::full(self), Shape::new(self, vec![0], excluded));
-        let predictor = || Predictor::new(self, &[(&full, beta)]);
-        let sums = self.sweep(&[
-            Moment { shape: Cow::Borrowed(&intercept), weighting: Weighting::Pearson(predictor()), cubic: false },
-            Moment {
-                shape: Cow::Borrowed(&full),
-                weighting: Weighting::SquaredResidual(predictor()),
-                cubic: false,
-            },
-        ])?;
-        Ok((sums[0][0], full.layout.unpack_gram(&sums[1])))
+    /// Pearson's statistic at `beta`, over all rows but `excluded`.
+    pub fn pearson(&self, beta: &[f64], excluded: Vec<usize>) -> Result<f64> {
+        let (full, shape) = (Shape::full(self), Cow::Owned(Shape::new(self, vec![0], excluded)));
+        let weighting = Weighting::Pearson(Predictor::new(self, &[(&full, beta)]));
+        Ok(self.run(Moment { shape, weighting, cubic: false })?[0])
+    }
+
+    /// The cross-products of the rows' scores at `beta`.
+    pub fn meat(&self, beta: &[f64]) -> Result<Matrix> {
+        let full = Shape::full(self);
+        self.gram(Weighting::SquaredResidual(Predictor::new(self, &[(&full, beta)])), Vec::new())
     }
 
     /// The weighted cross-products of every column in view, over all rows but `excluded`.

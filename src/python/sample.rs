@@ -110,17 +110,16 @@ impl PySample {
         Ok(self.run(monitor, 4, |sample| sample.linear_predictor(beta))?.into_pyarray(monitor.py()))
     }
 
-    /// Pearson's statistic without the `excluded` rows, and the cross-products of the scores.
-    fn spread<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
-        beta: PyReadonlyArray1<f64>,
-        excluded: Vec<usize>,
-    ) -> PyResult<(f64, Grid<'py>)> {
+    /// Pearson's statistic without the `excluded` rows.
+    fn pearson(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>, excluded: Vec<usize>) -> PyResult<f64> {
         let beta = self.coefficients(&beta)?;
-        let (pearson, meat) =
-            self.run(monitor, 4 + beta.len(), |sample| sample.spread(beta, excluded))?;
-        Ok((pearson, square(monitor.py(), meat)?))
+        self.run(monitor, 4, |sample| sample.pearson(beta, excluded))
+    }
+
+    /// The cross-products of the rows' scores.
+    fn meat<'py>(&self, monitor: &Bound<'py, Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<Grid<'py>> {
+        let beta = self.coefficients(&beta)?;
+        square(monitor.py(), self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?)
     }
 
     /// The standardised values of some rows; and their responses, offsets, weights and trials.

@@ -85,7 +85,7 @@ def _add_model(command: ArgumentParser) -> None:
         help="variances of measurement errors, such as '{\"x\": 0.2}'",
     )
     add("--refit", default="auto", help="auto (default) or all")
-    add("--dispersion", default=1, type=_number_or_text, help="a number, or pearson")
+    add("--dispersion", default="auto", type=_number_or_text, help="auto (default), a number, or pearson")
     add("--focus", type=_number_or_text, help="a coefficient's name, or a row as JSON")
     add("--seed", type=int, default=0)
     add("--threads", type=int)

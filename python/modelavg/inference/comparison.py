@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +88,7 @@ def _split(
     found: list[float | str] = []
     for name in methods:
         try:
-            weighting = weigh(part, resolve(part, name))
+            weighting = weigh(part.under(replace(part.options, method=name)), resolve(part, name))
             found.append(
                 float(_held_out(weighting.engine, weighting.average()[None], held, loss)[0]) - best
             )

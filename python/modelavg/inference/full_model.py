@@ -67,14 +67,6 @@ class FullModel:
         return inverse
 
     @lazy
-    def _spread(self) -> tuple[float, Floats]:
-        if not self.design.family.is_survival:
-            return self.engine.sample.spread(monitor(), self.theta, self.separated)
-        copies = self.design.in_memory("A Cox model").frequency
-        scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
-        return self.freedom, scores.T @ scores
-
-    @lazy
     def _bias(self) -> Floats:
         """What measurement error adds to the expected score of each observation."""
         return (
@@ -83,10 +75,14 @@ class FullModel:
             else self.engine.noise @ self.theta
         )
 
-    @property
+    @lazy
     def meat(self) -> Floats:
         """The cross-products of the rows' scores."""
-        return self._spread[1] - self.design.observations * np.outer(self._bias, self._bias)
+        if not self.design.family.is_survival:
+            return self.engine.sample.meat(monitor(), self.theta) - self.design.observations * np.outer(self._bias, self._bias)
+        copies = self.design.in_memory("A Cox model").frequency
+        scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
+        return scores.T @ scores
 
     @property
     def expected_meat(self) -> Floats:
@@ -112,10 +108,12 @@ class FullModel:
             x * (self.design.family.mean(x @ self.theta + offset) - y)[:, None] - self._bias
         )
 
-    @property
+    @lazy
     def pearson(self) -> float:
         """Pearson's statistic over the residual degrees of freedom; one if there are none."""
-        return self._spread[0] / self.freedom if self.freedom > 0 else 1.0
+        if self.freedom <= 0 or self.design.family.is_survival:
+            return 1.0
+        return self.engine.sample.pearson(monitor(), self.theta, self.separated) / self.freedom
 
     @property
     def scale(self) -> float:

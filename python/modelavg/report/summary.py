@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from modelavg.result import AveragedFit
 
 _OVERDISPERSED = 1.5
+_UNPENALISED = ("cv", "jackknife", "full", "equal")
 _LONGEST_MODEL = 160
 _MOST_NAMED = 12
 
@@ -163,7 +164,7 @@ def _facts(record: Record, pearson: float | None) -> dict[str, str]:
     if record.imputations:
         facts["Imputed tables"] = f"{record.imputations}, combined by Rubin's rules"
     if record.dispersion != 1:
-        facts["Penalty scaled by"] = f"{record.dispersion:.3g}"
+        facts["Penalty scaled by"] = f"{record.dispersion:.3g}{chosen('dispersion')}"
     return facts
 
 
@@ -183,12 +184,12 @@ def _notes(record: Record, pearson: float | None) -> list[str]:
         )
     if (
         record.predictor.family in (POISSON, BINOMIAL)
-        and record.dispersion == 1
         and (pearson or 0) > _OVERDISPERSED
     ):
+        allowed = record.dispersion != 1 or record.method in _UNPENALISED
         notes.append(
-            "The counts are overdispersed. The intervals allow for it, but the weights favour large "
-            "models: dispersion='pearson' scales the penalty to match."
+            "The counts are overdispersed. The intervals allow for it, "
+            + ("and so do the weights." if allowed else "but the weights favour large models: dispersion='pearson' scales the penalty to match.")
         )
     return notes
 

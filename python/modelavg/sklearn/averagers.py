@@ -61,7 +61,7 @@ class _Averager(BaseEstimator):
         candidates: Any = "auto",
         keep: Any = None,
         refit: str = "auto",
-        dispersion: float | str = 1,
+        dispersion: float | str = "auto",
         method_options: Mapping[str, Any] | None = None,
         seed: int = 0,
         threads: int | None = None,

@@ -46,9 +46,9 @@ METHODS = {
 }
 
 
-def check_method(name: str, family: str, dispersion: float | str = 1) -> None:
+def check_method(name: str, family: str, dispersion: float | str = "auto") -> None:
     """Refuse a method that does not exist, or does not suit the family."""
-    if FAMILIES[family].has_scale and dispersion != 1:
+    if FAMILIES[family].has_scale and dispersion not in (1, "auto"):
         raise InputError(
             f"dispersion= is not for the {family} family, whose variance is estimated."
         )
@@ -66,13 +66,7 @@ def resolve(study: Study, name: str) -> str:
         return name
     if design.noise is not None:
         return "mallows"
-    # No penalty pays for a wide search among the terms, whereas folds that repeat the search do.
-    screened = study.rule.ranks and len(design.schema.columns) - 1 > design.observations / 10
-    return (
-        "cv"
-        if screened and design.family.name in GLMS and design.can_fold()
-        else design.family.default_method
-    )
+    return "cv" if study.heavily_screened else design.family.default_method
 
 
 def weigh(study: Study, name: str) -> Weighting:

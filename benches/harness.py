@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import platform
+import sys
 import time
 from pathlib import Path
 
@@ -70,6 +71,11 @@ def against(ratio, target):
     return f"{ratio:.1f}x" + ("" if ratio >= target else f" (misses {target}x)")
 
 
-def machine():
-    kernels = _core.instruction_set()
-    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {kernels} kernels")
+def main(*parts):
+    """Run the parts named on the command line, or all."""
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {_core.instruction_set()} kernels"
+    )
+    named = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or named:
+        named[name]()

@@ -10,11 +10,13 @@ import os
 import time
 import warnings
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from harness import duration
 
-PROBE_SECONDS = 0.5
-FINAL_SECONDS = float(os.environ.get("PEER_SECONDS", "20"))
+PROBE_SECONDS = 0.3
+FINAL_SECONDS = float(os.environ.get("PEER_SECONDS", "6"))
 
 
 def rustystats(family):
@@ -104,8 +106,6 @@ class Timing:
     complete: bool
 
     def __str__(self):
-        from harness import duration
-
         return f"{'' if self.complete else '~'}{duration(self.seconds)} ({self.library}, {self.threads})"
 
 
@@ -117,7 +117,7 @@ def design_matrix(shape):
     ]
     ends = np.cumsum([1, *(part.shape[1] for part in parts)])
     return np.hstack([np.ones((len(shape.x), 1)), *parts]), [
-        range(*pair) for pair in zip(ends, ends[1:], strict=False)
+        range(*pair) for pair in pairwise(ends)
     ]
 
 
@@ -148,4 +148,4 @@ def fastest(shape, models, family="poisson"):
     kept.send(FINAL_SECONDS)
     winner.seconds, winner.complete = kept.recv()
     best.kill()
-    return winner, timings
+    return winner

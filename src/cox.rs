@@ -136,9 +136,11 @@ impl Pass for Residuals<'_> {
         }
         scratch.eta.iter_mut().chain(&mut scratch.variance).for_each(|lane| lane.fill(0.0));
         for (row, last, before) in RiskSets::at_risk(block) {
-            let ([total, spared], earlier) = (self.hazards[last], before.map_or([0.0; TILE], |time| self.hazards[time][0]));
+            let ([total, spared], earlier) =
+                (self.hazards[last], before.map_or([0.0; TILE], |time| self.hazards[time][0]));
             for k in 0..predictor.models() {
-                let expected = scratch.spare[k][row] * (total[k] - earlier[k] - block.y[row] * spared[k]);
+                let expected =
+                    scratch.spare[k][row] * (total[k] - earlier[k] - block.y[row] * spared[k]);
                 scratch.variance[k][row] = block.weight[row] * expected;
                 scratch.eta[k][row] = block.weight[row] * (expected - block.y[row]);
             }
@@ -159,15 +161,25 @@ impl RiskSets {
     /// What the Poisson Hessian exceeds the Cox one by: the squares of the risk sets' means.
     fn mean_squares(&self, sample: &Sample, query: &Query) -> Result<Vec<f64>> {
         let (layout, width): (&Layout, _) = (&query.shape.layout, query.shape.layout.width);
-        let sums = self.risks(sample, &Predictor::new(sample, &[(query.shape, query.beta)]), true)?;
+        let sums =
+            self.risks(sample, &Predictor::new(sample, &[(query.shape, query.beta)]), true)?;
         let parts = map(sums.chunks(4_096 * (2 * width + 1)).collect(), |times| {
             let mut means = Vec::new();
             for time in times.chunks(2 * width + 1) {
                 for (share, total) in denominators(time[0], time[width], time[2 * width]) {
-                    means.extend(layout.slots.iter().map(|&slot| (time[slot] - share * time[width + slot]) / total));
+                    means.extend(
+                        layout
+                            .slots
+                            .iter()
+                            .map(|&slot| (time[slot] - share * time[width + slot]) / total),
+                    );
                 }
             }
-            let means = MatRef::from_row_major_slice(&means, means.len() / query.beta.len(), query.beta.len());
+            let means = MatRef::from_row_major_slice(
+                &means,
+                means.len() / query.beta.len(),
+                query.beta.len(),
+            );
             product(means.transpose(), means)
         });
         let mut total = vec![0.0; query.beta.len().pow(2)];
@@ -178,7 +190,9 @@ impl RiskSets {
     fn evaluate_tile(&self, sample: &Sample, queries: &[Query]) -> Result<Vec<Evaluation>> {
         let tile = Tile::new(sample, queries);
         let (mut logs, mut total, mut hazards) = ([0.0; TILE], [0.0; TILE], Vec::new());
-        for (time, &opens) in self.risks(sample, tile.predictor(), false)?.chunks(2 * TILE + 1).zip(&self.opens) {
+        for (time, &opens) in
+            self.risks(sample, tile.predictor(), false)?.chunks(2 * TILE + 1).zip(&self.opens)
+        {
             let mut spared = [0.0; TILE];
             total = if opens { [0.0; TILE] } else { total };
             for k in 0..queries.len() {
@@ -194,14 +208,21 @@ impl RiskSets {
         let sums = sample.sweep(&pass)?.remove(0);
         let mut evaluations: Vec<_> = pass[0].tile.unpack(&sums).collect();
         for ((at, query), log) in evaluations.iter_mut().zip(queries).zip(logs) {
-            at.loss = if log.is_finite() { at.loss + log + query.beta[0].powi(2) / 2.0 } else { f64::INFINITY };
+            at.loss = if log.is_finite() {
+                at.loss + log + query.beta[0].powi(2) / 2.0
+            } else {
+                f64::INFINITY
+            };
             at.gradient[0] = query.beta[0];
             if query.hessian {
                 let (size, raw) = (at.hessian.size, at.hessian.clone());
                 add_scaled(&mut at.hessian.values, -1.0, &self.mean_squares(sample, query)?);
                 // What is left of a column that is constant in every risk set is only rounding.
-                let flat: Vec<usize> = (0..size).filter(|&k| k == 0 || at.hessian[k][k] < 1e-12 * raw[k][k]).collect();
-                for (k, other) in flat.into_iter().flat_map(|k| (0..size).map(move |other| (k, other))) {
+                let flat: Vec<usize> =
+                    (0..size).filter(|&k| k == 0 || at.hessian[k][k] < 1e-12 * raw[k][k]).collect();
+                for (k, other) in
+                    flat.into_iter().flat_map(|k| (0..size).map(move |other| (k, other)))
+                {
                     (at.hessian[k][other], at.hessian[other][k]) = (0.0, 0.0);
                 }
                 at.hessian[0][0] = 1.0;
@@ -212,17 +233,25 @@ impl RiskSets {
 
     /// See [`Sample::evaluate`].
     pub fn evaluate(&self, sample: &Sample, queries: &[Query]) -> Result<Vec<Evaluation>> {
-        Ok(try_map(queries.chunks(TILE).collect(), |queries| self.evaluate_tile(sample, queries))?.concat())
+        Ok(try_map(queries.chunks(TILE).collect(), |queries| self.evaluate_tile(sample, queries))?
+            .concat())
     }
 
     /// At each time, the sum over the models of their weight times the log of their Breslow
     /// cumulative hazard.
-    pub fn log_baseline(&self, sample: &Sample, betas: &[f64], weights: &[f64]) -> Result<Vec<f64>> {
+    pub fn log_baseline(
+        &self,
+        sample: &Sample,
+        betas: &[f64],
+        weights: &[f64],
+    ) -> Result<Vec<f64>> {
         let (shape, mut mean) = (crate::design::Shape::full(sample), vec![0.0; self.opens.len()]);
         for (betas, weights) in betas.chunks(TILE * sample.width()).zip(weights.chunks(TILE)) {
             let models: Vec<_> = betas.chunks(sample.width()).map(|beta| (&shape, beta)).collect();
-            let (risks, mut total) = (self.risks(sample, &Predictor::new(sample, &models), false)?, [0.0; TILE]);
-            for ((time, &opens), mean) in risks.chunks(2 * TILE + 1).zip(&self.opens).zip(&mut mean) {
+            let (risks, mut total) =
+                (self.risks(sample, &Predictor::new(sample, &models), false)?, [0.0; TILE]);
+            for ((time, &opens), mean) in risks.chunks(2 * TILE + 1).zip(&self.opens).zip(&mut mean)
+            {
                 for (k, weight) in weights.iter().enumerate() {
                     total[k] = time[2 * TILE] / time[k] + if opens { 0.0 } else { total[k] };
                     *mean += weight * total[k].ln();

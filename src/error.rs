@@ -13,7 +13,9 @@ pub enum Error {
     OutOfMemory(usize),
     #[error("the core failed, which is a bug in modelavg: please report it with the input")]
     Internal,
-    #[error("a pass could not be sent or read; do all workers have this version of modelavg? ({0})")]
+    #[error(
+        "a pass could not be sent or read; do all workers have this version of modelavg? ({0})"
+    )]
     Wire(#[from] postcard::Error),
     #[error("{0}")]
     Remote(Box<dyn std::error::Error + Send + Sync>),

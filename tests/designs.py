@@ -78,7 +78,9 @@ def _load(name):
 
     if name == "lung_complete":
         lung = (
-            data("survival", "cancer").drop(columns=["inst", "meal.cal"]).dropna()
+            data("survival", "cancer")
+            .drop(columns=["inst", "meal.cal"])
+            .dropna()
             .rename(columns=lambda column: column.replace(".", "_"))
         )
         return lung.assign(event=1 * (lung["status"] == 2))

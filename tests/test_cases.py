@@ -91,7 +91,9 @@ def test_a_series_is_matched_by_label_or_refused():
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_dummy_without_events_or_with_one(first):
-    found = fit("y ~ d", {"y": [first, 0, 0, 2, 3, 1], "d": [1, 1, 1, 0, 0, 0]}, method="kl", refit="all")
+    found = fit(
+        "y ~ d", {"y": [first, 0, 0, 2, 3, 1], "d": [1, 1, 1, 0, 0, 0]}, method="kl", refit="all"
+    )
     assert np.isfinite([*found.coef, *found.penalties]).all()
     completed = 3 / 7 / 3
     if first:
@@ -252,3 +254,26 @@ def test_the_result_is_immutable_and_owns_its_data():
         found.weights[0] = 1
     with pytest.raises(AttributeError):
         found.method = "aic"
+
+
+def test_an_offset_is_not_taken_for_an_exposure_at_prediction():
+    found = fit("y ~ a + offset(log(e))", table())
+    for options in ({"rate": True}, {"exposure": "e"}):
+        with pytest.raises(InputError, match="offset and no exposure"):
+            found.predict(table(), **options)
+
+
+def test_a_fit_from_a_table_as_array_knows_its_columns():
+    data = table()
+    found = fit_arrays(data[["a", "b"]], data["y"])
+    assert_allclose(found.predict(data[["a", "b"]]), found.predict(data[["a", "b"]].to_numpy()))
+    with pytest.raises(InputError, match="in that order"):
+        found.predict(data[["b", "a"]])
+
+
+def test_a_cell_without_rows_has_an_unbounded_interval():
+    data = table().assign(h=np.resize(["u", "v"], 120))
+    unseen = (data["g"] == "r") & (data["h"] == "v")
+    assert np.isinf(fit("y ~ g * h", data[~unseen]).predict(data, interval=True)["upper"]).equals(
+        unseen
+    )

@@ -119,3 +119,24 @@ def test_help_imports_no_heavy_library():
     )
     assert "predict" in done.stdout
     assert not any(name in done.stderr for name in ("numpy", "pandas", "scipy", "formulaic"))
+
+
+def test_trailing_separators_shift_no_column(run, tmp_path):
+    head, *rows = table().to_csv(index_label="id").splitlines()
+    (tmp_path / "t.csv").write_text("\n".join([head, *(f"{row}," for row in rows)]))
+    assert run("fit", "t.csv", FORMULA) == run("fit", "clean.csv", FORMULA)
+    (tmp_path / "t.csv").write_text("\n".join([head, *(f"{row},7" for row in rows)]))
+    assert "Cannot read" in run("fit", "t.csv", FORMULA, status=1)
+
+
+def test_codes_keep_their_spelling_and_rows_their_places(run, tmp_path):
+    table().assign(g=np.resize(["1.1", "1.10", "2"], 120)).to_csv("t.csv", index=False)
+    assert "--text g" in run("fit", "t.csv", "y ~ C(g)", status=1)
+    run("fit", "t.csv", "y ~ C(g)", "--text", "g", "--method", "full", "--save", "fit.json")
+    (tmp_path / "new.csv").write_text("g \n1.10\n\n1.1\n")
+    found = pd.read_csv(
+        io.StringIO(run("predict", "fit.json", "new.csv", "--copy", "g")), dtype={"g": str}
+    )
+    means = table().groupby(np.arange(120) % 3)["y"].mean()
+    assert list(found["g"].fillna("")) == ["1.10", "", "1.1"]
+    np.testing.assert_allclose(found["mean"], [means[1], np.nan, means[0]])

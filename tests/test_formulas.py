@@ -96,6 +96,12 @@ def test_comparisons_with_text(data):
     assert_allclose(fit("y ~ I((g in ['p', 'q']) & (0 < a < 99))", data).coef, expected)
 
 
+@pytest.mark.parametrize(("term", "message"), [("g >= 'q'", "no order"), ("g == 'P'", "level 'P'")])
+def test_comparisons_that_would_mislead(data, term, message):
+    with pytest.raises(InputError, match=message):
+        fit(f"y ~ I({term})", data)
+
+
 def test_offset_in_a_formula_is_an_exposure(data):
     inside, beside = fit("y ~ a + offset(log(e))", data), fit("y ~ a", data, exposure="e")
     assert_allclose(inside.predict(data), beside.predict(data))
@@ -110,7 +116,7 @@ def test_an_interaction_enters_only_with_its_main_effects(data):
 
 def test_a_dot_leaves_out_what_is_used_otherwise(data):
     data = data[["y", "a", "e", "k"]].assign(f=1)
-    assert list(fit("y ~ . - k", data, exposure="e", frequency="f").inclusion.index) == ["a"]
+    assert list(fit("y ~ . - k", data, exposure=data["e"], frequency="f").inclusion.index) == ["a"]
     assert list(fit("y ~ . + offset(log(e))", data, frequency="f").inclusion.index) == ["a", "k"]
 
 
@@ -145,6 +151,7 @@ def test_a_misspelt_name_gets_the_nearest(data, options):
         (lambda n: [f"id{k}" for k in range(n)], "identifier"),
         (lambda n: [f"{k % 7},5" for k in range(n)], "numbers read as text"),
         (lambda n: [str(k % 2) if k else "?" for k in range(n)], r"numbers read as text.*'\?'"),
+        (lambda n: np.resize(["North", "South", "north "], n), "differ only"),
         (lambda n: pd.date_range("2020", periods=n), "type datetime"),
     ],
 )

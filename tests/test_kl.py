@@ -51,7 +51,9 @@ def test_empty_and_single_event_levels_meet_the_contract(seed, levels):
     dummies = list(range(2, levels + 1))
     oracle = literal.KLMA(x, y, [[0], [0, 1], [0, *dummies], [0, 1, *dummies]], np.log(exposure))
     for refit in ("all", "auto"):
-        fit = modelavg.fit("y ~ a + C(g)", {"y": y, "a": a, "g": g}, exposure=exposure, refit=refit, method="kl")
+        fit = modelavg.fit(
+            "y ~ a + C(g)", {"y": y, "a": a, "g": g}, exposure=exposure, refit=refit, method="kl"
+        )
         literal.assert_contract(fit, oracle, refit)
         assert list(fit.separated) == list((g == empty).nonzero()[0])
 
@@ -65,7 +67,9 @@ def test_several_sparse_factors_meet_the_contract():
     )
     oracle = literal.KLMA(x, data["y"].to_numpy(float), [[0], list(range(x.shape[1]))])
     for refit in ("all", "auto"):
-        fit = modelavg.fit("y ~ C(g) + C(h)", data, candidates=[[], ["C(g)", "C(h)"]], method="kl", refit=refit)
+        fit = modelavg.fit(
+            "y ~ C(g) + C(h)", data, candidates=[[], ["C(g)", "C(h)"]], method="kl", refit=refit
+        )
         literal.assert_contract(fit, oracle, refit)
 
 

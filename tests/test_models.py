@@ -10,6 +10,8 @@ from modelavg import EstimationError, InputError, fit_imputed
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.impute import KNNImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 
 def fit(formula, data, **options):
@@ -177,5 +179,23 @@ def test_an_imputer_sees_the_response_and_draws(data):
     ]:
         with pytest.raises(InputError, match=r"identical.*sample_posterior"):
             fit_imputed("plain ~ a + b", given, family="gaussian", **options)
-    with pytest.raises(InputError, match="factor 'a'"):
-        fit_imputed("plain ~ C(a)", gaps, family="gaussian")
+    with pytest.raises(InputError, match="changed values"):
+        fit_imputed(
+            "plain ~ a",
+            gaps,
+            family="gaussian",
+            imputer=make_pipeline(StandardScaler(), KNNImputer()),
+        )
+    for formula in ("plain ~ C(a)", "plain ~ exp(a)", "plain ~ a * b"):
+        with pytest.raises(InputError, match="'a' has missing values"):
+            fit_imputed(formula, gaps, family="gaussian")
+
+
+def test_counts_are_imputed_from_their_log_rate(data):
+    rng, exposure = np.random.default_rng(1), 20 * np.exp(data["z"])
+    counts = data.assign(
+        n=rng.poisson(exposure * np.exp(0.8 * data["b"])), b=data["b"].mask(data["t"] < 0.3)
+    )
+    found = fit_imputed("n ~ b", counts, exposure=exposure, imputations=5).conf_int().loc["b"]
+    assert found["lower"] < 0.8 < found["upper"]
+    assert found["coef"] == pytest.approx(0.8, abs=0.03)

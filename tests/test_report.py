@@ -46,7 +46,7 @@ def test_names_stay_text_in_pages(awkward, render):
 
 
 def test_latex_escapes_names(awkward):
-    assert r"a\_b \& c\%" in awkward.summary().to_latex()
+    assert r"a\_\allowbreak{}b \& c\%" in awkward.summary().to_latex()
     assert r"\input" not in awkward.summary().to_latex()
 
 

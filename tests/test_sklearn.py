@@ -108,3 +108,13 @@ def test_screening_mixes_only_the_best_regressors():
         [KNeighborsRegressor(1), LinearRegression()], screen=1, form="sequential"
     ).fit(data[["a"]], data["y"])
     assert list(found.weights_) == [0, 1]
+
+
+def test_nearly_equal_weights_give_nearly_the_unweighted_fit():
+    data = table("binomial", 200)
+    x, y = data[["a", "b"]] > 0, data["y"]
+    assert_allclose(
+        BinomialAverager().fit(x, y, np.full(200, 1.0001)).coef_,
+        BinomialAverager().fit(x, y).coef_,
+        atol=1e-6,
+    )

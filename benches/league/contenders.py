@@ -4,7 +4,26 @@ import modelavg
 import numpy as np
 from modelavg.candidates import Nested, Union
 
-METHODS = "kl opt-aic opt-bic jackknife cv saic saicc sbic aic aicc bic equal wals arm arms fic sfic focused-risk".split()
+METHODS = [
+    "kl",
+    "opt-aic",
+    "opt-bic",
+    "jackknife",
+    "cv",
+    "saic",
+    "saicc",
+    "sbic",
+    "aic",
+    "aicc",
+    "bic",
+    "equal",
+    "wals",
+    "arm",
+    "arms",
+    "fic",
+    "sfic",
+    "focused-risk",
+]
 RULES = {
     "correlation": Nested(),
     "wald": Nested("wald"),

@@ -67,11 +67,8 @@ class Request:
 
     def recipe(self, formula: str, names: tuple[str, ...], reserved: Iterable[Any] = ()) -> Recipe:
         """A dot in the formula leaves out the columns that options name."""
-        named = {
-            value
-            for value in (*self.beside.values(), self.folds, *self.smooth[:1], *reserved)
-            if isinstance(value, str)
-        }
+        given = (*self.beside.values(), self.folds, *self.smooth[:1], *reserved)
+        named = {name for value in given if isinstance(name := getattr(value, "name", value), str)}
         return Recipe(
             self.family,
             read_formula(formula, names, named),

@@ -10,10 +10,10 @@ from modelavg._types import Floats, Ints
 from modelavg.design.encoder import Block, Codes, as_matrix
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.response import check_size, check_suits, total_offset
-from modelavg.design.rows import array_columns, as_table, incomplete_rows, scope_of
+from modelavg.design.rows import array_columns, as_table, column_names, incomplete_rows, scope_of
 from modelavg.design.schema import Schema
 from modelavg.design.values import as_numbers, is_pandas
-from modelavg.errors import InputError
+from modelavg.errors import InputError, listing
 from modelavg.families import POISSON, Family
 from modelavg.progress import monitor
 
@@ -74,6 +74,8 @@ class Predictor:
     needs: dict[str, str | None]
     """The exposure, offset and strata, if the fit had them: each a column's name, or None for an array."""
     from_arrays: bool
+    names: tuple[str, ...] | None = None
+    """The columns of X, if it was a table."""
 
     def _beside(
         self, given: dict[str, Any], frame: Frame | None, rate: bool | None
@@ -82,6 +84,11 @@ class Predictor:
         sources = {option: value for option, value in given.items() if value is not None}
         for option in sources:
             check_suits(self.family, option)
+        has_offset = "offset" in self.needs or (self.schema.encoder and self.schema.encoder.offsets)
+        if has_offset and "exposure" not in self.needs and (rate or "exposure" in sources):
+            raise InputError(
+                "The fit has an offset and no exposure, so set the offset's values instead of rate= or exposure=."
+            )
         if rate and "exposure" in sources:
             raise InputError("rate=True predicts per unit of exposure, so leave out exposure=.")
         for option, column in self.needs.items():
@@ -101,6 +108,10 @@ class Predictor:
 
     def _array(self, data: Any) -> Floats:
         width = len(self.schema.terms)
+        if self.names is not None and (names := column_names(data)) not in (None, self.names):
+            raise InputError(
+                f"X has the columns {listing(names or ())}, but the fit had {listing(self.names)}. Select those, in that order."
+            )
         matrix = as_table(data)
         if np.ndim(data) == 1 and width != 1:
             matrix = matrix.T

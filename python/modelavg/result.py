@@ -147,6 +147,12 @@ class AveragedFit:
         encoder = self._record.predictor.schema.encoder
         return {name: list(levels) for name, levels in encoder.levels.items()} if encoder else {}
 
+    @property
+    def text_columns(self) -> list[str]:
+        """The covariates that were text. Read them as text for `predict`, so that 007 is not 7."""
+        encoder = self._record.predictor.schema.encoder
+        return list(encoder.text) if encoder else []
+
     def model_table(self, top: int | None = None) -> "pd.DataFrame":
         """The candidates, or the `top` heaviest, with their weights and fits. The index is the
         position in `models`."""
@@ -192,7 +198,7 @@ class AveragedFit:
         """The mean of each row of `data`, in order; NaN where a row has a missing value.
 
         A pandas table gives a Series with its index, a Dask table a lazy one, and anything else
-        an array. A Cox fit gives the hazard relative to that of the mean training row.
+        an array. A Cox fit gives the hazard relative to the mean training covariates at offset 0.
 
         Args:
             data: A table, or for a fit from arrays an array.
@@ -298,7 +304,10 @@ class AveragedFit:
         focus: Any = None,
         method_options: Mapping[str, Any] | None = None,
     ) -> "AveragedFit":
-        """Another method's result from the same candidate fits. Other options stay as they were."""
+        """Another method's result from the same candidate fits. Other options stay as they were given.
+
+        A named method is its paper's, so the default's scaling of the penalty does not carry over.
+        """
         study, _ = self._uncertainty.rows("reweight()")
         changed = {"dispersion": dispersion, "focus": focus}
         options = replace(
@@ -354,7 +363,10 @@ class AveragedFit:
         return Plots(self, self._record, self._uncertainty)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write JSON that `modelavg.load` reads. It holds none of the training rows."""
+        """Write JSON that `modelavg.load` reads. It holds none of the training rows.
+
+        It does hold the levels and knots, and a Cox fit's baseline hazard with its event times.
+        """
         from modelavg.storage import save
 
         save(self._record, self._uncertainty, path)

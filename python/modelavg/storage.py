@@ -70,6 +70,7 @@ def _write_design(predictor: Predictor) -> dict[str, Any]:
         "formula": formula,
         "needs": predictor.needs,
         "from_arrays": predictor.from_arrays,
+        "names": predictor.names,
     }
 
 
@@ -122,7 +123,13 @@ def _read_design(saved: dict[str, Any]) -> Predictor:
         )
     if list(schema.columns) != saved["columns"]:
         raise ValueError("its columns do not match its terms")
-    return Predictor(schema, FAMILIES[saved["family"]], dict(saved["needs"]), saved["from_arrays"])
+    return Predictor(
+        schema,
+        FAMILIES[saved["family"]],
+        dict(saved["needs"]),
+        saved["from_arrays"],
+        saved["names"] and tuple(saved["names"]),
+    )
 
 
 def _read_estimate(saved: dict[str, Any], width: int) -> Estimate:
@@ -131,11 +138,12 @@ def _read_estimate(saved: dict[str, Any], width: int) -> Estimate:
         **dict.fromkeys(("centre", "scale", "theta"), (width,)),
         **dict.fromkeys(("model", "sandwich"), (width, width)),
         **({} if saved["between"] is None else {"between": (width, width)}),
+        "unseen": (len(saved["aliased"]), width),
         "loose": (loose, width),
         "cone": (len(saved["cone"]), loose),
     }
-    arrays = {name: _floats(saved[name], *shape) for name, shape in shapes.items()}
-    return Estimate(**saved | arrays | {"pearson": float(saved["pearson"])})
+    arrays: dict[str, Any] = {name: _floats(saved[name], *shape) for name, shape in shapes.items()}
+    return Estimate(**saved | arrays)
 
 
 def _read(body: dict[str, Any]) -> AveragedFit:

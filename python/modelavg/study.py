@@ -51,17 +51,13 @@ class Study:
         if self._engine is None or (lowering and self._engine.purpose != "lowering"):
             terms, known = (
                 self.candidates.terms,
-                self._engine or (self._parent and self._parent._engine),
+                self._engine or (self._parent._engine if self._parent else None),
             )
-            same = (
-                known is not None
-                and len(known.terms) == len(terms)
-                and (known.terms == terms).all()
+            guess = (
+                known.core.reference()[0] if known and np.array_equal(known.terms, terms) else None
             )
             purpose = "holding out" if self._holding_out else "lowering" if lowering else "fitting"
-            self._engine = Engine(
-                self.design, terms, purpose, known.core.reference()[0] if known and same else None
-            )
+            self._engine = Engine(self.design, terms, purpose, guess)
             if self._fits is not None:
                 self._fits = (float("inf"), self._fits[1])
         return self._engine
@@ -94,7 +90,11 @@ class Study:
             return max(1.0, self.full("dispersion='pearson'").pearson)
         if asked != "auto":
             return float(asked)
-        if self.options.method == "auto" and self.design.family is POISSON and not self.heavily_screened:
+        if (
+            self.options.method == "auto"
+            and self.design.family is POISSON
+            and not self.heavily_screened
+        ):
             with suppress(EstimationError):
                 return max(1.0, self.full("The dispersion").pearson)
         return 1.0

@@ -132,7 +132,11 @@ impl Sample {
             table.terms.clone(),
             Response { y, offset, frequency, trials: None },
         );
-        let weight = if self.is_resampled() { Arc::new(distinct.storage.pad(weight)) } else { merged.weight.clone() };
+        let weight = if self.is_resampled() {
+            Arc::new(distinct.storage.pad(weight))
+        } else {
+            merged.weight.clone()
+        };
         let sample = Sample { table: Arc::new(merged), weight, ..self.clone() };
         Condensed { sample, shift, groups: Some(distinct.groups.clone()) }
     }

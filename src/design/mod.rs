@@ -78,7 +78,7 @@ impl Table {
         codes: Vec<Vec<u32>>,
         terms: impl Iterator<Item = (usize, bool)>,
         response: Response,
- scalings: Option<Vec<Scaling>>,
+        scalings: Option<Vec<Scaling>>,
     ) -> Result<Self> {
         let (mut columns, mut ranges) = (vec![Column::Dense(0)], Vec::new());
         let (mut stored, mut levels) = (1, Vec::new());
@@ -130,12 +130,11 @@ impl Table {
             columns,
             terms,
             origin: 0,
- risk_sets: None,
- noise: Vec::new(),
+            risk_sets: None,
+            noise: Vec::new(),
             distinct: OnceLock::new(),
         }
     }
-
 
     /// How a column was standardised.
     pub fn scaling(&self, column: Column) -> Scaling {

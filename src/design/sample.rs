@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::{Column, Layout, Table};
 use crate::control::Control;
-use crate::family::Family;
 use crate::error::Result;
+use crate::family::Family;
+use crate::kernels::{Columns, Lane, PADDING};
 use crate::pass::remote::Remote;
 use crate::pass::rows::Take;
-use crate::kernels::{Columns, Lane, PADDING};
 
 static ONES: [f64; crate::kernels::BLOCK] = [1.0; crate::kernels::BLOCK];
 
@@ -118,12 +118,13 @@ impl<'a> Block<'a> {
 
     /// The part of `rows`, which are in order, that lies in this block.
     pub fn among(&self, rows: &[usize]) -> std::ops::Range<usize> {
-        rows.partition_point(|&row| row < self.first)..rows.partition_point(|&row| row < self.first + self.filled)
+        rows.partition_point(|&row| row < self.first)
+            ..rows.partition_point(|&row| row < self.first + self.filled)
     }
 
     /// The weights, with zeros at the positions in `excluded`, which are in order.
     pub fn weight_without<'b>(&'b self, excluded: &[usize], scratch: &'b mut Lane) -> &'b [f64] {
-let inside = &excluded[self.among(excluded)];
+        let inside = &excluded[self.among(excluded)];
         if inside.is_empty() {
             return self.weight;
         }
@@ -141,7 +142,7 @@ impl Sample {
             terms: table.terms.as_slice().into(),
             weight: table.weight.clone(),
             control: Arc::default(),
- remote: None,
+            remote: None,
             table,
         }
     }
@@ -171,16 +172,25 @@ impl Sample {
 
     /// Whether the frequencies are other than the table's own.
     pub fn is_resampled(&self) -> bool {
-        self.remote.as_ref().map_or(!Arc::ptr_eq(&self.weight, &self.table.weight), |remote| remote.resampled.is_some())
+        self.remote.as_ref().map_or(!Arc::ptr_eq(&self.weight, &self.table.weight), |remote| {
+            remote.resampled.is_some()
+        })
     }
 
     /// Cuts `count` fits into batches that advance in lockstep, given each one's columns.
     ///
     /// In memory, small batches share out well. Elsewhere each sweep is dear, so only the size
     /// of the Hessians limits a batch.
-    pub fn batches(&self, count: usize, columns: impl Fn(usize) -> usize) -> Vec<std::ops::Range<usize>> {
-        let (budget, least) = if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
-        crate::control::runs(count, budget, |k| if self.width().pow(2) > least { columns(k).pow(2).max(least) } else { least })
+    pub fn batches(
+        &self,
+        count: usize,
+        columns: impl Fn(usize) -> usize,
+    ) -> Vec<std::ops::Range<usize>> {
+        let (budget, least) =
+            if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
+        crate::control::runs(count, budget, |k| {
+            if self.width().pow(2) > least { columns(k).pow(2).max(least) } else { least }
+        })
     }
 
     /// The response's distribution.
@@ -223,12 +233,18 @@ impl Sample {
     pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
         if self.remote.is_none() || rows.is_empty() {
             let height = self.table.storage.height;
-            return Ok(rows.iter().map(|row| self.block(row / height).row(&self.columns, row % height)).collect());
+            return Ok(rows
+                .iter()
+                .map(|row| self.block(row / height).row(&self.columns, row % height))
+                .collect());
         }
         let mut wanted = rows.to_vec();
         wanted.sort_unstable();
         wanted.dedup();
         let found = self.run(Take { columns: self.columns.to_vec(), rows: wanted })?.0;
-        Ok(rows.iter().map(|&row| found[found.partition_point(|other| other.index < row)].clone()).collect())
+        Ok(rows
+            .iter()
+            .map(|&row| found[found.partition_point(|other| other.index < row)].clone())
+            .collect())
     }
 }

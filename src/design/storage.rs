@@ -80,7 +80,12 @@ impl Storage {
     }
 
     /// Copies and standardises `dense`, after a column of ones.
-    pub fn new(rows: usize, dense: &[ArrayView2<f64>], factors: Vec<Factor>, given: Option<Vec<Scaling>>) -> Result<Self> {
+    pub fn new(
+        rows: usize,
+        dense: &[ArrayView2<f64>],
+        factors: Vec<Factor>,
+        given: Option<Vec<Scaling>>,
+    ) -> Result<Self> {
         let width = 1 + dense.iter().map(ArrayView2::ncols).sum::<usize>();
         let mut storage = Self::allocate(rows, width, factors)?;
         let height = storage.height;
@@ -117,10 +122,12 @@ impl Storage {
                 let row = sources[column - 1].iter().position(|value| !(2.0 * value).is_finite());
                 return Err(Error::NotFinite { row: row.unwrap_or(0), column: column - 1 });
             }
-storage.scalings[column] = Scaling { centre: storage.typical(column), least, most };
+            storage.scalings[column] = Scaling { centre: storage.typical(column), least, most };
         }
-        if let Some(given) = given { storage.scalings = given; }
- let scalings = storage.scalings.clone();
+        if let Some(given) = given {
+            storage.scalings = given;
+        }
+        let scalings = storage.scalings.clone();
         map(storage.tasks(blocks_in_task, columns_in_task), |(block, first, values)| {
             for (k, values) in values.chunks_mut(height).enumerate() {
                 let (top, column) = ((block + k / width) * height, first + k % width);

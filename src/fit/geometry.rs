@@ -7,9 +7,9 @@ use super::null::Null;
 use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
-use crate::pass::rows::Test;
 use crate::linalg::{Basis, Matrix, norm1};
 use crate::pass::moments::Weighting;
+use crate::pass::rows::Test;
 
 /// A product with a null vector of unit absolute sum is rounding if it is below this.
 pub const NEGLIGIBLE: f64 = 1e-8;
@@ -42,9 +42,15 @@ impl Geometry {
     pub fn new(sample: &Sample, null: &Null, fragile: &[usize]) -> Result<Option<Self>> {
         if sample.family() == Family::Cox {
             // Only contrasts within risk sets count, and the Hessian at zero holds just those.
-            let contrasts = |sample: &Sample| sample.expand(&null.beta(sample.width())).map(|at| at.hessian);
+            let contrasts =
+                |sample: &Sample| sample.expand(&null.beta(sample.width())).map(|at| at.hessian);
             let (core, whole) = (contrasts(sample)?, contrasts(&sample.whole())?);
-            return Ok(Some(Self { present: sample.is_resampled().then(|| core.clone()), whole, core, suspects: Vec::new() }));
+            return Ok(Some(Self {
+                present: sample.is_resampled().then(|| core.clone()),
+                whole,
+                core,
+                suspects: Vec::new(),
+            }));
         }
         let core = match sample.family() {
             Family::Binomial => sample.gram(Weighting::Plain, perfectly_fitted(sample, null)?)?,
@@ -54,9 +60,8 @@ impl Geometry {
         if basis.dropped.is_empty() {
             return Ok(None);
         }
-        let suspects =
-            sample.rows_where(&directions(&basis), Test::Beyond(NEGLIGIBLE))?;
-let resampled = sample.is_resampled();
+        let suspects = sample.rows_where(&directions(&basis), Test::Beyond(NEGLIGIBLE))?;
+        let resampled = sample.is_resampled();
         Ok(Some(Self {
             whole: sample.whole().gram(Weighting::Plain, Vec::new())?,
             present: resampled.then(|| sample.gram(Weighting::Plain, Vec::new())).transpose()?,

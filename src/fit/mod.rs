@@ -204,7 +204,7 @@ impl Engine {
     ) -> Result<Vec<T>> {
         let (sample, width) = (self.sample(), self.sample().width());
         sample.control.expect(count);
-try_map(sample.batches(count, |k| columns(k).len()), |batch| {
+        try_map(sample.batches(count, |k| columns(k).len()), |batch| {
             let plans =
                 batch.clone().map(|k| self.plan(columns(k), None)).collect::<Result<Vec<_>>>()?;
             let saturated = |plan: &Plan| {
@@ -228,7 +228,8 @@ try_map(sample.batches(count, |k| columns(k).len()), |batch| {
                 };
                 let mut fit = Fit { plan, status, beta, loss, problem };
                 if !self.runaways(&fit).is_empty() {
-                    (fit.status, fit.beta, fit.loss) = (Status::Monotone, vec![0.0; width], f64::INFINITY);
+                    (fit.status, fit.beta, fit.loss) =
+                        (Status::Monotone, vec![0.0; width], f64::INFINITY);
                 }
                 fits.push(fit);
             }
@@ -240,16 +241,27 @@ try_map(sample.batches(count, |k| columns(k).len()), |batch| {
 
     /// The columns along which a Cox fit has run off: there the curvature has all but vanished.
     pub fn runaways(&self, fit: &Fit) -> Vec<usize> {
-        let (Some(geometry), Family::Cox) = (&self.geometry, self.sample().family()) else { return Vec::new() };
+        let (Some(geometry), Family::Cox) = (&self.geometry, self.sample().family()) else {
+            return Vec::new();
+        };
         let (columns, beta) = (&fit.plan.shape.columns, &fit.problem.accepted);
         if crate::linalg::norm1(beta) < 10.0 {
             return Vec::new();
         }
-        let Some(factor) = fit.problem.factor.as_ref().filter(|_| fit.problem.state == State::Converged) else {
-            return (0..columns.len()).filter(|&k| beta[k].abs() > 10.0).map(|k| columns[k]).collect();
+        let Some(factor) =
+            fit.problem.factor.as_ref().filter(|_| fit.problem.state == State::Converged)
+        else {
+            return (0..columns.len())
+                .filter(|&k| beta[k].abs() > 10.0)
+                .map(|k| columns[k])
+                .collect();
         };
-        let (now, at_zero) = (factor.inverse(), Cholesky::new(&geometry.core.select(columns)).inverse());
-        (0..columns.len()).filter(|&k| now[k][k] > 1e7 * at_zero[k][k]).map(|k| columns[k]).collect()
+        let (now, at_zero) =
+            (factor.inverse(), Cholesky::new(&geometry.core.select(columns)).inverse());
+        (0..columns.len())
+            .filter(|&k| now[k][k] > 1e7 * at_zero[k][k])
+            .map(|k| columns[k])
+            .collect()
     }
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.

@@ -27,7 +27,7 @@ impl Null {
         let intercept = match family {
             Family::Poisson => family.link(totals.response / totals.offset),
             Family::Cox if totals.response > 0.0 => 0.0,
- Family::Cox => return Err(Error::NoVariation),
+            Family::Cox => return Err(Error::NoVariation),
             _ => family.link(totals.response / totals.weight) - totals.offset / totals.weight,
         };
         if !intercept.is_finite() {

@@ -2,15 +2,15 @@
 //!
 //! At averaged coefficients this is the smooth part of every weight criterion, C* included.
 
-use crate::pass::remote::Kind;
-use std::borrow::Cow;
-use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::{Pass, Scratch};
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{TILE, respond};
 use crate::linalg::Matrix;
+use crate::pass::remote::Kind;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 /// Roughly the multiply-adds of one row's mean and loss.
 const RESPONSE_COST: usize = 24;
@@ -57,7 +57,10 @@ impl<'a> Tile<'a> {
         Self {
             predictor: Predictor::new(sample, &models),
             excluded: queries.iter().map(|query| Cow::from(&query.shape.excluded)).collect(),
-            curved: queries.iter().map(|query| query.hessian.then_some(Cow::Borrowed(&query.shape.layout))).collect(),
+            curved: queries
+                .iter()
+                .map(|query| query.hessian.then_some(Cow::Borrowed(&query.shape.layout)))
+                .collect(),
         }
     }
 
@@ -90,7 +93,8 @@ impl<'a> Tile<'a> {
     pub fn unpack(&self, sums: &[f64]) -> impl Iterator<Item = Evaluation> {
         let mut hessians = &sums[self.hessians_start()..];
         self.curved.iter().enumerate().map(move |(k, layout)| {
-            let gradient = self.predictor.slots[k].iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
+            let gradient =
+                self.predictor.slots[k].iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
             let mut hessian = Matrix::default();
             if let Some(layout) = layout {
                 hessian = layout.unpack_gram(hessians);
@@ -118,7 +122,13 @@ impl Pass for Tile<'_> {
         self.predictor.predict(block, block.offset, &mut scratch.eta);
         for (k, excluded) in self.excluded.iter().enumerate() {
             let weight = block.weight_without(excluded, &mut scratch.spare[0]);
-            sums[k] += respond(block.table.family, block.y, weight, &mut scratch.eta[k], &mut scratch.variance[k]);
+            sums[k] += respond(
+                block.table.family,
+                block.y,
+                weight,
+                &mut scratch.eta[k],
+                &mut scratch.variance[k],
+            );
         }
         self.add_derivatives(block, scratch, sums);
     }
@@ -130,12 +140,17 @@ impl Sample {
         if let Some(risk_sets) = &self.table.risk_sets {
             return risk_sets.evaluate(self, queries);
         }
-        let tiles: Vec<Tile> = queries.chunks(TILE).map(|queries| Tile::new(self, queries)).collect();
+        let tiles: Vec<Tile> =
+            queries.chunks(TILE).map(|queries| Tile::new(self, queries)).collect();
         let sums = self.sweep(&tiles)?;
-        let mut evaluations: Vec<_> = tiles.iter().zip(&sums).flat_map(|(tile, sums)| tile.unpack(sums)).collect();
+        let mut evaluations: Vec<_> =
+            tiles.iter().zip(&sums).flat_map(|(tile, sums)| tile.unpack(sums)).collect();
         if !self.table.noise.is_empty() {
             let total = self.weight.iter().sum();
-            queries.iter().zip(&mut evaluations).for_each(|(query, at)| self.remove_noise(query, total, at));
+            queries
+                .iter()
+                .zip(&mut evaluations)
+                .for_each(|(query, at)| self.remove_noise(query, total, at));
         }
         Ok(evaluations)
     }
@@ -143,7 +158,8 @@ impl Sample {
     /// Corrected least squares: takes off what measurement errors add to the expected loss.
     fn remove_noise(&self, query: &Query, total: f64, at: &mut Evaluation) {
         let layout = &query.shape.layout;
-        let position = |stored| layout.slots.iter().position(|&slot| layout.dense.get(slot) == Some(&stored));
+        let position =
+            |stored| layout.slots.iter().position(|&slot| layout.dense.get(slot) == Some(&stored));
         for &(a, b, covariance) in &self.table.noise {
             let (Some(a), Some(b)) = (position(a), position(b)) else { continue };
             at.loss -= total * covariance * query.beta[a] * query.beta[b] / 2.0;

@@ -1,7 +1,7 @@
 //! The quadratic form `x' H^-1 x` of each row.
 
-use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 use crate::design::{Block, Layout};
 use crate::kernels::{Lane, TILE, add_squares, combine};

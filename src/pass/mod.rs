@@ -8,12 +8,12 @@ pub mod remote;
 pub mod rows;
 pub mod screen;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use crate::control::{runs, try_map};
 use crate::design::{Block, Sample};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// Passes take a block in turn, while it is in cache, until their cost per row reaches this.
 const SLAB_COST: usize = 3_000;
@@ -52,7 +52,6 @@ pub trait Pass: Sync + Serialize {
         0
     }
 
-
     /// Adds one block.
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Self::Sums);
 }
@@ -67,7 +66,9 @@ pub trait Merge: Send + Serialize + DeserializeOwned {
 }
 
 impl Merge for Vec<f64> {
- fn empty(size: usize) -> Self { vec![0.0; size] }
+    fn empty(size: usize) -> Self {
+        vec![0.0; size]
+    }
 
     fn merge(&mut self, later: Self) {
         crate::linalg::add_scaled(self, 1.0, &later);
@@ -79,7 +80,9 @@ impl Merge for Vec<f64> {
 pub struct Listed<T>(pub Vec<T>);
 
 impl<T: Send + Serialize + DeserializeOwned> Merge for Listed<T> {
- fn empty(_: usize) -> Self { Self(Vec::new()) }
+    fn empty(_: usize) -> Self {
+        Self(Vec::new())
+    }
 
     fn merge(&mut self, later: Self) {
         self.0.extend(later.0);
@@ -90,8 +93,8 @@ impl Sample {
     /// Runs several passes in one sweep over the rows.
     pub fn sweep<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
         if let Some(remote) = self.remote.as_ref().filter(|_| !passes.is_empty()) {
- return remote.sweep(passes);
- }
+            return remote.sweep(passes);
+        }
         let slabs = runs(passes.len(), SLAB_COST, |k| passes[k].cost());
         let blocks = self.table.storage.blocks();
         let mut tasks = Vec::new();
@@ -109,7 +112,8 @@ impl Sample {
         }
         let parts = try_map(tasks, |(slab, blocks)| {
             let lanes = [Lane::ZERO; TILE];
-            let mut scratch = Scratch { eta: lanes, variance: lanes, spare: lanes, made: Vec::new() };
+            let mut scratch =
+                Scratch { eta: lanes, variance: lanes, spare: lanes, made: Vec::new() };
             let mut sums: Vec<_> = slab.iter().map(|pass| P::Sums::empty(pass.size())).collect();
             for block in blocks.clone() {
                 self.control.check()?;

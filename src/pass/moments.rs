@@ -1,8 +1,8 @@
 //! Weighted moments of the columns, of order zero, two and three.
 
 use crate::pass::remote::Kind;
-use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 use super::predictor::Predictor;
 use super::{Pass, Scratch};
@@ -40,7 +40,7 @@ impl Pass for TotalsPass {
     }
 
     fn size(&self) -> usize {
- 5
+        5
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -55,9 +55,10 @@ impl Pass for TotalsPass {
             let trials = block.trials[row].max(f64::MIN_POSITIVE);
             let constant = family.constant(y, trials) / trials;
             let size = match family {
- Family::Gaussian => y * y,
- Family::Cox => 1.0 + 20.0 * y,
- _ => 1.0 + y + constant.abs() };
+                Family::Gaussian => y * y,
+                Family::Cox => 1.0 + 20.0 * y,
+                _ => 1.0 + y + constant.abs(),
+            };
             let terms = [1.0, y, offset[row], constant, size];
             (0..5).for_each(|k| own[k] += weight * terms[k]);
         }
@@ -169,11 +170,7 @@ impl Pass for Moment<'_> {
                 let pearson = matches!(self.weighting, Weighting::Pearson(_));
                 for (row, (out, residual)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate()
                 {
-                    let divisor = if pearson {
-                        *out
-                    } else {
-                        weight[row] / block.trials[row]
-                    };
+                    let divisor = if pearson { *out } else { weight[row] / block.trials[row] };
                     *out = if weight[row] > 0.0 { residual * residual / divisor } else { 0.0 };
                 }
             }

@@ -52,9 +52,14 @@ impl Pass for Select<'_> {
         self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
         let passes = |row: usize, product: f64| match self.1 {
             Test::Beyond(limit) => product.abs() > limit,
-            Test::Escaped(limit) => block.table.family.escape(block.y[row]) * (product + block.offset[row]) > limit,
+            Test::Escaped(limit) => {
+                block.table.family.escape(block.y[row]) * (product + block.offset[row]) > limit
+            }
         };
-        let selected = |&row: &usize| block.weight[row] > 0.0 && scratch.eta[..self.0.models()].iter().any(|eta| passes(row, eta[row]));
+        let selected = |&row: &usize| {
+            block.weight[row] > 0.0
+                && scratch.eta[..self.0.models()].iter().any(|eta| passes(row, eta[row]))
+        };
         sums.0.extend((0..block.filled).filter(selected).map(|row| block.first + row));
     }
 }

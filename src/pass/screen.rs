@@ -62,10 +62,16 @@ impl Sample {
     pub fn screen(&self, intercept: f64) -> Result<Vec<Statistic>> {
         if self.table.risk_sets.is_some() {
             let columns = |term: usize| [0].into_iter().chain(self.terms[term].clone()).collect();
-            let terms: Vec<_> = (0..self.terms.len()).map(|term| (term, Shape::new(self, columns(term), Vec::new()))).collect();
-            let (mut statistics, total) = (vec![(0.0, 0); terms.len()], self.weight.iter().sum::<f64>());
+            let terms: Vec<_> = (0..self.terms.len())
+                .map(|term| (term, Shape::new(self, columns(term), Vec::new())))
+                .collect();
+            let (mut statistics, total) =
+                (vec![(0.0, 0); terms.len()], self.weight.iter().sum::<f64>());
             self.screen_jointly(intercept, &terms, &mut statistics)?;
-            return Ok(statistics.into_iter().map(|(statistic, freedom)| (statistic / total, freedom)).collect());
+            return Ok(statistics
+                .into_iter()
+                .map(|(statistic, freedom)| (statistic / total, freedom))
+                .collect());
         }
         let groups = crate::control::runs(self.terms.len(), COLUMNS, |term| self.terms[term].len());
         let span =
@@ -130,8 +136,10 @@ impl Sample {
     ) -> Result<()> {
         let widest = terms.iter().map(|(_, shape)| shape.columns.len()).max().unwrap_or(1);
         let beta = crate::linalg::scatter(&[intercept], &[0], widest);
-        let queries: Vec<_> =
-            terms.iter().map(|(_, shape)| Query { shape, beta: &beta[..shape.columns.len()], hessian: true }).collect();
+        let queries: Vec<_> = terms
+            .iter()
+            .map(|(_, shape)| Query { shape, beta: &beta[..shape.columns.len()], hessian: true })
+            .collect();
         for ((term, _), evaluation) in terms.iter().zip(self.evaluate(&queries)?) {
             let basis = Basis::of_all(&evaluation.hessian, self.rows());
             let mut score = gather(&evaluation.gradient, &basis.kept);

@@ -39,7 +39,10 @@ impl<'a> Members<'a> {
 
 /// Roughly the multiply-adds of one fit.
 pub fn fit_cost(sample: &Sample) -> usize {
-    super::sample::cost(sample, (sample.rows() + sample.width() + 150) * (sample.width() + 10).pow(2) / 2)
+    super::sample::cost(
+        sample,
+        (sample.rows() + sample.width() + 150) * (sample.width() + 10).pow(2) / 2,
+    )
 }
 
 /// Refits earlier fits until each ends at an evaluated point, with a Hessian of its own.
@@ -145,8 +148,10 @@ impl PyEngine {
     }
 
     /// The sum of the responses.
- #[getter]
- fn events(&self) -> f64 { self.0.null.totals.response }
+    #[getter]
+    fn events(&self) -> f64 {
+        self.0.null.totals.response
+    }
 
     /// The size of the terms that the loss sums.
     #[getter]
@@ -210,7 +215,7 @@ impl PyEngine {
                     found.unseen |= !fit.plan.unseen.is_empty();
                 }
                 found.loose.extend(fits.iter().flat_map(|fit| engine.runaways(fit)));
-                    Ok(summaries)
+                Ok(summaries)
             })
         })?;
         let (coefs, found) = shared.into_inner().expect("no writer panics");
@@ -263,12 +268,17 @@ impl PyEngine {
         members: PyReadonlyArray2<bool>,
         hessian: PyReadonlyArray2<f64>,
         vectors: PyReadonlyArray2<f64>,
- traced: Option<PyReadonlyArray2<f64>>,
+        traced: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<Grid<'py>> {
         let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
         let hessian = Matrix { size, values: self.betas(&hessian, size)?.to_vec() };
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
-        let traced = traced.as_ref().map(|traced| self.betas(traced, size).map(|values| Matrix { size, values: values.to_vec() })).transpose()?;
+        let traced = traced
+            .as_ref()
+            .map(|traced| {
+                self.betas(traced, size).map(|values| Matrix { size, values: values.to_vec() })
+            })
+            .transpose()?;
         let forms = self.run(monitor, members.count / 8, |engine| {
             try_map(runs(members.count, 256, |_| 1), |batch| {
                 let mut forms = Vec::new();
@@ -278,13 +288,14 @@ impl PyEngine {
                     let [mut a, mut b] = [a, b].map(|vector| gather(vector, &columns));
                     factor.forward(&mut a);
                     factor.forward(&mut b);
-                    let trace = traced.as_ref().map_or(0.0, |m| dot(&factor.inverse().values, &m.select(&columns).values));
- forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b), trace]);
+                    let trace = traced
+                        .as_ref()
+                        .map_or(0.0, |m| dot(&factor.inverse().values, &m.select(&columns).values));
+                    forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b), trace]);
                 }
                 Ok(forms)
             })
         })?;
         grid(monitor.py(), forms.concat(), members.count, 4)
     }
-
 }

@@ -34,9 +34,15 @@ impl LeftOut {
         Ok(fits)
     }
 
-    fn mixture(&self, Blend(numbers, weights, rows, corrections): Blend) -> PyResult<Arc<Mixture<'_>>> {
+    fn mixture(
+        &self,
+        Blend(numbers, weights, rows, corrections): Blend,
+    ) -> PyResult<Arc<Mixture<'_>>> {
         let steppers = steppers(&self.engine.0, self.prepared(&numbers)?);
-        require(weights.len() == steppers.len() && corrections.len() == rows.len() * weights.len(), "the mixture")?;
+        require(
+            weights.len() == steppers.len() && corrections.len() == rows.len() * weights.len(),
+            "the mixture",
+        )?;
         Ok(Arc::new(Mixture { steppers, weights, rows, corrections }))
     }
 }
@@ -53,25 +59,43 @@ impl LeftOut {
     }
 
     /// Gives some candidates Hessians of their own, and says for which of them that worked.
-    fn prepare(&mut self, monitor: &Bound<Monitor>, numbers: Vec<usize>, members: PyReadonlyArray2<bool>, betas: PyReadonlyArray2<f64>) -> PyResult<Vec<bool>> {
+    fn prepare(
+        &mut self,
+        monitor: &Bound<Monitor>,
+        numbers: Vec<usize>,
+        members: PyReadonlyArray2<bool>,
+        betas: PyReadonlyArray2<f64>,
+    ) -> PyResult<Vec<bool>> {
         let members = Members::new(&self.engine.0, &members)?;
         let betas = self.engine.betas(&betas, members.count)?;
-        let fits = self.engine.run(monitor, members.count, |engine| polish(engine, members, betas, TOLERANCE, Ok))?;
+        let fits = self
+            .engine
+            .run(monitor, members.count, |engine| polish(engine, members, betas, TOLERANCE, Ok))?;
         self.fits.extend(numbers.iter().copied().zip(fits.into_iter().flatten()));
         Ok(self.prepared(&numbers)?.iter().map(|fit| fit.factor().is_some()).collect())
     }
 
     /// The rows most in need of true refits in some candidates and `wanted` more, with their
     /// chances of being drawn.
-    fn draw(&self, monitor: &Bound<Monitor>, numbers: Vec<usize>, wanted: usize) -> PyResult<(Vec<usize>, Vec<f64>)> {
+    fn draw(
+        &self,
+        monitor: &Bound<Monitor>,
+        numbers: Vec<usize>,
+        wanted: usize,
+    ) -> PyResult<(Vec<usize>, Vec<f64>)> {
         let fits = self.prepared(&numbers)?;
         self.engine.run(monitor, fits.len(), |engine| {
             let mut limit = wanted.saturating_add(4_096);
             loop {
-                let mut ranking = engine.original.run(Influence { steppers: steppers(engine, fits.clone()), limit })?;
+                let mut ranking = engine
+                    .original
+                    .run(Influence { steppers: steppers(engine, fits.clone()), limit })?;
                 ranking.order(limit);
                 if let Some(drawn) = ranking.draw(wanted) {
-                    return Ok(drawn.into_iter().map(|(ranked, chance)| (ranked.row, chance)).unzip());
+                    return Ok(drawn
+                        .into_iter()
+                        .map(|(ranked, chance)| (ranked.row, chance))
+                        .unzip());
                 }
                 limit = limit.saturating_mul(8);
             }
@@ -79,7 +103,12 @@ impl LeftOut {
     }
 
     /// For each candidate and then each of `rows`, the one-step and the true left-out value.
-    fn refit<'py>(&self, monitor: &Bound<'py, Monitor>, numbers: Vec<usize>, rows: Vec<usize>) -> PyResult<Grid<'py>> {
+    fn refit<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        numbers: Vec<usize>,
+        rows: Vec<usize>,
+    ) -> PyResult<Grid<'py>> {
         require(rows.iter().all(|&row| row < self.engine.0.original.rows()), "the rows")?;
         let (fits, count) = (self.prepared(&numbers)?, numbers.len() * rows.len());
         let values = self.engine.run(monitor, count, |engine| engine.left_out(&fits, &rows))?;
@@ -87,23 +116,45 @@ impl LeftOut {
     }
 
     /// The loss, gradient and perhaps Hessian that [`Mix`] sums.
-    fn expand<'py>(&self, monitor: &Bound<'py, Monitor>, blend: Blend, hessian: bool) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
+    fn expand<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        blend: Blend,
+        hessian: bool,
+    ) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
         let (py, size, mixture) = (monitor.py(), blend.0.len() + 1, self.mixture(blend)?);
-        let sums = self.engine.run(monitor, size, |engine| engine.original.run(Mix { mixture, priced: Vec::new(), hessian }))?;
+        let sums = self.engine.run(monitor, size, |engine| {
+            engine.original.run(Mix { mixture, priced: Vec::new(), hessian })
+        })?;
         let lower = &sums[1 + size..];
-        let curvature = Matrix::from_fn(if hessian { size } else { 0 }, |a, b| lower[a.max(b) * size + a.min(b)]);
+        let curvature = Matrix::from_fn(if hessian { size } else { 0 }, |a, b| {
+            lower[a.max(b) * size + a.min(b)]
+        });
         Ok((sums[0], sums[1..=size].to_vec().into_pyarray(py), square(py, curvature)?))
     }
 
     /// The slope of the loss from the mixture towards each candidate; NaN if its fit fails.
-    fn price<'py>(&self, monitor: &Bound<'py, Monitor>, blend: Blend, members: PyReadonlyArray2<bool>, betas: PyReadonlyArray2<f64>) -> PyResult<Vector<'py>> {
+    fn price<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        blend: Blend,
+        members: PyReadonlyArray2<bool>,
+        betas: PyReadonlyArray2<f64>,
+    ) -> PyResult<Vector<'py>> {
         let (members, first) = (Members::new(&self.engine.0, &members)?, blend.0.len() + 2);
         let (betas, mixture) = (self.engine.betas(&betas, members.count)?, self.mixture(blend)?);
         let prices = self.engine.run(monitor, 2 * members.count, |engine| {
             polish(engine, members, betas, TOLERANCE, |fits| {
-                let pass = Mix { mixture: mixture.clone(), priced: steppers(engine, &fits), hessian: false };
+                let pass = Mix {
+                    mixture: mixture.clone(),
+                    priced: steppers(engine, &fits),
+                    hessian: false,
+                };
                 let mut prices = engine.original.run(pass)?.into_iter().skip(first);
-                Ok(fits.iter().map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN)).collect::<Vec<_>>())
+                Ok(fits
+                    .iter()
+                    .map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN))
+                    .collect::<Vec<_>>())
             })
         })?;
         Ok(prices.concat().into_pyarray(monitor.py()))

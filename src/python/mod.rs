@@ -34,8 +34,10 @@ impl From<Error> for PyErr {
             Error::NotFinite { row, column } => NotFinite::new_err((row, column)),
             Error::NoVariation => NoVariation::new_err(error.to_string()),
             Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
-            Error::Remote(cause) => cause.downcast::<PyErr>().map_or_else(|other| PyValueError::new_err(other.to_string()), |error| *error),
- Error::Internal | Error::Wire(_) => PyValueError::new_err(error.to_string()),
+            Error::Remote(cause) => cause
+                .downcast::<PyErr>()
+                .map_or_else(|other| PyValueError::new_err(other.to_string()), |error| *error),
+            Error::Internal | Error::Wire(_) => PyValueError::new_err(error.to_string()),
             Error::Shape(message) => PyValueError::new_err(message),
         }
     }
@@ -142,10 +144,10 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<sample::PySample>()?;
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<left_out::LeftOut>()?;
- module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
- module.add_function(wrap_pyfunction!(remote::merge, module)?)?;
- module.add_function(wrap_pyfunction!(remote::distribute, module)?)?;
- module.add_function(wrap_pyfunction!(table::build_sample, module)?)?;
+    module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
+    module.add_function(wrap_pyfunction!(remote::merge, module)?)?;
+    module.add_function(wrap_pyfunction!(remote::distribute, module)?)?;
+    module.add_function(wrap_pyfunction!(table::build_sample, module)?)?;
     module.add_class::<penalties::Penalties>()?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(solve_subproblem, module)?)?;

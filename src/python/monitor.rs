@@ -106,7 +106,7 @@ impl Monitor {
         Python::attach(|py| {
             py.check_signals()?;
             let (done, total) = control.progress();
- self.tell(py, done, total)
+            self.tell(py, done, total)
         })
     }
 }

@@ -29,10 +29,9 @@ impl Penalties {
     /// the rows whose refit may be separated, and those always refitted.
     fn roughness(&self) -> (usize, f64, f64, usize, usize) {
         let events = self.engine.null.totals.response;
-        self.engine
-            .ranking
-            .as_ref()
-            .map_or((0, events, 0.0, 0, 0), |r| (r.count, events, r.size, r.fragile().len(), r.certain()))
+        self.engine.ranking.as_ref().map_or((0, events, 0.0, 0, 0), |r| {
+            (r.count, events, r.size, r.fragile().len(), r.certain())
+        })
     }
 
     /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
@@ -50,9 +49,7 @@ impl Penalties {
             (Members::new(&owner.0, &members)?, owner.betas(&betas, numbers.len())?);
         require(members.count == numbers.len(), "the candidates")?;
         let begun = owner.run(monitor, numbers.len(), |engine| {
-            polish(engine, members, betas, tolerance, |fits| {
-                Sharpening::begin(engine, fits)
-            })
+            polish(engine, members, betas, tolerance, |fits| Sharpening::begin(engine, fits))
         })?;
         let (mut coefs, mut totals) = (Vec::new(), Vec::new());
         for (&number, candidate) in numbers.iter().zip(begun.into_iter().flatten()) {

@@ -19,7 +19,12 @@ fn ask(callable: Py<PyAny>) -> Ask {
 
 /// A sample with the columns of `like`, whose `rows` rows answer through the callables.
 #[pyfunction]
-pub fn distribute(like: &PySample, rows: usize, whole: Py<PyAny>, resampled: Option<Py<PyAny>>) -> PySample {
+pub fn distribute(
+    like: &PySample,
+    rows: usize,
+    whole: Py<PyAny>,
+    resampled: Option<Py<PyAny>>,
+) -> PySample {
     let remote = Some(Remote { rows, whole: ask(whole), resampled: resampled.map(ask) });
     PySample(Sample { remote, ..like.0.clone() })
 }

@@ -10,9 +10,9 @@ use super::{Grid, Vector, grid, require, rows_of, square};
 use crate::control::Control;
 use crate::design::{Sample, Shape};
 use crate::error::Result;
-use crate::pass::moments::Weighting;
 use crate::fit::Null;
 use crate::pass::evaluate::Query;
+use crate::pass::moments::Weighting;
 
 /// The part of some work that this process does. Waiting for other processes is best done on the
 /// caller's own thread, where Ctrl-C reaches it.
@@ -111,13 +111,22 @@ impl PySample {
     }
 
     /// Pearson's statistic without the `excluded` rows.
-    fn pearson(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>, excluded: Vec<usize>) -> PyResult<f64> {
+    fn pearson(
+        &self,
+        monitor: &Bound<Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        excluded: Vec<usize>,
+    ) -> PyResult<f64> {
         let beta = self.coefficients(&beta)?;
         self.run(monitor, 4, |sample| sample.pearson(beta, excluded))
     }
 
     /// The cross-products of the rows' scores.
-    fn meat<'py>(&self, monitor: &Bound<'py, Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<Grid<'py>> {
+    fn meat<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        beta: PyReadonlyArray1<f64>,
+    ) -> PyResult<Grid<'py>> {
         let beta = self.coefficients(&beta)?;
         square(monitor.py(), self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?)
     }
@@ -140,14 +149,31 @@ impl PySample {
 
     /// The mean of each standardised column.
     fn means<'py>(&self, monitor: &Bound<'py, Monitor>) -> PyResult<Vector<'py>> {
-        let gram = self.run(monitor, self.0.width(), |sample| sample.gram(Weighting::Plain, Vec::new()))?;
-        Ok(gram[0].iter().map(|sum| sum / gram[0][0]).collect::<Vec<_>>().into_pyarray(monitor.py()))
+        let gram =
+            self.run(monitor, self.0.width(), |sample| sample.gram(Weighting::Plain, Vec::new()))?;
+        Ok(gram[0]
+            .iter()
+            .map(|sum| sum / gram[0][0])
+            .collect::<Vec<_>>()
+            .into_pyarray(monitor.py()))
     }
 
     /// At each event time, the weighted sum of some fits' log cumulative baseline hazards.
-    fn log_baseline<'py>(&self, monitor: &Bound<'py, Monitor>, betas: PyReadonlyArray2<f64>, weights: Vec<f64>) -> PyResult<Vector<'py>> {
+    fn log_baseline<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        betas: PyReadonlyArray2<f64>,
+        weights: Vec<f64>,
+    ) -> PyResult<Vector<'py>> {
         let betas = rows_of(&betas, self.0.width())?;
-        let sets = self.0.table.risk_sets.as_ref().ok_or(crate::error::Error::Shape("no risk sets".into()))?;
-        Ok(self.run(monitor, 8 * weights.len(), |sample| sets.log_baseline(sample, betas, &weights))?.into_pyarray(monitor.py()))
+        let sets = self
+            .0
+            .table
+            .risk_sets
+            .as_ref()
+            .ok_or(crate::error::Error::Shape("no risk sets".into()))?;
+        Ok(self
+            .run(monitor, 8 * weights.len(), |sample| sets.log_baseline(sample, betas, &weights))?
+            .into_pyarray(monitor.py()))
     }
 }

@@ -53,23 +53,40 @@ pub fn build_sample(monitor: &Bound<Monitor>, parts: Parts) -> PyResult<PySample
         "cox" => Family::Cox,
         other => return Err(PyValueError::new_err(format!("unknown family {other}"))),
     };
-    let [offset, frequency, trials] = [&parts.offset, &parts.frequency, &parts.trials].map(|values| values.as_ref().map(copy));
+    let [offset, frequency, trials] =
+        [&parts.offset, &parts.frequency, &parts.trials].map(|values| values.as_ref().map(copy));
     let response = Response { y: copy(&parts.y), offset, frequency, trials };
     let dense: Vec<_> = parts.dense.iter().map(|part| part.as_array()).collect();
     let codes = parts.codes.iter().map(|codes| codes.as_array().to_vec()).collect();
-    let terms = parts.widths.as_slice()?.iter().map(|width| width.unsigned_abs()).zip(parts.coded.as_slice()?.iter().copied());
+    let terms = parts
+        .widths
+        .as_slice()?
+        .iter()
+        .map(|width| width.unsigned_abs())
+        .zip(parts.coded.as_slice()?.iter().copied());
     let (origin, scalings) = parts.partition.unzip();
-    let scalings = scalings.map(|all| all.into_iter().map(|[centre, least, most]| Scaling { centre, least, most }).collect());
+    let scalings = scalings.map(|all| {
+        all.into_iter().map(|[centre, least, most]| Scaling { centre, least, most }).collect()
+    });
     let cost = 16 * dense.iter().map(|part| part.len()).sum::<usize>();
-    let mut table = monitor.get().run(monitor.py(), cost, |_| Table::new(family, &dense, codes, terms, response, scalings))?;
+    let mut table = monitor.get().run(monitor.py(), cost, |_| {
+        Table::new(family, &dense, codes, terms, response, scalings)
+    })?;
     table.origin = origin.unwrap_or(0);
     table.risk_sets = parts.risk_sets.map(|(spans, opens)| RiskSets {
-        spans: spans.as_array().rows().into_iter().map(|span| [span[0], span[1]].map(isize::unsigned_abs)).collect(),
+        spans: spans
+            .as_array()
+            .rows()
+            .into_iter()
+            .map(|span| [span[0], span[1]].map(isize::unsigned_abs))
+            .collect(),
         opens: opens.as_array().to_vec(),
     });
     require(table.risk_sets.is_some() == (family == Family::Cox), "the risk sets")?;
     for (a, b, covariance) in parts.noise {
-        let (Some(&Column::Dense(a)), Some(&Column::Dense(b))) = (table.columns.get(a), table.columns.get(b)) else {
+        let (Some(&Column::Dense(a)), Some(&Column::Dense(b))) =
+            (table.columns.get(a), table.columns.get(b))
+        else {
             return Err(PyValueError::new_err("only dense columns can carry measurement error"));
         };
         let scalings = &table.storage.scalings;

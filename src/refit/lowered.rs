@@ -42,7 +42,11 @@ impl Sharpening {
     /// Begins with the first-order series.
     pub fn begin(engine: &Engine, fits: Vec<Fit>) -> Result<Vec<Self>> {
         let series = Series::first_order(engine, &fits)?;
-        Ok(fits.into_iter().zip(series).map(|(fit, series)| Self { fit, series, drops: Vec::new() }).collect())
+        Ok(fits
+            .into_iter()
+            .zip(series)
+            .map(|(fit, series)| Self { fit, series, drops: Vec::new() })
+            .collect())
     }
 
     /// A row's values `x`, `H^-1 x` and leverage.
@@ -204,12 +208,11 @@ impl Engine {
                 let (candidate, row, (ranked, chance)) = job(k);
                 let weight = ranked.events / chance;
                 let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
-                let (problem, note) = candidate.start(self, row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
+                let (problem, note) = candidate
+                    .start(self, row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
                 Ok((problem, (row, note)))
             },
-            |k, refit, (row, (series, own))| {
-                Ok([job(k).0.finish(self, row, &refit, own)?, series])
-            },
+            |k, refit, (row, (series, own))| Ok([job(k).0.finish(self, row, &refit, own)?, series]),
         )?;
         let neglected =
             ranking.rows[drawn.len()..].iter().map(Ranked::roughness).fold(0.0, f64::max);

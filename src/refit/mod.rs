@@ -51,7 +51,7 @@ impl Engine {
         finish: impl Fn(usize, Problem, N) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         sample.control.expect(count);
-let batches = try_map(sample.batches(count, |_| sample.width()), |batch| {
+        let batches = try_map(sample.batches(count, |_| sample.width()), |batch| {
             let (mut problems, notes): (Vec<_>, Vec<_>) =
                 batch.clone().map(&start).collect::<Result<_>>()?;
             newton::solve(sample, self.null.totals.magnitude, &mut problems)?;

@@ -56,7 +56,9 @@ impl<'a> Stepper<'a> {
         }
         respond(block.table.family, block.y, block.trials, residual, variance);
         // A separated row has no step: it needs a fit of its own.
-        self.separated[block.among(&self.separated)].iter().for_each(|row| form[row - block.first] = 0.0);
+        self.separated[block.among(&self.separated)]
+            .iter()
+            .for_each(|row| form[row - block.first] = 0.0);
         crate::kernels::vectorised(|| {
             for row in 0..BLOCK {
                 eta[row] += one_step(form[row], residual[row], variance[row]);
@@ -88,7 +90,11 @@ impl Pass for Influence<'_> {
             stepper.compute(block, scratch);
             let [_, residual, variance, form] = &scratch.eta;
             for (row, worst) in worst[..block.filled].iter_mut().enumerate() {
-                let own = [residual[row].abs().powi(3) + variance[row].powi(2), form[row], variance[row] * form[row]];
+                let own = [
+                    residual[row].abs().powi(3) + variance[row].powi(2),
+                    form[row],
+                    variance[row] * form[row],
+                ];
                 *worst = std::array::from_fn(|k| worst[k].max(own[k]));
             }
         }
@@ -96,9 +102,14 @@ impl Pass for Influence<'_> {
         let exact = block.table.family == Family::Gaussian;
         for (row, &[size, form, leverage]) in worst[..block.filled].iter().enumerate() {
             if block.weight[row] > 0.0 && (!exact || leverage > 0.99) {
-                let (size, index) = (size * block.weight[row] / block.trials[row], block.first + row);
+                let (size, index) =
+                    (size * block.weight[row] / block.trials[row], block.first + row);
                 let ranked = Ranked::new(index, size, form, scramble(index as u64));
-                sums.offer(if leverage > 0.2 || size * form * form > 3e-3 { ranked.certain() } else { ranked });
+                sums.offer(if leverage > 0.2 || size * form * form > 3e-3 {
+                    ranked.certain()
+                } else {
+                    ranked
+                });
             }
         }
         sums.prune(self.limit);
@@ -154,7 +165,9 @@ impl Pass for Mix<'_> {
         for (k, column) in columns.chunks_mut(BLOCK).enumerate() {
             steppers[k].compute(block, scratch);
             column.copy_from_slice(&scratch.eta[0]);
-            block.among(rows).for_each(|at| column[rows[at] - block.first] += corrections[at * count + k]);
+            block
+                .among(rows)
+                .for_each(|at| column[rows[at] - block.first] += corrections[at * count + k]);
             add_scaled(mixed, weights[k], column);
         }
         columns.chunks_mut(BLOCK).for_each(|column| add_scaled(column, -1.0, mixed));
@@ -171,7 +184,13 @@ impl Pass for Mix<'_> {
         let x = Columns { values: &made, stride: BLOCK, rows: block.rows, chosen: &chosen };
         dots(&scratch.variance[..1], x, &mut sums[1..], [0, 1]);
         if self.hessian {
-            gram(x, &scratch.variance[1], &mut scratch.spare, &mut sums[count + 2 + self.priced.len()..], count + 1);
+            gram(
+                x,
+                &scratch.variance[1],
+                &mut scratch.spare,
+                &mut sums[count + 2 + self.priced.len()..],
+                count + 1,
+            );
         }
         scratch.made = made;
     }

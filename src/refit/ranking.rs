@@ -115,7 +115,9 @@ impl Ranking {
 }
 
 impl Merge for Ranking {
- fn empty(_: usize) -> Self { Self::default() }
+    fn empty(_: usize) -> Self {
+        Self::default()
+    }
 
     fn merge(&mut self, later: Self) {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
@@ -143,7 +145,6 @@ impl Pass for Rank<'_> {
         self.leverage.cost() + 40
     }
 
-
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
         let [events, leverage, ..] = &mut scratch.variance;
         multiply(block.weight, block.y, events);
@@ -157,7 +158,7 @@ impl Pass for Rank<'_> {
                 Some((_, constant)) => (scratch.eta[0][k] + constant).to_bits(),
                 None => scramble(row as u64),
             };
-sums.offer(Ranked::new(row, events, leverage, bits));
+            sums.offer(Ranked::new(row, events, leverage, bits));
         }
         sums.prune(self.limit);
     }
@@ -172,7 +173,7 @@ impl Ranking {
             let direction: Vec<f64> =
                 (0..sample.width()).map(|c| (c as f64 + 2.5).sqrt().sin()).collect();
             let least = sample.columns.iter().map(|&column| sample.table.scaling(column));
- let least = least.map(|scaling| (scaling.least - scaling.centre) * scaling.factor());
+            let least = least.map(|scaling| (scaling.least - scaling.centre) * scaling.factor());
             let constant = -least.zip(&direction).map(|(least, d)| least * d).sum::<f64>();
             (Predictor::new(sample, &[(&shape, &direction)]), constant)
         });
@@ -188,7 +189,7 @@ impl Ranking {
         if by_content {
             ranking.merge_equal_rows();
         }
-ranking.order(listed);
+        ranking.order(listed);
         Ok(ranking)
     }
 
@@ -199,7 +200,7 @@ ranking.order(listed);
             self.rows.truncate(listed + 1);
         }
         self.rows.sort_unstable_by(by_priority);
-}
+    }
 
     fn merge_equal_rows(&mut self) {
         let mut first = FxHashMap::with_capacity_and_hasher(self.rows.len(), Default::default());

@@ -2,9 +2,9 @@
 //!
 //! With `h_ij = x_i' H^-1 x_j`, the drop is `h_ii + sum_j mu_j h_ij^3 / 2 + ...`.
 
-use std::borrow::Cow;
 use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 use faer::MatRef;
 
@@ -68,7 +68,7 @@ impl Pass for Leverages<'_> {
     }
 
     fn size(&self) -> usize {
- 3
+        3
     }
 
     fn add(&self, block: &crate::design::Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -97,18 +97,23 @@ impl Series {
         let has_rare_rows = engine.ranking.as_ref().is_some_and(|ranking| ranking.has_rare_rows());
         let begun = map(fits.iter().collect(), |fit| {
             let shape = &fit.plan.shape;
-            let mean = if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
+            let mean =
+                if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
             let series = Self { trace: f64::NAN, events, mean, ..Self::default() };
             match fit.factor() {
-                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => {
-                    (series, Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }))
+                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => (
+                    series,
+                    Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }),
+                ),
+                Some(factor) => {
+                    (Self { trace: engine.trace(&shape.columns, factor), ..series }, None)
                 }
-                Some(factor) => (Self { trace: engine.trace(&shape.columns, factor), ..series }, None),
                 None => (series, None),
             }
         });
         let (mut series, passes): (Vec<_>, Vec<_>) = begun.into_iter().unzip();
-        let (owners, passes): (Vec<_>, Vec<_>) = passes.into_iter().enumerate().filter_map(|(k, pass)| Some((k, pass?))).unzip();
+        let (owners, passes): (Vec<_>, Vec<_>) =
+            passes.into_iter().enumerate().filter_map(|(k, pass)| Some((k, pass?))).unzip();
         for (k, sums) in owners.into_iter().zip(engine.sample().sweep(&passes)?) {
             (series[k].trace, series[k].rare) = (sums[0], [sums[1], sums[2]]);
         }
@@ -180,14 +185,21 @@ impl Series {
             series.extend(Self::second_order(engine, right, borrowed)?);
             return Ok(series);
         }
-        let mut passes =
-            vec![Moment { shape: Cow::Borrowed(&union), weighting: Weighting::Response, cubic: true }];
+        let mut passes = vec![Moment {
+            shape: Cow::Borrowed(&union),
+            weighting: Weighting::Response,
+            cubic: true,
+        }];
         let lender =
             fits.iter().max_by_key(|fit| fit.plan.shape.columns.len()).filter(|_| borrowed);
         passes.extend(lender.map_or(fits, std::slice::from_ref).iter().map(|fit| {
             let predictor = Predictor::new(sample, &[(&fit.plan.shape, &fit.problem.beta)]);
             let shape = if borrowed { &union } else { &fit.plan.shape };
-            Moment { shape: Cow::Borrowed(shape), weighting: Weighting::Variance(predictor), cubic: true }
+            Moment {
+                shape: Cow::Borrowed(shape),
+                weighting: Weighting::Variance(predictor),
+                cubic: true,
+            }
         }));
         let sums = sample.sweep(&passes)?;
         Ok(map(fits.iter().enumerate().collect(), |(k, fit)| {

@@ -17,7 +17,7 @@ def main(argv: list[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(
                 f"modelavg: {message}", file=sys.stderr
-            )  # type: ignore[assignment]
+            )
             getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

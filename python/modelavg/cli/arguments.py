@@ -44,6 +44,13 @@ def _add_file(command: ArgumentParser) -> None:
         help="rows below the data, such as totals",
     )
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler; by default, local threads")
+    add(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="keep a column of codes as it is spelled; repeatable",
+    )
     add("--sheet", help="a workbook's sheet, by name")
 
 
@@ -85,7 +92,12 @@ def _add_model(command: ArgumentParser) -> None:
         help="variances of measurement errors, such as '{\"x\": 0.2}'",
     )
     add("--refit", default="auto", help="auto (default) or all")
-    add("--dispersion", default="auto", type=_number_or_text, help="auto (default), a number, or pearson")
+    add(
+        "--dispersion",
+        default="auto",
+        type=_number_or_text,
+        help="auto (default), a number, or pearson",
+    )
     add("--focus", type=_number_or_text, help="a coefficient's name, or a row as JSON")
     add("--seed", type=int, default=0)
     add("--threads", type=int)

@@ -10,7 +10,14 @@ from typing import Any
 
 import modelavg
 from modelavg._files import write_atomically
-from modelavg.cli.tables import as_csv, parquet_files, read_partitioned, read_table, with_remedy
+from modelavg.cli.tables import (
+    as_csv,
+    parquet_files,
+    read_for_fitting,
+    read_partitioned,
+    read_table,
+    with_remedy,
+)
 from modelavg.errors import InputError, unknown
 from modelavg.result import AveragedFit
 
@@ -97,7 +104,7 @@ def fit(arguments: Namespace) -> None:
     files = parquet_files(arguments)
     _check_output(arguments.save, arguments.file, *files)
     table, own = (
-        read_partitioned(files, arguments.scheduler) if files else read_table(arguments),
+        read_partitioned(files, arguments.scheduler) if files else read_for_fitting(arguments),
         dict(arguments.method_option),
     )
     with _reading():
@@ -122,22 +129,14 @@ def predict(arguments: Namespace) -> None:
     """Predict a file's rows."""
     _check_output(arguments.output, arguments.file, arguments.fit)
     result = modelavg.load(arguments.fit)
-    textual = [
-        name
-        for name, levels in result.levels.items()
-        if any(isinstance(level, str) for level in levels)
-    ]
-    table = read_table(
-        arguments, [name.removeprefix("C(").removesuffix(")").strip("`") for name in textual]
-    )
+    table = read_table(arguments, result.text_columns)
     options = {
         name: getattr(arguments, name) for name in ("exposure", "offset", "rate", "interval")
     }
     with _reading():
         predicted = result.predict(table, **options)
     predicted = predicted if arguments.interval is not None else predicted.to_frame()
-    # Read again as text, so that an identifier such as 007 is copied as it was written.
-    copied = read_table(arguments, arguments.copy) if arguments.copy else table
+    copied = read_table(arguments, verbatim=True) if arguments.copy else table
     for position, name in enumerate(dict.fromkeys(arguments.copy)):
         if name not in copied:
             raise unknown("column", name, list(copied), " in --copy")
@@ -150,7 +149,7 @@ def predict(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     """Compare methods on a file."""
-    table = read_table(arguments)
+    table = read_for_fitting(arguments)
     options = {
         name: getattr(arguments, name)
         for name in ("methods", "splits", "train_size", "groups", "loss")

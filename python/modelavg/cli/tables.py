@@ -3,6 +3,8 @@
 import csv
 import glob
 import re
+import unicodedata
+import warnings
 from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path
@@ -21,7 +23,7 @@ _REMEDIES = (
 )
 
 
-def _read(arguments: Namespace, text: Collection[str]) -> Any:
+def _read(arguments: Namespace, **changes: Any) -> Any:
     path, kind = arguments.file, arguments.file.suffix.lower()
     if kind in (".parquet", ".pq"):
         return pd.read_parquet(path)
@@ -33,7 +35,7 @@ def _read(arguments: Namespace, text: Collection[str]) -> Any:
         "thousands": arguments.thousands,
         "na_values": ["", *(arguments.na or _MISSING)],
         "keep_default_na": False,
-        "dtype": dict.fromkeys(text, str),
+        **changes,
     }
     if kind in _WORKBOOKS:
         sheets = pd.read_excel(
@@ -53,23 +55,18 @@ def _read(arguments: Namespace, text: Collection[str]) -> Any:
         encoding=arguments.encoding,
         skipinitialspace=True,
         low_memory=False,
+        index_col=False,
         **shared,
     )
 
 
+def _clean(text: Any) -> str:
+    return unicodedata.normalize("NFC", str(text)).strip()
+
+
 def _tidy(table: Any, arguments: Namespace) -> Any:
     """Drop what is not data, and refuse what may not be."""
-    if not isinstance(table.index, pd.RangeIndex) and arguments.file.suffix.lower() not in (
-        ".parquet",
-        ".pq",
-        ".dta",
-    ):
-        raise InputError(
-            f"The rows of {arguments.file} have more fields than its header. {_REMEDIES}"
-        )
-    table = table.rename(columns=lambda name: str(name).strip()).reset_index(
-        drop=not any(table.index.names)
-    )
+    table = table.rename(columns=_clean).reset_index(drop=not any(table.index.names))
     for name in table.columns:
         if (
             (repeat := re.fullmatch(r"(.+)\.1", name))
@@ -85,15 +82,13 @@ def _tidy(table: Any, arguments: Namespace) -> Any:
         if dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
             column = table.iloc[:, position]
             labels = column.dropna().unique()
-            if any(
-                isinstance(label, str) and (label != label.strip() or not label) for label in labels
-            ):
-                table.isetitem(
-                    position,
-                    column.map(
-                        {x: (x.strip() or None) if isinstance(x, str) else x for x in labels}
-                    ),
-                )
+            tidy = {
+                x: _clean(x) or None
+                for x in labels
+                if isinstance(x, str) and x != (_clean(x) or None)
+            }
+            if tidy:
+                table.isetitem(position, column.map({x: tidy.get(x, x) for x in labels}))
     last = table.tail(5).dropna(how="all").tail(1).to_numpy().ravel()
     if totals := [
         cell
@@ -106,14 +101,27 @@ def _tidy(table: Any, arguments: Namespace) -> Any:
     return table
 
 
-def read_table(arguments: Namespace, text: Collection[str] = ()) -> Any:
-    """The file as a pandas table. The columns in `text` keep their spelling."""
+def read_table(arguments: Namespace, text: Collection[str] = (), verbatim: bool = False) -> Any:
+    """The file as a pandas table. The columns in `text`, or with `verbatim` all, keep their spelling."""
     if arguments.scheduler is not None or arguments.file.is_dir():
         raise InputError("Only 'modelavg fit' runs on Dask. Give this command one file.")
     if min(arguments.skip_rows, arguments.skip_footer) < 0:
         raise InputError("--skip-rows and --skip-footer cannot be negative.")
     try:
-        table = _read(arguments, text)
+        # pandas only warns when a row has more fields than the header.
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            changes: dict[str, Any] = {"dtype": str, "na_values": [""]} if verbatim else {}
+            table = _read(arguments, **changes)
+            # Only now is it known how the header spells those names, and what a blank line is.
+            if spelled := [
+                name
+                for name in table
+                if _clean(name) in {*text, *arguments.text} and table[name].dtype.kind != "O"
+            ]:
+                changes["dtype"] = dict.fromkeys(spelled, str)
+            if lone := table.shape[1] == 1 and arguments.file.suffix.lower() not in _WORKBOOKS:
+                changes["skip_blank_lines"] = False
+            table = _read(arguments, **changes) if spelled or lone else table
     except (InputError, OSError, MemoryError):
         raise
     except ImportError as error:
@@ -129,6 +137,22 @@ def read_table(arguments: Namespace, text: Collection[str] = ()) -> Any:
             f"Cannot read {arguments.file}: {str(error).strip()}. {_REMEDIES}"
         ) from None
     return _tidy(table, arguments)
+
+
+def read_for_fitting(arguments: Namespace) -> Any:
+    """The file without its empty rows. Codes such as 1.1 and 1.10 must not become one level."""
+    table = read_table(arguments)
+    named = {
+        bare or ticked
+        for bare, ticked in re.findall(r"\bC\(\s*(?:([\w.]+)|`([^`]+)`)\s*[,)]", arguments.formula)
+    }
+    coded = [name for name in named if name in table and table[name].dtype.kind in "iuf"]
+    spelled = read_table(arguments, coded) if coded else table
+    for name in (name for name in coded if spelled[name].nunique() > table[name].nunique()):
+        raise InputError(
+            f"Column {name!r} spells one number in several ways. If those are different levels, pass --text {name}."
+        )
+    return table.dropna(how="all")
 
 
 def parquet_files(arguments: Namespace) -> list[Path]:
@@ -172,7 +196,7 @@ def with_remedy(error: InputError) -> InputError:
         return InputError(f"{message} Is the header misread? {_REMEDIES}")
     if "missing-value codes" in message or "has not seen" in message:
         return InputError(
-            f"{message} The options are --decimal, --thousands, --na and --skip-footer."
+            f"{message} The options are --decimal, --thousands, --na and --skip-footer. Delete any row of units."
         )
     return error
 
@@ -185,7 +209,11 @@ def as_csv(table: Any) -> str:
             cell[:1] in ("\t", "\r", "\n")
             or cell.lstrip()[:1] in tuple("=+-@\uff1d\uff0b\uff0d\uff20")
         )
-        return f"'{cell}" if risky else cell
+        return (
+            f"'{cell}"
+            if risky and not re.fullmatch(r"-[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?", cell)
+            else cell
+        )
 
     columns = {
         inert(name): column if column.dtype.kind in "biuf" else column.astype(object).map(inert)

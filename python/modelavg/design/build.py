@@ -20,7 +20,7 @@ from modelavg.design.response import (
     read_response,
     total_offset,
 )
-from modelavg.design.rows import array_columns, as_table, incomplete_rows, scope_of
+from modelavg.design.rows import array_columns, as_table, column_names, incomplete_rows, scope_of
 from modelavg.design.schema import Schema, array_schema
 from modelavg.design.values import Basis, Column, as_labels, as_numbers, is_pandas, missing
 from modelavg.errors import InputError
@@ -262,14 +262,15 @@ def from_arrays(
             _refuse_missing(labels, name, origin)
     offset = total_offset(family, [beside.get("offset")], beside.get("exposure"), used)
     response = read_response(family, "y", column, offset, beside, used)
+    plain: list[Block] = [matrix]
     schema, blocks = (
-        (array_schema(matrix.shape[1]), [matrix])
+        (array_schema(matrix.shape[1]), plain)
         if factors is None
         else _encode_factors(matrix, factors, origin)
     )
-    predictor = Predictor(schema, family, _needs(options), from_arrays=True)
+    predictor = Predictor(schema, family, _needs(options), from_arrays=True, names=column_names(x))
     return _varying(
         MemoryDesign.of_blocks(
             predictor, blocks, response, origin, read_noise(error_cov, predictor)
         )
-    )  # type: ignore[arg-type]
+    )

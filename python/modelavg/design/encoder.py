@@ -74,6 +74,8 @@ class Encoder:
     fields: dict[str, list[str]] = field(default_factory=dict)
     """The names of the columns of each function that makes several."""
     states: dict[str, Any] = field(default_factory=dict)
+    text: list[str] = field(default_factory=list)
+    """The input columns that held text, whose spelling a reader of files must keep."""
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
     @classmethod
@@ -94,6 +96,17 @@ class Encoder:
             if isinstance(value, Basis):
                 encoder.fields[source.text] = value.names
             values[source] = finite_numbers(source, value, scope)
+        read = (
+            name
+            for s in encoder.sources()
+            if not s.is_column or s.text in encoder.levels
+            for name in s.columns()
+        )
+        for name in dict.fromkeys(read):
+            if isinstance(column := scope.column(name), Labels) and any(
+                isinstance(label, str) for label in column.labels
+            ):
+                encoder.text.append(name)
         return encoder, encoder._blocks(values)
 
     def encode(self, scope: Scope) -> list[Block]:

@@ -1,6 +1,7 @@
 """Evaluates the expressions in a formula without running them as Python."""
 
 import ast
+import keyword
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -54,6 +55,11 @@ _MOST_REPEATED = 20_000_000
 def hide(name: str) -> str:
     """An identifier that stands for any column name."""
     return f"_hidden_{name.encode(errors='surrogatepass').hex()}_"
+
+
+def quoted(name: str) -> str:
+    """A column's name as an expression must write it."""
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def hide_quoted(text: str) -> str:
@@ -122,7 +128,7 @@ class Scope:
     """What each stateful call learned. Those that are absent learn from these rows."""
     frequency: Floats | None = None
     whole: bool = True
-    """Whether these are all the training rows, so that a baseline level must be among them."""
+    """Whether these are all the training rows, so that a level that the formula names must be among them."""
 
     def evaluate(self, text: str) -> Column | Basis:
         """The value of an expression for each row."""
@@ -194,6 +200,12 @@ class Scope:
         if not all(textual):
             listed = isinstance(sides[1], list) and not textual[1]
             return compare(self._number(left), sides[1] if listed else self._number(right))
+        if isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+            raise TypeError("labels have no order here, so list the levels: g in ['a', 'b']")
+        known = {str(label) for side in sides if isinstance(side, Labels) for label in side.labels}
+        for side in (side for side in sides if self.whole and not isinstance(side, Labels)):
+            if absent := set(np.atleast_1d(side).tolist()) - known:
+                raise ValueError(f"no row has the level {listing(sorted(absent))}")
         texts = [
             np.array([*map(str, s.labels)])[s.codes] if isinstance(s, Labels) else s for s in sides
         ]
@@ -214,7 +226,7 @@ class Scope:
             return function(*map(self._number, node.args))
         if name in functions.STATEFUL and node.args:
             x, args = self._number(node.args[0]), [self._constant(arg) for arg in node.args[1:]]
-            kwargs = {str(keyword.arg): self._constant(keyword.value) for keyword in node.keywords}
+            kwargs = {str(given.arg): self._constant(given.value) for given in node.keywords}
             if any(key.startswith("_") for key in kwargs) or not np.isfinite(x).all():
                 raise ValueError("its arguments must be finite, and its options public")
             key = reveal(ast.unparse(node))
@@ -242,7 +254,7 @@ class Scope:
                 return np.array(value.labels, dtype=object)[value.codes]
             return np.array(value) if isinstance(value, np.ndarray) else value
 
-        kwargs = {str(keyword.arg): argument(keyword.value) for keyword in node.keywords}
+        kwargs = {str(given.arg): argument(given.value) for given in node.keywords}
         value = self.extra[name](*map(argument, node.args), **kwargs)
         if np.ndim(value) == 2 and len(value) == self.rows:
             return Basis(as_floats(value, name), [str(k) for k in range(np.shape(value)[1])])
@@ -251,7 +263,7 @@ class Scope:
     def _factor(self, node: ast.Call) -> Labels:
         """`C(x)`, with `levels=[...]` or `contr.treatment(base)` to choose the baseline."""
         factor = as_labels(self._visit(node.args[0]))
-        options = {keyword.arg: keyword.value for keyword in node.keywords}
+        options = {given.arg: given.value for given in node.keywords}
         options |= dict(zip(["contrasts", None], node.args[1:], strict=False))
         first = self._constant(options.pop("levels")) if "levels" in options else None
         if first is not None and (others := [x for x in factor.used().labels if x not in first]):

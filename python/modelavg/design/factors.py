@@ -1,12 +1,14 @@
 """A factor's levels: checking them when they are learned, and finding them in new rows."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 
 from modelavg import limits
 from modelavg._types import Ints
+from modelavg.design.expression import quoted
 from modelavg.design.values import Labels
 from modelavg.errors import InputError, LimitError, listing
 
@@ -16,18 +18,22 @@ _NUMBER_LIKE = re.compile(
 _FEW_CODES = 20
 
 
+def _spelling(label: Any) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).rstrip(".")
+
+
 def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
     """The factor without unused levels. `named` says that it was not swept in by a dot."""
     factor = factor.used()
     count, labels = len(factor.labels), factor.labels
-    remedy = f"Leave it out, or write C({name if name.isidentifier() else f'`{name}`'}) if it is a factor."
+    declared = f"C({quoted(name)})"
+    remedy = f"Leave it out, or write {declared} if it is a factor."
     if not factor.declared:
-        shown = labels[:: max(1, count // 500)]
-        odd = [label for label in shown if not _NUMBER_LIKE.fullmatch(str(label))]
+        odd = [label for label in labels if not _NUMBER_LIKE.fullmatch(str(label))]
         codes = named and count <= _FEW_CODES and all(str(label).isdigit() for label in labels)
-        if 2 * len(odd) <= len(shown) and not codes:
+        if 2 * len(odd) <= count and not codes:
             example = (
-                odd or [x for x in shown if not str(x).replace(".", "", 1).isdigit()] or shown
+                odd or [x for x in labels if not str(x).replace(".", "", 1).isdigit()] or labels
             )[0]
             raise InputError(
                 f"Column {name!r} looks like numbers read as text, with values such as {example!r}. "
@@ -38,6 +44,13 @@ def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
                 f"Column {name!r} has {count:,} different texts in {rows:,} rows, like an "
                 f"identifier. {remedy}"
             )
+        spellings: dict[str, Any] = {}
+        for label in labels:
+            if (other := spellings.setdefault(_spelling(label), label)) != label:
+                raise InputError(
+                    f"Column {name!r} has both {other!r} and {label!r}, which differ only in case, "
+                    f"spacing or form. Spell them alike, or write {declared} if they are two levels."
+                )
     if count > limits.LEVELS:
         raise LimitError(
             f"{name!r} has {count:,} levels, and the limit is {limits.LEVELS:,}. Leave it out, "

@@ -98,12 +98,13 @@ def _expand(text: str, available: tuple[str, ...]) -> Any:
 @lru_cache(maxsize=64)
 def _read(text: str, available: tuple[str, ...]) -> Formula:
     parsed = _expand(text, available)
-    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
+    left, right = (getattr(parsed, side, ()) for side in ("lhs", "rhs"))
     if (
-        any(side is None or isinstance(side, tuple) for side in sides)
-        or len(sides[0]) != 1
-        or len(sides[0][0].factors) != 1
-    ):  # type: ignore[arg-type,index]
+        isinstance(left, tuple)
+        or isinstance(right, tuple)
+        or len(left) != 1
+        or len(left[0].factors) != 1
+    ):
         raise InputError(
             f"A formula has one response and one list of terms, as in 'y ~ a + b', not {text!r}."
         )

@@ -155,8 +155,11 @@ def per_row(value: Any, name: str, rows: int, index: Any = None) -> Column:
         column = _from_pandas(value, name)
     else:
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
-        column = np.asarray(value)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
+        try:
+            column = np.asarray(value)
+        except ValueError as error:
+            raise InputError(f"{name} must be one column: {error}") from None
         if column.ndim == 0:
             column = np.full(rows, column)
         elif column.ndim == 2 and column.shape[1] == 1:

@@ -36,6 +36,12 @@ def as_table(x: Any) -> Floats:
     return matrix if matrix.ndim == 2 else matrix[:, None]
 
 
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """The names of a table's columns; None for an array, or for columns that are only numbered."""
+    names = tuple(getattr(x, "column_names", getattr(x, "columns", ())))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 def array_columns(matrix: Floats) -> dict[str, Column]:
     """An array's columns, named x0, x1, ..."""
     return dict(

@@ -81,7 +81,8 @@ def as_labels(column: Column) -> Labels:
             )
     import pandas as pd
 
-    return sorted_labels(*pd.factorize(column), declared=True)
+    codes, uniques = pd.factorize(column)
+    return sorted_labels(codes, uniques, declared=True)
 
 
 def missing(column: Column) -> Flags | None:
@@ -110,7 +111,7 @@ def as_floats(values: Any, name: str) -> Floats:
         if is_pandas(values, "Series") or is_pandas(values, "DataFrame"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         if np.iscomplexobj(values := np.asarray(values)) or values.dtype.kind in "mM":
             raise TypeError(f"its type is {values.dtype}")
         return np.require(values, np.float64, "A")
@@ -133,7 +134,9 @@ def as_numbers(column: Column, name: str) -> Floats:
     return np.array([*column.labels, np.nan], dtype=np.float64)[column.codes]
 
 
-def refuse_rows(bad: Flags, values: Any, rows: Ints | None, name: str, remedy: str) -> None:
+def refuse_rows(
+    bad: Flags | np.bool_, values: Any, rows: Ints | None, name: str, remedy: str
+) -> None:
     """Raise for the first bad row. `rows` gives each value's position in the input."""
     if not bad.any():
         return

@@ -150,7 +150,8 @@ def compare(
                 f"train_size must be a share that leaves some of the {count} rows or groups on each side, not {train_size!r}."
             )
         if not study.rule.ranks:
-            study.candidates
+            # Built now, so that a limit is refused before any split.
+            _ = study.candidates
 
         def one(rng: np.random.Generator) -> tuple[float, list[float | str]]:
             held = rng.permutation(count) >= int(train_size * count)

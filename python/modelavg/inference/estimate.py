@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._types import Floats, Ints
+from modelavg._types import Flags, Floats, Ints
 from modelavg.families import BINOMIAL, POISSON
 from modelavg.inference.full_model import FullModel
 
@@ -35,6 +35,8 @@ class Estimate:
     """That of the t quantile; None for the normal one."""
     pearson: float
     aliased: list[int]
+    unseen: Floats
+    """For each aliased column, a direction in which no training row changes."""
     loose: Floats
     """A row for each direction in which only separated rows change."""
     cone: Floats
@@ -66,6 +68,8 @@ class Estimate:
             freedom=full.freedom if design.family.has_scale else None,
             pearson=full.scale if design.family.has_scale else full.pearson,
             aliased=full.aliased,
+            unseen=np.eye(len(full.theta))[full.aliased]
+            - full.hessian[full.aliased] @ full.inverse,
             loose=loose,
             cone=cone,
         )
@@ -94,7 +98,6 @@ class Estimate:
             model=np.mean([move @ own.model @ move.T for move, own in pairs], axis=0),
             sandwich=np.mean([move @ own.sandwich @ move.T for move, own in pairs], axis=0),
             pearson=float(np.mean([own.pearson for own in estimates])),
-            aliased=sorted({column for own in estimates for column in own.aliased}),
             loose=first.loose if alike else loose,
             cone=first.cone if alike else np.zeros((0, len(loose))),
             between=(1 + 1 / count) * np.atleast_2d(np.cov(thetas.T)),
@@ -146,7 +149,16 @@ class Estimate:
         observed = np.maximum(complete * (complete + 1) / (complete + 3) * (1 - lost), 1)
         return np.sqrt(total) * size[:, 0], 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
 
-    def unbounded(self, gradients: Floats) -> np.ndarray:
+    def unidentified(self, rows: Floats) -> Flags:
+        """Whether each row of the design lies outside the span of the training rows."""
+        a = self.standardise(rows)
+        return np.any(
+            np.abs(a @ self.unseen.T)
+            > 1e-5 * np.abs(a).max(axis=1, keepdims=True) * np.abs(self.unseen).sum(axis=1),
+            axis=1,
+        )
+
+    def unbounded(self, gradients: Floats) -> Flags:
         """For each function, whether the data leave it unbounded below, and above.
 
         By Farkas's lemma it is bounded below exactly where its gradient lies in the cone of the

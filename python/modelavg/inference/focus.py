@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,12 @@ class Focus:
         if callable(focus):
             import pandas as pd
 
-            return cls(
-                getattr(focus, "__name__", "focus"),
-                lambda beta: float(focus(pd.Series(beta, index=columns)[public])),
-                None,
-            )
+            def value(beta: Floats) -> float:
+                if not isinstance(found := focus(pd.Series(beta, index=columns)[public]), Real):
+                    raise InputError(f"A focus must give one number, not {type(found).__name__}.")
+                return float(found)
+
+            return cls(getattr(focus, "__name__", "focus"), value, None)
         rows = predictor.read(focus, rate=None)
         if rows.count != 1 or rows.used is not None:
             raise InputError(

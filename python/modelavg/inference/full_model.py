@@ -79,7 +79,9 @@ class FullModel:
     def meat(self) -> Floats:
         """The cross-products of the rows' scores."""
         if not self.design.family.is_survival:
-            return self.engine.sample.meat(monitor(), self.theta) - self.design.observations * np.outer(self._bias, self._bias)
+            return self.engine.sample.meat(
+                monitor(), self.theta
+            ) - self.design.observations * np.outer(self._bias, self._bias)
         copies = self.design.in_memory("A Cox model").frequency
         scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
         return scores.T @ scores

@@ -36,10 +36,13 @@ def quantile(level: float, freedom: Any) -> Any:
 
 
 def around_full_model(
-    estimate: Estimate, centres: Floats, gradients: Floats, level: float
+    estimate: Estimate, centres: Floats, gradients: Floats, level: float, are_rows: bool
 ) -> Floats:
-    """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits."""
+    """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits. The
+    `gradients` may be rows of the design, of which the data can say nothing at all."""
     (errors, freedom), sides = estimate.errors(gradients), estimate.unbounded(gradients)
+    if are_rows:
+        sides[estimate.unidentified(gradients)] = True
     reach = quantile(level, freedom) * errors
     return np.array(
         [

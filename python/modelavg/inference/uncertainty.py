@@ -98,16 +98,25 @@ class Uncertainty:
                 f"method={method!r} has no clustered form. Use the default method, or bootstrap()."
             )
         estimate, names = self.estimate(cluster), list(record.predictor.schema.columns)
-        gradients, transform = np.eye(len(names)), np.asarray
-        values: Any = np.asarray
+        gradients, target = np.eye(len(names)), None
         if focus is not None:
             target = Focus.read(focus, record.predictor)
-            gradients = target.slope(estimate.beta, estimate.errors(gradients)[0])[None]
-            names, transform = [target.name], target.transform  # type: ignore[assignment]
-            values = lambda beta: np.array([target.linear(beta)])
+            gradients, names = (
+                target.slope(estimate.beta, estimate.errors(gradients)[0])[None],
+                [target.name],
+            )
+        transform = target.transform if target else np.asarray
+
+        def values(beta: Floats) -> Floats:
+            return np.array([target.linear(beta)]) if target else beta
+
         if default:
             errors, lower, upper = intervals.around_full_model(
-                estimate, values(estimate.beta), gradients, level
+                estimate,
+                values(estimate.beta),
+                gradients,
+                level,
+                are_rows=not (focus is None or isinstance(focus, str) or callable(focus)),
             )
         elif not len(record.weights):
             raise InputError(
@@ -143,7 +152,7 @@ class Uncertainty:
         limits: Floats = np.zeros((2, len(rows)))
         for part in (slice(first, first + size) for first in range(0, len(rows), size)):
             limits[:, part] = intervals.around_full_model(
-                estimate, centres[part], rows.matrix(part), level
+                estimate, centres[part], rows.matrix(part), level, are_rows=True
             )[1:]
         columns = {"mean": rows.linear(self.record.beta), "lower": limits[0], "upper": limits[1]}
         return pd.DataFrame(

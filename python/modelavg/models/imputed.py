@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from modelavg._types import Floats, Ints
 from modelavg.api import Request
 from modelavg.candidates.sets import CandidateSet
-from modelavg.design.build import Recipe
-from modelavg.design.expression import calls_in
+from modelavg.design.build import Recipe, UsedRows, check_rows_left
+from modelavg.design.encoder import Encoder, as_matrix
+from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
 from modelavg.design.values import Labels, as_numbers, is_pandas, missing
-from modelavg.errors import InputError, listing, whole
+from modelavg.errors import InputError, whole
+from modelavg.families import BINOMIAL, POISSON
 from modelavg.inference.estimate import Estimate
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
@@ -27,49 +30,57 @@ _REMEDY = (
 )
 
 
+def _known(recipe: Recipe, frame: Frame, gaps: list[str]) -> tuple[Ints, Floats]:
+    """The rows that lack nothing else; and their other terms, with the response on the scale
+    on which the model is linear."""
+    formula = replace(
+        recipe.formula, terms=tuple(t for t in recipe.formula.terms if t[0].text not in gaps)
+    )
+    rows = UsedRows.of(replace(recipe, formula=formula, error_cov=None), frame)
+    check_rows_left(len(frame), rows.origin.dropped)
+    encoder, blocks = Encoder.learn(formula, rows.scope)
+    design = rows.design(encoder, blocks)
+    y, offset = (
+        design.response.y,
+        np.zeros(design.rows) if design.response.offset is None else design.response.offset,
+    )
+    if recipe.family is BINOMIAL:
+        linear = [y, offset]
+    else:
+        linear = [(np.log(y + 0.5) if recipe.family is POISSON else y) - offset]
+    return design.positions(np.arange(design.rows)), np.column_stack(
+        [*linear, *map(as_matrix, blocks)]
+    )
+
+
 def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> list[Any]:
     """Tables in which the covariates are filled in. The imputer sees the response too."""
     from sklearn.base import clone
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
-    if not is_pandas(data, "DataFrame"):
+    imputer = IterativeImputer() if imputer is None else imputer
+    if not is_pandas(data, "DataFrame") or not hasattr(imputer, "fit_transform"):
         raise InputError(
-            "Imputing needs a pandas table. Convert it, or pass a list of imputed tables."
+            "Imputing needs a pandas table and a scikit-learn imputer. Or pass a list of imputed tables."
         )
-    frame, formula = Frame(data), recipe.formula
-    sources = [source for term in formula.terms for source in term]
-    gaps = [
-        name
-        for name in dict.fromkeys(c for s in sources for c in s.columns())
-        if missing(frame[name]) is not None
-    ]
-    coded = {
-        column
-        for s in sources
-        if not s.is_column and "C" in calls_in(s.text)
-        for column in s.columns()
-    }
-    if factors := [name for name in gaps if name in coded or isinstance(frame[name], Labels)]:
-        raise InputError(
-            f"The factor {listing(factors)} has missing values, which a numeric imputer cannot draw. Impute it yourself, and pass the tables."
-        )
-    if empty := [name for name in gaps if np.isnan(as_numbers(frame[name], name)).all()]:
-        raise InputError(f"Column {listing(empty)} is missing in every row. Leave it out.")
+    frame, gaps = Frame(data), []
+    for term in recipe.formula.terms:
+        for name in (
+            name for source in term for name in source.columns() if missing(frame[name]) is not None
+        ):
+            if term != (Source(name, True),) or isinstance(frame[name], Labels):
+                raise InputError(
+                    f"{name!r} has missing values and is not just a numeric term, so a linear imputer would bias "
+                    f"{':'.join(source.text for source in term)!r}. Make a transformed column first, or pass imputed tables."
+                )
+            gaps.append(name)
     if not gaps:
         return [data]
-    others = [frame[name] for name in recipe.columns() if name not in gaps]
-    others += [
-        frame.beside(value, option) for option, value in recipe.beside.items() if value is not None
-    ]
-    columns = [
-        np.where(c.codes[:, None] < 0, np.nan, c.codes[:, None] == np.arange(1, len(c.labels)))
-        if isinstance(c, Labels)
-        else c
-        for c in others
-    ]
-    matrix = np.column_stack([*(frame[name] for name in gaps), *columns]).astype(np.float64)
-    imputer = IterativeImputer() if imputer is None else imputer
+    used, others = _known(recipe, frame, gaps)
+    given = np.column_stack([as_numbers(frame[name], name)[used] for name in gaps])
+    if (empty := np.isnan(given).all(axis=0)).any():
+        raise InputError(f"Column {gaps[empty.argmax()]!r} is missing in every row. Leave it out.")
     tables = []
     for state in np.random.SeedSequence(seed).generate_state(count).tolist():
         settings = {"sample_posterior": True, "random_state": state}
@@ -80,9 +91,15 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
                 if key.split("__")[-1] in settings
             }
         )
-        tables.append(
-            data.assign(**dict(zip(gaps, np.asarray(drawn.fit_transform(matrix)).T, strict=False)))
-        )
+        filled = np.full((len(frame), len(gaps)), np.nan)
+        filled[used] = np.asarray(drawn.fit_transform(np.hstack([given, others])))[:, : len(gaps)]
+        if not np.allclose(
+            filled[used][~np.isnan(given)], given[~np.isnan(given)], rtol=1e-6, atol=0
+        ):
+            raise InputError(
+                "The imputer changed values that were not missing. Leave any scaling out of it."
+            )
+        tables.append(data.assign(**dict(zip(gaps, filled.T, strict=True))))
     return tables
 
 

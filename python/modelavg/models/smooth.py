@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modelavg.design.build import Recipe, from_formula
-from modelavg.design.expression import Scope
+from modelavg.design.expression import Scope, quoted
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign
@@ -30,7 +30,7 @@ _PATIENCE = 3
 
 
 def _terms(by: str, varying: list[str], size: int) -> list[tuple[Source, ...]]:
-    name = by if by.isidentifier() else f"`{by}`"
+    name = quoted(by)
     spline = Source(f"cr({name}, df={size}, constraints='center')", False)
     return [
         (spline,),
@@ -110,7 +110,7 @@ def curves(
     if varying is not None and varying not in smooth["varying"]:
         raise unknown("varying column", varying, smooth["varying"])
     values = (
-        np.linspace(*smooth["range"], 101)
+        np.linspace(smooth["range"][0], smooth["range"][1], 101)
         if values is None
         else as_floats(values, "values").ravel()
     )
@@ -124,7 +124,7 @@ def curves(
     gradients = np.zeros((len(values), len(schema.columns)))
     gradients[:, schema.owners == constant], gradients[:, schema.owners == spline] = 1, basis.matrix
     _, lower, upper = intervals.around_full_model(
-        estimate, gradients @ estimate.beta, gradients, level
+        estimate, gradients @ estimate.beta, gradients, level, are_rows=False
     )
     return pd.DataFrame(
         {"value": gradients @ record.beta, "lower": lower, "upper": upper},

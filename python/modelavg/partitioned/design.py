@@ -190,7 +190,7 @@ class PartitionedDesign(Design):
             recipe.formula.response.text,
             extremes.min(),
             extremes.max(),
-            offsets.any(),
+            bool(offsets.any()),
         )
         centres = np.median(ranges[:, :, 0], axis=0)
         coding = replace(
@@ -211,7 +211,7 @@ class PartitionedDesign(Design):
         if rows * _bytes_per_row(coding) < _SHARE_KEPT * _memory():
             partitions = list(dask.persist(*partitions))
         like = _Partition(survey.exemplar[:1], coding, 0).design
-        flags = dict(zip(("y", "frequency"), whole.all(axis=0).tolist(), strict=True))
+        flags = dict(zip(("y", "frequency"), map(all, whole.T), strict=True))
         design = cls(
             like.predictor,
             like.sample,

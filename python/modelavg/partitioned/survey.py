@@ -45,16 +45,12 @@ def for_each(work: Callable[..., Any], parts: Sequence[Any], *arguments: Any) ->
 
 def raise_first(results: Sequence[Any], lengths: Sequence[int]) -> None:
     """Raise the first partition's refusal, with its row counted from the start of the table."""
-    for result, first in zip(results, np.cumsum([0, *lengths]), strict=False):
+    for number, result in enumerate(results):
         if isinstance(result, ModelAvgError):
-            raise type(result)(
-                re.sub(
-                    r"(?<=in row )\d+",
-                    lambda row, first=first: str(int(row[0]) + first),
-                    str(result),
-                    count=1,
-                )
-            )  # type: ignore[misc]
+            if row := re.search(r"(?<=in row )\d+", message := str(result)):
+                shifted = int(row[0]) + sum(lengths[:number])
+                message = f"{message[: row.start()]}{shifted}{message[row.end() :]}"
+            raise type(result)(message)
 
 
 def _sources(recipe: Recipe, stateful: bool) -> list[Source]:
@@ -78,7 +74,10 @@ def _look(table: Any, recipe: Recipe) -> tuple[dict[str, int], Any]:
     rows, picked = UsedRows.of(recipe, Frame(table)), {0}
     if not rows.scope.rows:
         return rows.origin.dropped, table[:0]
-    for source in _sources(recipe, stateful=False):
+    for source in {
+        *_sources(recipe, stateful=False),
+        *(Source(name, True) for name in recipe.columns()),
+    }:
         if isinstance(value := value_of(source, replace(rows.scope, whole=False)), Labels):
             firsts = np.full(len(value.labels), -1)
             firsts[value.codes[::-1]] = np.arange(len(value))[::-1]

@@ -8,7 +8,8 @@ from html import escape
 _WIDTH = 100
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LATEX = {
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    **{mark: "\\" + mark for mark in "&%$#{}"},
+    "_": r"\_\allowbreak{}",
     **{mark: "{" + mark + "}" for mark in "[]*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -30,7 +31,6 @@ class Table:
     heads: list[str]
     rows: list[list[str]]
     align: str
-    footer: str = ""
 
 
 def printable(cell: str) -> str:
@@ -64,9 +64,6 @@ def text(title: str, tables: list[Table], notes: list[str]) -> str:
                 if wraps
                 else [left + cells[-1]]
             )
-        lines += textwrap.wrap(
-            printable(table.footer), _WIDTH, break_long_words=False, break_on_hyphens=False
-        )
     wrapped = (
         textwrap.fill(printable(note), _WIDTH, break_long_words=False, break_on_hyphens=False)
         for note in notes
@@ -79,7 +76,7 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
 
     def line(row: list[str], align: str, tag: str) -> str:
         styles = {
-            "l": "text-align:left;overflow-wrap:anywhere",
+            "l": "text-align:left;overflow-wrap:break-word",
             "r": "text-align:right;white-space:nowrap",
         }
         rule = ";border-bottom:1px solid" * (tag == "th")
@@ -101,10 +98,9 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
             *(line(row, table.align, "td") for row in table.rows),
             "</tbody></table>",
         ]
-        parts += [f"<p>{escape(printable(table.footer))}</p>"] * bool(table.footer)
     parts += [f"<p>{escape(printable(note))}</p>" for note in notes]
     return "\n".join(
-        ['<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em">', *parts, "</div>"]
+        ['<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">', *parts, "</div>"]
     )
 
 
@@ -126,7 +122,6 @@ def markdown(title: str, tables: list[Table], notes: list[str]) -> str:
         cells.insert(1, [":--" if side == "l" else "--:" for side in table.align])
         lines += ["", f"**{table.caption}**"] * bool(table.caption)
         lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
-        lines += ["", plain(table.footer)] * bool(table.footer)
     return "\n".join([*lines, *(f"\n{plain(note)}" for note in notes)]) + "\n"
 
 
@@ -145,17 +140,23 @@ def latex(title: str, tables: list[Table], notes: list[str]) -> str:
 
     lines = [rf"\noindent\textbf{{{plain(title)}}}"]
     for table in tables:
-        columns = table.align[:-1] + (r"p{0.55\linewidth}" if table.align[-1] == "l" else "r")
+        long = max((len(row[0]) for row in table.rows), default=0) > 40
+        kind = "longtable" if len(table.rows) * (1 + long) > 40 else "tabular"
+        first = r"p{0.42\linewidth}" if long else table.align[0]
+        last = r"p{0.55\linewidth}" if table.align[-1] == "l" else "r"
         lines += [
             "",
-            r"\medskip\noindent " + (plain(table.caption) + r"\\*[2pt]") * bool(table.caption),
+            rf"\medskip\noindent{{\small\begin{{{kind}}}{{{first}{table.align[1:-1]}{last}}}",
         ]
-        lines += [rf"{{\small\begin{{tabular}}{{{columns}}}", r"\toprule"]
+        # A caption inside the table cannot be left behind on the page before.
+        caption = (
+            rf"\multicolumn{{{len(table.align)}}}{{l}}{{\textbf{{{plain(table.caption)}}}}} \\"
+        )
+        lines += [caption, r"\toprule"] if table.caption else [r"\toprule"]
         lines += [line(table.heads, table.align), r"\midrule"] if table.heads else []
         lines += [
             *(line(row, table.align) for row in table.rows),
             r"\bottomrule",
-            r"\end{tabular}}",
+            rf"\end{{{kind}}}}}",
         ]
-        lines += ["", r"\noindent " + plain(table.footer)] * bool(table.footer)
     return "\n".join([*lines, *(f"\n\\smallskip\\noindent {plain(note)}" for note in notes)]) + "\n"

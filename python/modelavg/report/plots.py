@@ -192,6 +192,7 @@ class Plots:
         )
         observed = np.sqrt(np.histogram(response.y, edges - 0.5, weights=frequency)[0])
         ax, middles = _axes(ax), edges[:-1] + (width - 1) / 2
+        ax.use_sticky_edges = False
         ax.bar(
             middles,
             observed,
@@ -203,7 +204,6 @@ class Plots:
         )
         ax.plot(middles, expected, "o-", color=_ORANGE, markersize=3, label="expected")
         ax.axhline(0, color="black", linewidth=0.8)
-        ax.use_sticky_edges = False
         ax.xaxis.get_major_locator().set_params(integer=True)
         ax.set(xlabel=_label(response.name), ylabel="square root of frequency")
         _legend(ax)

@@ -1,6 +1,7 @@
 """What the summary says, in whatever format."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _OVERDISPERSED = 1.5
 _UNPENALISED = ("cv", "jackknife", "full", "equal")
 _LONGEST_MODEL = 160
+_MOST_RUNS = 16
 _MOST_NAMED = 12
 
 
@@ -34,16 +36,12 @@ def _named(names: tuple[str, ...]) -> str:
     )
 
 
-def _describe(terms: tuple[str, ...], common: tuple[str, ...]) -> str:
-    """A model's terms, without those that all the listed models share."""
-    own = [term for term in terms if term not in common]
-    shown = int(np.cumsum([len(term) + 3 for term in own]).searchsorted(_LONGEST_MODEL)) + 1
-    parts = (
-        ["(shared)"] * bool(common)
-        + own[:shown]
-        + [f"{len(own) - shown:,} more"] * (len(own) > shown)
-    )
-    return " + ".join(parts) or "(no terms)"
+def _runs(numbers: list[int]) -> str:
+    """Ascending numbers as runs, such as "1-4, 9"."""
+    runs = [list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    shown = [f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs[:_MOST_RUNS]]
+    rest = sum(map(len, runs[_MOST_RUNS:]))
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +55,10 @@ class Summary:
     notes: list[str]
     _level: float
     _max_rows: int | None
+    _numbers: dict[str, int]
+    """The number of each term, and of each column's term."""
 
-    def _tables(self) -> list[Table]:
+    def _coefficient_table(self, numbered: bool) -> Table:
         shown, hidden = self.coefficients, 0
         if self._max_rows is not None and len(shown) > self._max_rows:
             kept = np.sort(
@@ -66,45 +66,55 @@ class Summary:
             )
             shown, hidden = shown.iloc[kept], len(shown) - self._max_rows
         share = f"{100 * self._level:g}%"
-        heads = [
-            {"lower": f"lower {share}", "upper": f"upper {share}"}.get(name, name) for name in shown
-        ]
+        heads = [f"{name} {share}" if name in ("lower", "upper") else name for name in shown]
         rows = [
             [str(name), *map(_number, row[:-1]), f"{row[-1]:.3f}"]
             for name, *row in shown.itertuples()
         ]
+        if numbered:
+            heads, rows = (
+                [*heads, "term"],
+                [[*row, str(self._numbers[row[0]] or "")] for row in rows],
+            )
         caption = "Coefficients" + f" ({hidden:,} more of lower inclusion are not shown)" * (
             hidden > 0
         )
-        tables = [
-            Table("", [], [[str(name), str(fact)] for name, fact in self.facts.items()], "ll"),
-            Table(caption, ["", *heads], rows, "l" + "r" * len(heads)),
-        ]
-        if len(self.models):
-            lists = list(self.models["terms"])
-            common = tuple(term for term in lists[0] if all(term in terms for terms in lists))
-            common = common if len(lists) > 1 and len(common) > 3 else ()
-            rows = [
-                [
-                    f"{m.weight:.4f}" if m.weight >= 1e-4 else f"{m.weight:.1e}",
-                    f"{m.rank}",
-                    f"{m.loglik:.2f}",
-                    f"{m.penalty:.3f}",
-                    _describe(m.terms, common),
-                ]
-                for m in self.models.itertuples()
-            ]
-            footer = f"Shared: {_describe(common, ())}" if common else ""
-            tables.append(
-                Table(
-                    "Heaviest models",
-                    ["weight", "rank", "loglik", "penalty", "terms"],
-                    rows,
-                    "rrrrl",
-                    footer,
-                )
+        return Table(caption, ["", *heads], rows, "l" + "r" * len(heads))
+
+    def _model_table(self, numbered: bool) -> Table:
+        rows = []
+        for model in self.models.itertuples():
+            terms = (
+                _runs([self._numbers[term] for term in model.terms])
+                if numbered
+                else " + ".join(model.terms)
             )
-        return tables
+            weight = f"{model.weight:.4f}" if model.weight >= 1e-4 else f"{model.weight:.1e}"
+            rows.append(
+                [
+                    weight,
+                    f"{model.rank}",
+                    f"{model.loglik:.2f}",
+                    f"{model.penalty:.3f}",
+                    terms or "(no terms)",
+                ]
+            )
+        return Table(
+            "Heaviest models",
+            ["weight", "rank", "loglik", "penalty", "terms" + ", by number" * numbered],
+            rows,
+            "rrrrl",
+        )
+
+    def _tables(self) -> list[Table]:
+        # Long lists of names all look alike, so those models are written with the terms' numbers.
+        numbered = any(len(" + ".join(terms)) > _LONGEST_MODEL for terms in self.models["terms"])
+        facts = Table("", [], [[str(name), str(fact)] for name, fact in self.facts.items()], "ll")
+        return [
+            facts,
+            self._coefficient_table(numbered),
+            *[self._model_table(numbered)] * bool(len(self.models)),
+        ]
 
     def to_text(self) -> str:
         """Plain text."""
@@ -119,7 +129,7 @@ class Summary:
         return formats.markdown(self.title, self._tables(), self.notes)
 
     def to_latex(self) -> str:
-        """A LaTeX fragment. It needs the booktabs package."""
+        """A LaTeX fragment. It needs booktabs, and longtable if a table outgrows a page."""
         return formats.latex(self.title, self._tables(), self.notes)
 
     def __contains__(self, text: str) -> bool:
@@ -182,14 +192,15 @@ def _notes(record: Record, pearson: float | None) -> list[str]:
             f"{len(record.separated):,} rows are separated along {_named(record.separating)}. No maximum "
             "likelihood estimate exists there, so those rows are fitted to pseudo-counts."
         )
-    if (
-        record.predictor.family in (POISSON, BINOMIAL)
-        and (pearson or 0) > _OVERDISPERSED
-    ):
+    if record.predictor.family in (POISSON, BINOMIAL) and (pearson or 0) > _OVERDISPERSED:
         allowed = record.dispersion != 1 or record.method in _UNPENALISED
         notes.append(
             "The counts are overdispersed. The intervals allow for it, "
-            + ("and so do the weights." if allowed else "but the weights favour large models: dispersion='pearson' scales the penalty to match.")
+            + (
+                "and so do the weights."
+                if allowed
+                else "but the weights favour large models: dispersion='pearson' scales the penalty to match."
+            )
         )
     return notes
 
@@ -207,14 +218,15 @@ def summarise(
     refused = isinstance(intervals, Exception)
     pearson = None if refused or fit.family == "cox" else uncertainty.estimate().pearson
     coefficients = fit.coef.to_frame() if isinstance(intervals, Exception) else intervals
-    family, owners = record.predictor.family, record.predictor.schema.owners
+    family, schema = record.predictor.family, record.predictor.schema
+    owners = schema.owners
     coefficients = coefficients.assign(
         inclusion=np.append(fit.inclusion.to_numpy(), 1.0)[owners[family.public]]
     )
     models = fit.model_table(whole("top", top, 0))
     if record.smooth is not None:
         # A spline's own coefficients say nothing to a reader; predict_smooth() shows the curves.
-        hidden = record.predictor.schema.terms[: 1 + 2 * len(record.smooth["varying"])]
+        hidden = schema.terms[: 1 + 2 * len(record.smooth["varying"])]
         coefficients = coefficients[owners >= len(hidden)]
         models = models.assign(terms=[terms[len(hidden) :] for terms in models["terms"]])
     about = (
@@ -230,4 +242,11 @@ def summarise(
         [*_notes(record, pearson), about],
         level,
         None if max_rows is None else whole("max_rows", max_rows, 1),
+        dict(
+            zip(
+                (*schema.columns, *schema.terms),
+                (*(owners + 1).tolist(), *range(1, len(schema.terms) + 1)),
+                strict=True,
+            )
+        ),
     )

@@ -36,10 +36,10 @@ def _distinct(keys: Floats, weights: Floats | None, *values: Floats) -> list[Flo
     of `values`. Folds then ignore the order of the rows, and whether they are repeated or weighted."""
     weights = np.ones(len(keys)) if weights is None else weights
     distinct, group = np.unique(keys[weights > 0], axis=0, return_inverse=True)
-    return [
-        distinct,
-        *(np.bincount(group.ravel(), column[weights > 0]) for column in (weights, *values)),
+    totals: list[Any] = [
+        np.bincount(group.ravel(), column[weights > 0]) for column in (weights, *values)
     ]
+    return [distinct, *totals]
 
 
 class _Averager(BaseEstimator):
@@ -123,11 +123,11 @@ class _Averager(BaseEstimator):
     def _fit_weighted(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
         weights = _weights(sample_weight, len(X))
         fractional = weights is not None and bool((weights % 1).any())
+        if fractional and weights is not None:
+            weights = weights / weights[weights > 0].mean()
         if self._draws_folds(X):
             rows, weights = _distinct(np.column_stack([X, y]), weights)
             X, y = rows[:, :-1], rows[:, -1]
-        if fractional and weights is not None:
-            weights = weights / weights[weights > 0].mean()
         return self._fit(X, y, "opt-aic" if fractional else None, frequency=weights)
 
     def _rows(self, X: Any) -> Floats:

@@ -94,7 +94,7 @@ class LeftOut:
             stepped, true = self._core.refit(monitor(), group.tolist(), rows.tolist()).T.reshape(
                 2, len(group), len(rows)
             )
-            troubled = np.isnan(true).any(axis=0).nonzero()[0]
+            troubled = np.flatnonzero(np.isnan(true).any(axis=0))
             if len(troubled) * self._design.rows > _MOST_OWN_FITS:
                 raise LimitError(
                     f"{len(troubled):,} rows are separated or alone in their level, and each needs fits of its own. Use method='cv'."

@@ -6,11 +6,11 @@ from contenders import CONTENDERS
 from problems import CONFIRMING, REAL
 
 
-def log_ratios(results):
-    """For each problem and split, each contender's log deviance less the paper's."""
+def log_ratios(results, rival="kl"):
+    """For each problem and split, each contender's log deviance less the rival's."""
     logs = np.log(results.pivot(index=["problem", "split"], columns="contender", values="deviance"))
     # One wild prediction can multiply a deviance by any amount, so a split counts for at most e.
-    return logs.sub(logs["kl"], axis=0).clip(-1, 1)[[name for name in CONTENDERS if name in logs]]
+    return logs.sub(logs[rival], axis=0).clip(-1, 1)[[name for name in CONTENDERS if name in logs]]
 
 
 def part(problem):
@@ -46,7 +46,7 @@ def report(results):
         show(title, table.assign(**{"median ms": (1e3 * seconds).map("{:.0f}".format)}))
     columns = {"terms": sizes["terms"], "rows": sizes["rows"]}
     for rival in ("kl", "lasso"):
-        paired = (ratios["auto"] - ratios[rival]).groupby("problem")
+        paired = log_ratios(results, rival)["auto"].groupby("problem")
         columns[f"auto against {rival}"] = paired.mean().map(percent) + (100 * paired.sem()).map(
             " ± {:.1f}".format
         )

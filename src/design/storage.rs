@@ -106,7 +106,10 @@ impl Storage {
                         continue;
                     };
                     let source = source.slice(s![top..top + values.len()]);
-                    ndarray::aview_mut1(values).assign(&source);
+                    match source.as_slice() {
+ Some(source) => values.copy_from_slice(source),
+ None => values.iter_mut().enumerate().for_each(|(row, value)| *value = source[row]),
+ }
                     widen(&mut extremes[k % width], values);
                 }
                 (first, extremes)

@@ -228,7 +228,7 @@ impl Ranking {
 
     /// Whether some rows have a leverage that is both large and far above the rest.
     pub fn has_rare_rows(&self) -> bool {
-        self.peak > 0.01 && self.peak > 10.0 * self.mean
+        self.peak > 0.04 && self.peak > 10.0 * self.mean
     }
 
     /// The positions, in order, of the rows whose lowered refit may be separated.

@@ -90,12 +90,11 @@ pub fn with_intercept_part(leverages: f64, count: f64, events: f64) -> f64 {
 }
 
 impl Series {
-    /// For each fit, the first term, with the intercept's and the rare levels' parts of the
-    /// others. The total is NaN where the fit failed.
-    pub fn first_order(engine: &Engine, fits: &[Fit]) -> Result<Vec<Self>> {
+    /// For each fit, the first term, with the intercept's part of the second; and, at the price of
+    /// a pass, the part of any rare levels. The total is NaN where the fit failed.
+    pub fn first_order(engine: &Engine, fits: &[&Fit], has_rare_rows: bool) -> Result<Vec<Self>> {
         let events = engine.null.totals.response;
-        let has_rare_rows = engine.ranking.as_ref().is_some_and(|ranking| ranking.has_rare_rows());
-        let begun = map(fits.iter().collect(), |fit| {
+        let begun = map(fits.to_vec(), |fit| {
             let shape = &fit.plan.shape;
             let mean =
                 if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
@@ -134,6 +133,11 @@ impl Series {
                 self.plain() + self.rare[0]
             }
     }
+
+    /// Whether it has the rare levels' part.
+    pub fn has_rare_part(&self) -> bool {
+ self.mean.is_finite()
+ }
 
     /// Whether the second term is whole.
     pub fn is_second_order(&self) -> bool {

@@ -72,13 +72,13 @@ def _refit_stage(
     """Refit `rows` rows of each candidate that has weight, or that might if it were refitted."""
     costly = penalties.is_costly(max(rows, _FIRST_ROWS))
     # A loose fit moves a price through the loss's gradient, which the penalties balance.
-    pull = 1e-4 + LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
+    pull = LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
     near = at.weights > 0
     # The largest candidate has every rough direction, so its change sets the first doubts.
     near[fits.largest] |= penalties.first_stage
     slack = at.slack(fits.coefs, dispersion * penalties.values)
     while True:
-        near |= slack <= dispersion * penalties.doubts + pull + at.gap
+        near |= slack <= dispersion * penalties.doubts + 1e-4 + at.gap + pull * ~penalties.polished
         near[list(penalties.errors)] = False
         waiting = (near & (penalties.values < np.inf)).nonzero()[0]
         if not waiting.size:
@@ -86,6 +86,14 @@ def _refit_stage(
         if costly and penalties.errors:
             waiting = penalties.batch(waiting, slack)
         penalties.polish(waiting, _POLISHED_FIT)
+        if penalties.first_stage and penalties.errors and not costly:
+            # With Hessians of their own, many of these turn out not to be near after all.
+            penalties.reassess(predict=False)
+            slack = at.slack(fits.coefs, dispersion * penalties.values)
+            waiting = waiting[(slack <= dispersion * penalties.doubts + 1e-4 + at.gap)[waiting] | (at.weights[waiting] > 0)]
+        if not waiting.size:
+            near = at.weights > 0
+            continue
         penalties.refit(waiting, rows, _REFIT_BUDGET / max(dispersion, 1))
         require_any(penalties.values, _FAILED)
         penalties.reassess(predict=costly)

@@ -32,7 +32,7 @@ class Penalties:
         self.values = np.where(fits.status == 0, fits.series, np.inf)
         self.errors: dict[int, Floats] = {}
         """Plausible errors of the candidates refitted in this stage."""
-        self._polished = fits.status != 0
+        self.polished = fits.status != 0
         self._error_per_drift = 0.02 * math.sqrt(self.squares)
         self._before, self._earlier_doubts = self.values.copy(), np.zeros(len(self.values))
         self.doubts = np.full(len(self.values), min(self.squares / 2, 0.1))
@@ -52,7 +52,7 @@ class Penalties:
 
     def polish(self, chosen: Ints, tolerance: float) -> None:
         """Finish some fits, and take the series from their own Hessians."""
-        fits, chosen = self._fits, chosen[~self._polished[chosen]]
+        fits, chosen = self._fits, chosen[~self.polished[chosen]]
         if not chosen.size:
             return
         fits.coefs[chosen], series = self._core.polish(
@@ -60,7 +60,7 @@ class Penalties:
         )
         errors = np.abs(series - fits.series[chosen]) / (fits.drift[chosen] + LOOSE_FIT)
         self._error_per_drift = float(np.fmax.reduce(4 * errors, initial=self._error_per_drift))
-        self._series[chosen], self._polished[chosen] = series, True
+        self._series[chosen], self.polished[chosen] = series, True
         self._store(chosen, series)
 
     def refit(self, chosen: Ints, rows: int | None, budget: float) -> None:
@@ -96,7 +96,7 @@ class Penalties:
             # Rough rows nearly always raise a penalty, but a level's only event can lower it.
             changes = self.values[done] - self._series[done]
             doubt = float(np.maximum(changes / 3, -3 * changes).max(initial=0)) + self.fragile / 2
-            self.doubts = doubt + self._error_per_drift * self._fits.drift
+            self.doubts = doubt + self._error_per_drift * self._fits.drift * ~self.polished
         else:
             changes = self.values[done] - self._before[done]
             self.doubts = self._earlier_doubts + 2 * float(np.abs(changes).max(initial=0))

@@ -107,9 +107,12 @@ impl Storage {
                     };
                     let source = source.slice(s![top..top + values.len()]);
                     match source.as_slice() {
- Some(source) => values.copy_from_slice(source),
- None => values.iter_mut().enumerate().for_each(|(row, value)| *value = source[row]),
- }
+                        Some(source) => values.copy_from_slice(source),
+                        None => values
+                            .iter_mut()
+                            .enumerate()
+                            .for_each(|(row, value)| *value = source[row]),
+                    }
                     widen(&mut extremes[k % width], values);
                 }
                 (first, extremes)

@@ -60,11 +60,18 @@ impl<S: Simd, const N: usize> Pack<S, N> {
         each!(self, k => self.0.abs_f64s(self.1[k]))
     }
 
+    /// The lesser of each lane and `limit`.
+    #[inline(always)]
+    pub fn at_most(self, limit: f64) -> Self {
+        let (simd, most) = (self.0, self.splat(limit));
+        each!(self, k => simd.min_f64s(most.1[k], self.1[k]))
+    }
+
     /// The nearest value within `limit` of zero.
     #[inline(always)]
     pub fn clamp(self, limit: f64) -> Self {
-        let (simd, [least, most]) = (self.0, [self.splat(-limit), self.splat(limit)]);
-        each!(self, k => simd.max_f64s(least.1[k], simd.min_f64s(most.1[k], self.1[k])))
+        let (simd, least, capped) = (self.0, self.splat(-limit), self.at_most(limit));
+        each!(self, k => simd.max_f64s(least.1[k], capped.1[k]))
     }
 
     /// `yes` in the lanes that are above zero, and `no` in the others.

@@ -21,7 +21,8 @@ fn unit<S: Simd, const N: usize>(
     match family {
         Family::Poisson | Family::Cox => {
             let mean = exp(eta.clamp(ETA_LIMIT));
-            [mean - y * eta, mean - y, mean]
+            // Were only the mean capped, the loss would fall without end beyond the cap.
+            [mean - y * eta.at_most(ETA_LIMIT), mean - y, mean]
         }
         Family::Gaussian => [(eta - y) * (eta - y) * eta.splat(0.5), eta - y, one],
         Family::Binomial => {

@@ -166,9 +166,11 @@ impl Engine {
         let (sample, drawn) = (self.sample(), ranking.draw(wanted).unwrap_or_default());
         let rows = sample.take(&drawn.iter().map(|(ranked, _)| ranked.row).collect::<Vec<_>>())?;
         let usable = |candidate: &Sharpening| candidate.series.total().is_finite();
-        let lacking = candidates.iter_mut().filter(|c| ranking.has_rare_rows() && !c.series.has_rare_part());
+        let lacking =
+            candidates.iter_mut().filter(|c| ranking.has_rare_rows() && !c.series.has_rare_part());
         let lacking: Vec<_> = lacking.collect();
-        let series = Series::first_order(self, &lacking.iter().map(|c| &c.fit).collect::<Vec<_>>(), true)?;
+        let series =
+            Series::first_order(self, &lacking.iter().map(|c| &c.fit).collect::<Vec<_>>(), true)?;
         lacking.into_iter().zip(series).for_each(|(candidate, series)| candidate.series = series);
         let borrowed = wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS;
         let mut rising: Vec<_> = (candidates.iter_mut())

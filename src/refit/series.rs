@@ -136,8 +136,8 @@ impl Series {
 
     /// Whether it has the rare levels' part.
     pub fn has_rare_part(&self) -> bool {
- self.mean.is_finite()
- }
+        self.mean.is_finite()
+    }
 
     /// Whether the second term is whole.
     pub fn is_second_order(&self) -> bool {

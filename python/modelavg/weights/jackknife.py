@@ -117,6 +117,15 @@ class _Jackknife:
                 return entering
             left_out.examine(doubtful)
 
+    def _safe_start(self, working: Ints) -> Floats:
+        """The residuals at the weights, which move to the smallest candidate if an outlying row's
+        left-out mean is so large that Newton steps would crawl down from it."""
+        residuals = self.left_out.residuals(working, self.weights[working])
+        if (np.abs(residuals) < 1e6 * self._magnitude * self._scale).all():
+            return residuals
+        self.weights[:], self.weights[working[self._fits.rank[working].argmin()]] = 0, 1
+        return self.left_out.residuals(working, self.weights[working])
+
     def run(self) -> tuple[float, float]:
         """Find the weights. Returns the loss and the duality gap."""
         left_out, fits, usable = self.left_out, self._fits, self._fits.status == 0
@@ -131,12 +140,7 @@ class _Jackknife:
         for _ in range(_MOST_ROUNDS):
             working = left_out.examine(working)
             require_any(np.append(np.zeros(len(working)), np.inf), _FAILED)
-            linear = (
-                left_out.unsampled_error(
-                    working, left_out.residuals(working, self.weights[working])
-                )
-                / self._scale
-            )
+            linear = left_out.unsampled_error(working, self._safe_start(working)) / self._scale
             at, vertices = self._solve(working, linear)
             self.weights[:], self.weights[working] = 0, np.minimum(at.weights @ vertices, 1.0)
             weights, prices = self.weights[working], at.gradient + linear
@@ -155,7 +159,8 @@ class _Jackknife:
             if excess > 1 and left_out.refit_more(min(max(2.0, excess), 6.0)):
                 working = working[(weights > 0) | (prices - level <= 8 * np.abs(errors).max())]
             elif (entering := self._entrants(working, level - self.own_level, residuals)).size:
-                # Idle members leave only when they are many, so that none can go in and out for ever.
+                # Idle members leave only when they are many, so that none can go in and
+                # out for ever.
                 idle = (
                     (weights == 0) & (prices > np.median(prices)) & (len(working) > 2 * _ENTRANTS)
                 )

@@ -59,10 +59,12 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
-    imputer = IterativeImputer() if imputer is None else imputer
-    if not is_pandas(data, "DataFrame") or not hasattr(imputer, "fit_transform"):
+    if not is_pandas(data, "DataFrame") or not (
+        imputer is None or hasattr(imputer, "fit_transform")
+    ):
         raise InputError(
-            "Imputing needs a pandas table and a scikit-learn imputer. Or pass a list of imputed tables."
+            "Imputing needs a pandas table and a scikit-learn imputer. "
+            "Or pass a list of imputed tables."
         )
     frame, gaps = Frame(data), []
     for term in recipe.formula.terms:
@@ -71,8 +73,10 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
         ):
             if term != (Source(name, True),) or isinstance(frame[name], Labels):
                 raise InputError(
-                    f"{name!r} has missing values and is not just a numeric term, so a linear imputer would bias "
-                    f"{':'.join(source.text for source in term)!r}. Make a transformed column first, or pass imputed tables."
+                    f"{name!r} has missing values and is not just a numeric term, "
+                    "so a linear imputer would bias "
+                    f"{':'.join(source.text for source in term)!r}. "
+                    "Make a transformed column first, or pass imputed tables."
                 )
             gaps.append(name)
     if not gaps:
@@ -81,6 +85,9 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
     given = np.column_stack([as_numbers(frame[name], name)[used] for name in gaps])
     if (empty := np.isnan(given).all(axis=0)).any():
         raise InputError(f"Column {gaps[empty.argmax()]!r} is missing in every row. Leave it out.")
+    if imputer is None:
+        # One incomplete column depends on complete ones alone, so a second round adds nothing.
+        imputer = IterativeImputer(skip_complete=True, max_iter=1 if len(gaps) == 1 else 10)
     tables = []
     for state in np.random.SeedSequence(seed).generate_state(count).tolist():
         settings = {"sample_posterior": True, "random_state": state}
@@ -155,7 +162,8 @@ def fit_imputed(
     request = Request.read(**options)
     if request.family.is_survival or request.smooth:
         raise InputError(
-            "fit_imputed is for the GLM families, without smooth=. A kept spline, such as cr(t, df=5), works."
+            "fit_imputed is for the GLM families, without smooth=. A kept spline, such as cr(t, "
+            "df=5), works."
         )
     with Job(request.options.threads, request.options.progress):
         given = isinstance(data, Sequence)
@@ -188,7 +196,8 @@ def fit_imputed(
                 records[0].rows,
             ):
                 raise InputError(
-                    f"Table {len(records) - 1} has other levels or other rows than the first. Imputed tables differ only in the values filled in."
+                    f"Table {len(records) - 1} has other levels or other rows than the first. "
+                    "Imputed tables differ only in the values filled in."
                 )
     betas = [
         estimate.beta if isinstance(estimate, Estimate) else r.beta
@@ -196,7 +205,8 @@ def fit_imputed(
     ]
     if len({beta.tobytes() for beta in betas}) == 1:
         raise InputError(
-            f"The imputed tables give identical fits, so they show none of the uncertainty. {_REMEDY}"
+            "The imputed tables give identical fits, so they show none of the uncertainty. "
+            f"{_REMEDY}"
         )
     pooled, refusals = (
         _pool_records(records),

@@ -74,7 +74,8 @@ def against(ratio, target):
 def main(*parts):
     """Run the parts named on the command line, or all."""
     print(
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {_core.instruction_set()} kernels"
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"{_core.instruction_set()} kernels"
     )
     named = {part.__name__: part for part in parts}
     for name in sys.argv[1:] or named:

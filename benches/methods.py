@@ -66,10 +66,8 @@ def memory():
     )
     for family in ("gaussian", "poisson"):
         shape = shapes.smooth(100_000, 12, "all", family=family)
-        row(
-            family,
-            f"{peak_mib(lambda s=shape, f=family: fit_shape(s, family=f, method='jackknife'))[1]:.0f} MiB",
-        )
+        peak = peak_mib(lambda s=shape, f=family: fit_shape(s, family=f, method="jackknife"))[1]
+        row(family, f"{peak:.0f} MiB")
 
 
 def bootstrap():

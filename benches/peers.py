@@ -106,7 +106,8 @@ class Timing:
     complete: bool
 
     def __str__(self):
-        return f"{'' if self.complete else '~'}{duration(self.seconds)} ({self.library}, {self.threads})"
+        mark = "" if self.complete else "~"
+        return f"{mark}{duration(self.seconds)} ({self.library}, {self.threads})"
 
 
 def design_matrix(shape):

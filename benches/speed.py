@@ -130,7 +130,8 @@ def scaling():
     time = seconds(lambda: gaps.append(fit_shape(shape).gap))
     row(
         "2^20 subsets on 500 rows",
-        f"{duration(time)}, gap {gaps[0]:.0e}, {peak_mib(lambda: fit_shape(shape))[1]:.0f} MiB in all",
+        f"{duration(time)}, gap {gaps[0]:.0e}, "
+        f"{peak_mib(lambda: fit_shape(shape))[1]:.0f} MiB in all",
         "under 1 GiB",
     )
     for name in ("subsets", "wide"):

@@ -117,12 +117,16 @@ import resource, numpy as np, modelavg
 resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
 rng = np.random.default_rng(0)
 y, k = rng.poisson(1, 100_000), np.arange(100_000)
-table = {"y": y, "id": [f"p{i}" for i in k], "a": k % 300, "b": k % 301, **{f"x{j}": k * j % 7 for j in range(12)}}
+table = {"y": y, "id": [f"p{i}" for i in k], "a": k % 300, "b": k % 301}
+table |= {f"x{j}": k * j % 7 for j in range(12)}
+Subsets = modelavg.candidates.Subsets
 for job in [
     lambda: modelavg.fit_arrays(rng.normal(size=(100, 40)), y[:100], candidates="all"),
-    lambda: modelavg.fit_arrays(rng.normal(size=(100, 3000)), y[:100], candidates=modelavg.candidates.Subsets(max_terms=2)),
-    lambda: modelavg.fit_arrays(rng.normal(size=(100, 6000)), y[:100], candidates=modelavg.candidates.Subsets(max_terms=1)),
-    lambda: modelavg.fit("y ~ (x1 + x2 + x3 + x4 + x5 + x6 + x7 + x8 + x9) ** 2", table, candidates="all"),
+    lambda: modelavg.fit_arrays(rng.normal(size=(100, 3000)), y[:100],
+                                candidates=Subsets(max_terms=2)),
+    lambda: modelavg.fit_arrays(rng.normal(size=(100, 6000)), y[:100],
+                                candidates=Subsets(max_terms=1)),
+    lambda: modelavg.fit("y ~ (x1+x2+x3+x4+x5+x6+x7+x8+x9) ** 2", table, candidates="all"),
     lambda: modelavg.fit("y ~ .", table),
     lambda: modelavg.fit("y ~ C(id)", table),
     lambda: modelavg.fit("y ~ C(a) * C(b)", table),

@@ -8,7 +8,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = {page.name: BLOCK.findall(page.read_text(encoding="utf-8")) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    page.name: BLOCK.findall(page.read_text(encoding="utf-8"))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks])

@@ -1,4 +1,5 @@
-"""Smooth parts, measurement error and imputed tables. benches/review.py measures bias and coverage."""
+"""Smooth parts, measurement error and imputed tables. benches/review.py measures bias and
+coverage."""
 
 import formulaic
 import modelavg

@@ -37,7 +37,8 @@ PREDICT = """
 import sys, pathlib, numpy, pandas, modelavg
 folder = pathlib.Path(sys.argv[1])
 data = pandas.read_pickle(folder / "data.pkl")
-numpy.savez(folder / "found.npz", **{p.stem: modelavg.load(p).predict(data) for p in folder.glob("*.json")})
+found = {p.stem: modelavg.load(p).predict(data) for p in folder.glob("*.json")}
+numpy.savez(folder / "found.npz", **found)
 """
 
 

@@ -1,4 +1,5 @@
-"""Losses as percentages above those of the paper's method: KL-MA, nested by correlation above 12 terms."""
+"""Losses as percentages above those of the paper's method: KL-MA, nested by correlation above
+12 terms."""
 
 import numpy as np
 import pandas as pd

@@ -21,14 +21,16 @@ from simulation import SIZES, replicate
 
 def show(title, table):
     print(
-        f"\n### {title}\n\n| | {' | '.join(map(str, table.columns))} |\n|---|{'--:|' * table.shape[1]}"
+        f"\n### {title}\n\n| | {' | '.join(map(str, table.columns))} "
+        f"|\n|---|{'--:|' * table.shape[1]}"
     )
     for name, row in table.iterrows():
         print(f"| {name} | {' | '.join(row)} |", flush=True)
 
 
 def beside_print(runs, in_print):
-    """Ours with its standard error, then the printed mean; starred if three combined errors apart."""
+    """Ours with its standard error, then the printed mean; starred if three combined
+    errors apart."""
     cells = {}
     for rows, (means, deviations) in in_print.items():
         found = runs[rows].reindex(columns=NAMES)

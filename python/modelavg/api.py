@@ -123,7 +123,8 @@ class Request:
         }
         for what in (what for what, asked in refused.items() if asked):
             raise InputError(
-                f"{what} does not run on a Dask table. Use a table in memory, such as a sample of it."
+                f"{what} does not run on a Dask table. Use a table in memory, "
+                "such as a sample of it."
             )
         recipe = self.recipe(formula, tuple(map(str, data.columns)))
         return self.study_of(PartitionedDesign.of(recipe, data, self.folds))

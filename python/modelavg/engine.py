@@ -1,4 +1,5 @@
-"""The one engine, as Python sees it: some terms of a design, and fits of candidates made of them."""
+"""The one engine, as Python sees it: some terms of a design, and fits of candidates
+made of them."""
 
 import math
 from collections.abc import Iterator
@@ -82,7 +83,8 @@ class Engine:
             corrected = self.sample.expand(monitor(), np.zeros(len(self.columns)), True)[2]
             if np.linalg.eigvalsh(corrected).min() < -1e-12 * np.abs(corrected).max():
                 raise too_large(
-                    "the errors would vary more than some combination of the covariates does, given the others"
+                    "the errors would vary more than some combination of the covariates does, "
+                    "given the others"
                 )
         with estimating():
             self.core = _core.Engine(
@@ -110,8 +112,10 @@ class Engine:
         if ((fits.status == 3) & (fits.rank <= max(self.core.events / 5, 2))).any():
             names = listing(self.design.schema.columns[k] for k in self.columns[fits.loose])
             raise EstimationError(
-                f"The partial likelihood is monotone in {names}: it keeps rising as the coefficient grows, as "
-                "when a level has no events. Merge that level with another, or make the term the strata."
+                f"The partial likelihood is monotone in {names}: "
+                "it keeps rising as the coefficient grows, as "
+                "when a level has no events. Merge that level with another, "
+                "or make the term the strata."
             )
 
     def expand(self, theta: Floats, hessian: bool = True) -> Expansion:

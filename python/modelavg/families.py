@@ -20,7 +20,8 @@ class Family:
     """Whether a variance is estimated beside the coefficients."""
 
     is_survival: bool = False
-    """Whether a baseline hazard takes the intercept's place. Column 0 then only centres the others."""
+    """Whether a baseline hazard takes the intercept's place. Column 0 then only centres
+    the others."""
 
     @property
     def public(self) -> slice:

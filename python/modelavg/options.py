@@ -50,7 +50,8 @@ class Options:
             or (isinstance(self.dispersion, Real) and 0 < float(self.dispersion) < math.inf)
         ):
             raise InputError(
-                f"dispersion must be a positive number, 'pearson' or 'auto', not {self.dispersion!r}."
+                "dispersion must be a positive number, 'pearson' or 'auto', "
+                f"not {self.dispersion!r}."
             )
         if self.threads is not None and whole("threads", self.threads, 1) > _MOST_THREADS:
             raise InputError(f"threads must be at most {_MOST_THREADS}, not {self.threads}.")

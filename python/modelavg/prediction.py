@@ -72,7 +72,8 @@ class Predictor:
     schema: Schema
     family: Family
     needs: dict[str, str | None]
-    """The exposure, offset and strata, if the fit had them: each a column's name, or None for an array."""
+    """The exposure, offset and strata, if the fit had them: each a column's name, or None for
+    an array."""
     from_arrays: bool
     names: tuple[str, ...] | None = None
     """The columns of X, if it was a table."""
@@ -80,14 +81,16 @@ class Predictor:
     def _beside(
         self, given: dict[str, Any], frame: Frame | None, rate: bool | None
     ) -> dict[str, Any]:
-        """Where each of the exposure and the offset comes from. A `rate` of None means if need be."""
+        """Where each of the exposure and the offset comes from. A `rate` of None means
+        if need be."""
         sources = {option: value for option, value in given.items() if value is not None}
         for option in sources:
             check_suits(self.family, option)
         has_offset = "offset" in self.needs or (self.schema.encoder and self.schema.encoder.offsets)
         if has_offset and "exposure" not in self.needs and (rate or "exposure" in sources):
             raise InputError(
-                "The fit has an offset and no exposure, so set the offset's values instead of rate= or exposure=."
+                "The fit has an offset and no exposure, "
+                "so set the offset's values instead of rate= or exposure=."
             )
         if rate and "exposure" in sources:
             raise InputError("rate=True predicts per unit of exposure, so leave out exposure=.")
@@ -110,7 +113,8 @@ class Predictor:
         width = len(self.schema.terms)
         if self.names is not None and (names := column_names(data)) not in (None, self.names):
             raise InputError(
-                f"X has the columns {listing(names or ())}, but the fit had {listing(self.names)}. Select those, in that order."
+                f"X has the columns {listing(names or ())}, "
+                f"but the fit had {listing(self.names)}. Select those, in that order."
             )
         matrix = as_table(data)
         if np.ndim(data) == 1 and width != 1:

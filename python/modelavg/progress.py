@@ -30,7 +30,8 @@ def monitored(present: Monitor) -> Iterator[None]:
 
 
 class Job:
-    """A stretch of work. Its bar shows on a terminal or in a notebook, unless `show` says otherwise."""
+    """A stretch of work. Its bar shows on a terminal or in a notebook, unless `show` says
+    otherwise."""
 
     def __init__(self, threads: int | None, show: bool | None, unit: str = "fits") -> None:
         self._threads, self._show, self._unit = threads, show, unit

@@ -55,14 +55,16 @@ class AveragedFit:
 
     def __repr__(self) -> str:
         record = self._record
-        return f"<AveragedFit: {self.family}, {record.method}, {len(record.weights):,} candidates, {record.rows:,} rows>"
+        size = f"{len(record.weights):,} candidates, {record.rows:,} rows"
+        return f"<AveragedFit: {self.family}, {record.method}, {size}>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
 
     @property
     def coef(self) -> "pd.Series":
-        """The averaged coefficients, `Intercept` first. A model that omits a term counts as zero."""
+        """The averaged coefficients, `Intercept` first. A model that omits a term
+        counts as zero."""
         import pandas as pd
 
         predictor = self._record.predictor
@@ -83,7 +85,8 @@ class AveragedFit:
 
     @property
     def penalties(self) -> Floats:
-        """Each candidate's penalty under the method, with any dispersion; infinite if it is excluded.
+        """Each candidate's penalty under the method, with any dispersion; infinite if it
+        is excluded.
 
         Under KL-MA with `refit="auto"`, those of candidates without weight are approximate.
         """
@@ -138,7 +141,8 @@ class AveragedFit:
 
     @property
     def aliased(self) -> tuple[str, ...]:
-        """The columns that repeat earlier ones in some candidate, where their coefficient is zero."""
+        """The columns that repeat earlier ones in some candidate, where their
+        coefficient is zero."""
         return self._record.aliased
 
     @property
@@ -215,7 +219,8 @@ class AveragedFit:
                 isinstance(v, str | None) for v in (exposure, offset)
             ):
                 raise InputError(
-                    "With a Dask table, exposure and offset are columns' names, and there are no clusters."
+                    "With a Dask table, exposure and offset are columns' names, "
+                    "and there are no clusters."
                 )
             own = partial(
                 self.predict
@@ -270,7 +275,8 @@ class AveragedFit:
         Args:
             level: The confidence level.
             method: `"hjort-claeskens"`, or `"buckland"` or `"revised"`, which can undercover.
-            cluster: A column's name or a label for each input row. Rows of a cluster may be dependent.
+            cluster: A column's name or a label for each input row. Rows of a cluster may
+                be dependent.
             focus: One function in place of the coefficients: a coefficient's name, one row of
                 data, or a function of the `coef` Series.
             exponentiate: Give rate, odds or hazard ratios.
@@ -304,7 +310,8 @@ class AveragedFit:
         focus: Any = None,
         method_options: Mapping[str, Any] | None = None,
     ) -> "AveragedFit":
-        """Another method's result from the same candidate fits. Other options stay as they were given.
+        """Another method's result from the same candidate fits. Other options stay as
+        they were given.
 
         A named method is its paper's, so the default's scaling of the penalty does not carry over.
         """
@@ -325,7 +332,8 @@ class AveragedFit:
         if not METHODS[self.method].smoothed:
             suited = listing(name for name, method in METHODS.items() if method.smoothed)
             raise InputError(
-                f"Weights by {self.method!r} are not shares of the evidence. Use reweight() with one of {suited}."
+                f"Weights by {self.method!r} are not shares of the evidence. "
+                f"Use reweight() with one of {suited}."
             )
         held = np.sort(self.weights)[::-1].cumsum()
         return self.model_table(int(held.searchsorted(check_level(level) - 1e-12)) + 1)

@@ -22,8 +22,8 @@ class Nested(Rule):
     """The kept terms, and then one more term at a time in the order of `ranking`.
 
     `ranking` is `"correlation"`, the paper's; or `"wald"` or `"elimination"`, which are better for
-    correlated terms but need the full model. Without `max_terms`, where the columns exceed half of the n
-    observations, the candidates stop at n / log n columns.
+    correlated terms but need the full model. Without `max_terms`, where the columns exceed
+    half of the n observations, the candidates stop at n / log n columns.
     """
 
     ranking: str = "correlation"

@@ -114,7 +114,8 @@ class Listed(Rule):
             if absent := set(schema.with_parents(model)) - set(model):
                 raise InputError(
                     f"The candidate [{listing(schema.terms[k] for k in model)}] has an interaction "
-                    f"without {listing(schema.terms[k] for k in sorted(absent))}. Add the main effects."
+                    f"without {listing(schema.terms[k] for k in sorted(absent))}. "
+                    "Add the main effects."
                 )
         return CandidateSet.of_lists(schema, lists, "as listed")
 

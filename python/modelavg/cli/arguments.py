@@ -22,7 +22,8 @@ def _add_file(command: ArgumentParser) -> None:
     command.add_argument(
         "file",
         type=Path,
-        help="a .csv, .tsv, .parquet, .xlsx, .xls, .ods or .dta file; or, on Dask, a folder or quoted glob of Parquet files",
+        help="a .csv, .tsv, .parquet, .xlsx, .xls, .ods or .dta file; or, on Dask, "
+        "a folder or quoted glob of Parquet files",
     )
     add = command.add_argument_group("reading the file").add_argument
     add("--sep", help="the separator; by default a comma, or a tab in .tsv (write 'tab')")

@@ -74,7 +74,8 @@ def _tidy(table: Any, arguments: Namespace) -> Any:
             and arguments.file.suffix.lower() not in (".parquet", ".pq")
         ):
             raise InputError(
-                f"The header of {arguments.file} has {repeat[1]!r} twice, or beside {name!r}. Rename one."
+                f"The header of {arguments.file} has {repeat[1]!r} twice, or beside {name!r}. "
+                "Rename one."
             )
     blank = [name for name in table.columns if name.startswith("Unnamed: ")]
     table = table.drop(columns=blank).iloc[: max(len(table) - arguments.skip_footer, 0)]
@@ -96,13 +97,15 @@ def _tidy(table: Any, arguments: Namespace) -> Any:
         if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (table == cell).sum().max() == 1
     ]:
         raise InputError(
-            f"The last row of {arguments.file} says {totals[0]!r}. Leave it out with --skip-footer 1."
+            f"The last row of {arguments.file} says {totals[0]!r}. "
+            "Leave it out with --skip-footer 1."
         )
     return table
 
 
 def read_table(arguments: Namespace, text: Collection[str] = (), verbatim: bool = False) -> Any:
-    """The file as a pandas table. The columns in `text`, or with `verbatim` all, keep their spelling."""
+    """The file as a pandas table. The columns in `text`, or with `verbatim` all, keep their
+    spelling."""
     if arguments.scheduler is not None or arguments.file.is_dir():
         raise InputError("Only 'modelavg fit' runs on Dask. Give this command one file.")
     if min(arguments.skip_rows, arguments.skip_footer) < 0:
@@ -130,7 +133,8 @@ def read_table(arguments: Namespace, text: Collection[str] = (), verbatim: bool 
         ) from None
     except UnicodeError as error:
         raise InputError(
-            f"{arguments.file} is not {arguments.encoding} text ({error}). Name its encoding, such as --encoding cp1252 or utf-16."
+            f"{arguments.file} is not {arguments.encoding} text ({error}). Name its encoding, "
+            "such as --encoding cp1252 or utf-16."
         ) from None
     except Exception as error:  # each reader has errors of its own for a damaged file
         raise InputError(
@@ -150,7 +154,8 @@ def read_for_fitting(arguments: Namespace) -> Any:
     spelled = read_table(arguments, coded) if coded else table
     for name in (name for name in coded if spelled[name].nunique() > table[name].nunique()):
         raise InputError(
-            f"Column {name!r} spells one number in several ways. If those are different levels, pass --text {name}."
+            f"Column {name!r} spells one number in several ways. If those are different levels, "
+            f"pass --text {name}."
         )
     return table.dropna(how="all")
 
@@ -196,7 +201,8 @@ def with_remedy(error: InputError) -> InputError:
         return InputError(f"{message} Is the header misread? {_REMEDIES}")
     if "missing-value codes" in message or "has not seen" in message:
         return InputError(
-            f"{message} The options are --decimal, --thousands, --na and --skip-footer. Delete any row of units."
+            f"{message} The options are --decimal, --thousands, --na and --skip-footer. "
+            "Delete any row of units."
         )
     return error
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Design(ABC):
-    """A schema with its rows. Folds, splits and resamples are the same rows under other frequencies."""
+    """A schema with its rows. Folds, splits and resamples are the same rows under other
+    frequencies."""
 
     predictor: Predictor
     sample: _core.Sample
@@ -78,5 +79,6 @@ class Design(ABC):
     def in_memory(self, purpose: str) -> "MemoryDesign":
         """This design, for something that needs every row at hand."""
         raise InputError(
-            f"{purpose} does not run on a Dask table. Use a table in memory, such as a sample of it."
+            f"{purpose} does not run on a Dask table. Use a table in memory, "
+            "such as a sample of it."
         )

@@ -128,7 +128,8 @@ class Scope:
     """What each stateful call learned. Those that are absent learn from these rows."""
     frequency: Floats | None = None
     whole: bool = True
-    """Whether these are all the training rows, so that a level that the formula names must be among them."""
+    """Whether these are all the training rows, so that a level that the formula names must be
+    among them."""
 
     def evaluate(self, text: str) -> Column | Basis:
         """The value of an expression for each row."""

@@ -36,8 +36,10 @@ def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
                 odd or [x for x in labels if not str(x).replace(".", "", 1).isdigit()] or labels
             )[0]
             raise InputError(
-                f"Column {name!r} looks like numbers read as text, with values such as {example!r}. "
-                f"Convert it, or read the file with the right decimal mark and missing-value codes. {remedy}"
+                f"Column {name!r} looks like numbers read as text, "
+                f"with values such as {example!r}. "
+                "Convert it, or read the file with the right decimal mark and missing-value "
+                f"codes. {remedy}"
             )
         if count > max(_FEW_CODES, rows / 2):
             raise InputError(
@@ -49,7 +51,8 @@ def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
             if (other := spellings.setdefault(_spelling(label), label)) != label:
                 raise InputError(
                     f"Column {name!r} has both {other!r} and {label!r}, which differ only in case, "
-                    f"spacing or form. Spell them alike, or write {declared} if they are two levels."
+                    "spacing or form. Spell them alike, "
+                    f"or write {declared} if they are two levels."
                 )
     if count > limits.LEVELS:
         raise LimitError(

@@ -192,5 +192,6 @@ def check_varies(family: Family, name: str, least: float, most: float, has_offse
     if at_bound.get(family, least == most and not has_offset):
         what = "event" if family is COX else f"The response {name!r}"
         raise InputError(
-            f"{what} is {'zero' if most == 0 else f'{most:g}'} in every row used, so there is nothing to model."
+            f"{what} is {'zero' if most == 0 else f'{most:g}'} in every row used, "
+            "so there is nothing to model."
         )

@@ -14,7 +14,8 @@ class RiskSets:
     """The event times are numbered stratum by stratum, each in order of time."""
 
     spans: Ints
-    """For each row, the first time at which it is at risk, and the first at which it no longer is."""
+    """For each row, the first time at which it is at risk, and the first at which it no
+    longer is."""
     times: Floats
     owners: Ints
     """Each time's stratum."""

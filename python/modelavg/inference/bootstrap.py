@@ -1,4 +1,5 @@
-"""The bootstrap of Zou et al. (2022, section 5): each resample redoes screening, fits and weights."""
+"""The bootstrap of Zou et al. (2022, section 5): each resample redoes screening, fits
+and weights."""
 
 import warnings
 from collections import Counter
@@ -34,7 +35,8 @@ def draw_frequency(base: Floats, clusters: Ints | None, rng: np.random.Generator
 
 @dataclass(frozen=True, eq=False)
 class Bootstrap:
-    """The draws, and what follows from them. A resample that could not be fitted is a row of NaN."""
+    """The draws, and what follows from them. A resample that could not be fitted is a
+    row of NaN."""
 
     coef: "pd.Series"
     """The original fit's coefficients."""
@@ -81,7 +83,8 @@ class Bootstrap:
         return bootstrap(self, column, ax)
 
     def __repr__(self) -> str:
-        counts = f"{self.n_separated} separated, {self.n_lost_level} lost a level, {sum(self.failures.values())} failed"
+        failed = sum(self.failures.values())
+        counts = f"{self.n_separated} separated, {self.n_lost_level} lost a level, {failed} failed"
         table = self.conf_int().assign(p_value=self.p_values)
         return (
             f"Bootstrap of {len(self.draws):,} resamples ({counts})\n{table.to_string(max_rows=60)}"

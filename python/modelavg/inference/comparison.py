@@ -54,7 +54,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         refusals = "".join(f"\n{count} times: {reason}" for reason, count in self.failures.items())
-        return f"Held-out loss above the best single candidate's, over {len(self.losses)} splits\n{self.table}{refusals}"
+        title = f"Held-out loss above the best single candidate's, over {len(self.losses)} splits"
+        return f"{title}\n{self.table}{refusals}"
 
 
 def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
@@ -147,7 +148,8 @@ def compare(
         count = int(units.max()) + 1
         if not (isinstance(train_size, float) and 0 < train_size < 1 and int(train_size * count)):
             raise InputError(
-                f"train_size must be a share that leaves some of the {count} rows or groups on each side, not {train_size!r}."
+                f"train_size must be a share that leaves some of the {count} rows or groups on "
+                f"each side, not {train_size!r}."
             )
         if not study.rule.ranks:
             # Built now, so that a limit is refused before any split.

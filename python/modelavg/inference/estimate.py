@@ -133,7 +133,8 @@ class Estimate:
         return (gradients - gradients[:, :1] * self.centre) / self.scale
 
     def errors(self, gradients: Floats) -> tuple[Floats, Any]:
-        """The standard error of the function with each row of `gradients`, and its degrees of freedom."""
+        """The standard error of the function with each row of `gradients`, and its degrees
+        of freedom."""
         a = self.standardise(gradients)
         size = np.maximum(np.abs(a).max(axis=1, keepdims=True), 1e-300)
 

@@ -28,7 +28,8 @@ class Focus:
         columns, public = predictor.schema.columns, predictor.family.public
         if focus is None:
             raise InputError(
-                "This needs focus=: a coefficient's name, one row of data, or a function of the coefficients."
+                "This needs focus=: a coefficient's name, one row of data, "
+                "or a function of the coefficients."
             )
         if isinstance(focus, str):
             if focus not in columns[public]:
@@ -47,7 +48,8 @@ class Focus:
         rows = predictor.read(focus, rate=None)
         if rows.count != 1 or rows.used is not None:
             raise InputError(
-                f"focus must be one complete row of data, not {rows.count} rows or one with missing values."
+                "focus must be one complete row of data, "
+                f"not {rows.count} rows or one with missing values."
             )
         x, offset = (
             rows.matrix(slice(None))[0],
@@ -56,7 +58,8 @@ class Focus:
         return cls("mean", lambda beta: float(x @ beta) + offset, x, predictor.family.mean)
 
     def slope(self, beta: Floats, errors: Floats) -> Floats:
-        """The gradient of `linear` at `beta`, whose standard errors set the steps if it is numerical."""
+        """The gradient of `linear` at `beta`, whose standard errors set the steps if it is
+        numerical."""
         if self.gradient is not None:
             return self.gradient
         slope = np.zeros(len(beta))

@@ -27,8 +27,10 @@ class FullModel:
         terms, columns = len(design.schema.terms), len(design.schema.columns)
         size = design.totals()[1]
         refusal = EstimationError(
-            f"{purpose} needs the full model, which cannot be estimated: it has {columns:,} columns "
-            f"for {size:,.0f} observations. A screened model is no substitute, since it understates "
+            f"{purpose} needs the full model, which cannot be estimated: "
+            f"it has {columns:,} columns "
+            f"for {size:,.0f} observations. A screened model is no substitute, "
+            "since it understates "
             "the dispersion and the errors. Use fewer terms."
         )
         # A few more columns than rows may still have a lower rank.
@@ -48,7 +50,8 @@ class FullModel:
         self.kept, self.aliased, self.separated, loose = self.engine.core.plan(monitor(), member)
         self.loose = np.array(loose).reshape(len(loose), columns)
         """Directions in which no row changes that is present and not separated."""
-        # Separated rows tell nothing of the dispersion, and neither do the directions that fit them.
+        # Separated rows tell nothing of the dispersion, and neither do the directions
+        # that fit them.
         self.separated_x, beside = self.engine.sample.rows(self.separated)
         self.separated_y, lost = beside[:, 0], (beside[:, 2] / beside[:, 3]).sum()
         self.freedom = design.observations - lost - len(self.kept) + len(loose)

@@ -36,7 +36,8 @@ class Uncertainty:
         """The study and its weighting, for something that needs the rows."""
         if self.source is None:
             raise InputError(
-                f"{purpose} needs the training rows, which a loaded, unpickled or pooled fit does not hold. Fit again."
+                f"{purpose} needs the training rows, which a loaded, "
+                "unpickled or pooled fit does not hold. Fit again."
             )
         return self.source
 

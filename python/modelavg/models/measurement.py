@@ -43,7 +43,8 @@ def read_noise(error_cov: Any, predictor: Predictor) -> Floats | None:
         names, matrix = list(error_cov), np.diag(as_floats(list(error_cov.values()), "error_cov"))
     else:
         raise InputError(
-            "error_cov is a dict of variances by column, or a data frame of covariances labelled on both sides."
+            "error_cov is a dict of variances by column, "
+            "or a data frame of covariances labelled on both sides."
         )
     size = np.sqrt(np.abs(matrix.diagonal())) + 1e-150
     scaled = matrix / size / size[:, None]
@@ -77,7 +78,8 @@ def read_noise(error_cov: Any, predictor: Predictor) -> Floats | None:
             ]
             if sharing:
                 raise InputError(
-                    f"{name!r} carries error and also enters {listing(sharing)}, whose errors are not known. Let it enter linearly only."
+                    f"{name!r} carries error and also enters {listing(sharing)}, "
+                    "whose errors are not known. Let it enter linearly only."
                 )
     noise, positions = (
         np.zeros((len(schema.columns),) * 2),
@@ -90,5 +92,6 @@ def read_noise(error_cov: Any, predictor: Predictor) -> Floats | None:
 def too_large(why: str) -> EstimationError:
     """The refusal of a covariance that the data cannot have."""
     return EstimationError(
-        f"error_cov is too large for these data: {why}. It holds variances, in the columns' own units."
+        f"error_cov is too large for these data: {why}. It holds variances, "
+        "in the columns' own units."
     )

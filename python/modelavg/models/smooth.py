@@ -53,12 +53,14 @@ def smooth_design(
     size is that of least AICc in the full model."""
     if not isinstance(by, str) or not recipe.family.has_scale:
         raise InputError(
-            "smooth= names the one column that the smooth part varies with, and is for the gaussian family."
+            "smooth= names the one column that the smooth part varies with, "
+            "and is for the gaussian family."
         )
     varying = [varying] if isinstance(varying, str) else list(varying or ())
     if by in [*varying, *recipe.columns()]:
         raise InputError(
-            f"{by!r} is the smooth column, which covers its linear effect too. Remove it from the formula."
+            f"{by!r} is the smooth column, which covers its linear effect too. "
+            "Remove it from the formula."
         )
     for name in varying:
         as_numbers(frame[name], f"The varying column {name!r}")
@@ -67,7 +69,8 @@ def smooth_design(
     sizes = [k for k in (_SIZES if size is None else [whole("smooth_df", size, 2)]) if k < distinct]
     if not sizes:
         raise InputError(
-            f"{by!r} has only {distinct} different values, too few for that spline. Use it as a factor."
+            f"{by!r} has only {distinct} different values, too few for that spline. "
+            "Use it as a factor."
         )
     linear = [term for term in recipe.formula.terms if term not in _terms(by, varying, 0)]
     tried: list[float] = []

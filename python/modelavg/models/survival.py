@@ -1,4 +1,5 @@
-"""What a Cox fit has beside its coefficients: baseline hazards, survival curves and rows' scores."""
+"""What a Cox fit has beside its coefficients: baseline hazards, survival curves and
+rows' scores."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -138,7 +138,9 @@ def _fold_labels(partition: _Partition, column: str) -> list[Any]:
     ]
     if labels.isna().any():
         raise InputError(
-            f"folds is missing in row {partition.design.positions(np.flatnonzero(labels.isna()))[0]}. Give every used row a label."
+            "folds is missing in row "
+            f"{partition.design.positions(np.flatnonzero(labels.isna()))[0]}. "
+            "Give every used row a label."
         )
     return list(labels.unique())
 
@@ -157,7 +159,8 @@ class PartitionedDesign(Design):
 
     partitions: list[Any]
     lengths: list[int]
-    """The input rows from the start of each partition in use to that of the next; first, those before any."""
+    """The input rows from the start of each partition in use to that of the next; first, those
+    before any."""
     whole: dict[str, bool]
     known_totals: list[tuple[float, float]]
     frequency: Frequency | None = None
@@ -169,7 +172,8 @@ class PartitionedDesign(Design):
         named = [value for value in (*recipe.beside.values(), folds) if value is not None]
         if not all(isinstance(value, str) for value in named):
             raise InputError(
-                "With a Dask table, an exposure, offset, frequency, trials or folds is a column's name."
+                "With a Dask table, an exposure, offset, frequency, "
+                "trials or folds is a column's name."
             )
         wanted, present = (
             list(dict.fromkeys([*recipe.columns(), *named])),

@@ -100,7 +100,8 @@ def _learn_states(parts: Sequence[Any], recipe: Recipe, rows: int) -> dict[str, 
         return {}
     if rows > limits.GATHERED_ROWS:
         raise LimitError(
-            f"{listing(s.text for s in sources)} must learn from a whole column, which is done for up to "
+            f"{listing(s.text for s in sources)} must learn from a whole column, "
+            "which is done for up to "
             f"{limits.GATHERED_ROWS:,} rows of a Dask table, not {rows:,}. Compute it as columns "
             "first. Scaling changes no prediction, and I(x ** 2) spans what poly() does."
         )
@@ -118,7 +119,8 @@ def _learn_states(parts: Sequence[Any], recipe: Recipe, rows: int) -> dict[str, 
     for source in sources:
         if isinstance(value_of(source, scope), Labels):
             raise LimitError(
-                f"The factor {source.text!r} depends on a whole column. On Dask, compute it as a column first."
+                f"The factor {source.text!r} depends on a whole column. On Dask, "
+                "compute it as a column first."
             )
     return scope.states
 

@@ -81,7 +81,8 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
         }
         rule = ";border-bottom:1px solid" * (tag == "th")
         cells = (
-            f'<{tag} style="padding:2px 10px;vertical-align:top;{styles[a]}{rule}">{escape(printable(c))}</{tag}>'
+            f'<{tag} style="padding:2px '
+            f'10px;vertical-align:top;{styles[a]}{rule}">{escape(printable(c))}</{tag}>'
             for c, a in zip(row, align, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
@@ -90,7 +91,8 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
     for table in tables:
         parts += [f"<h4>{escape(table.caption)}</h4>"] * bool(table.caption)
         parts.append(
-            '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums;margin-left:0;table-layout:auto">'
+            "<table "
+            'style="border-collapse:collapse;font-variant-numeric:tabular-nums;margin-left:0;table-layout:auto">'
         )
         parts += [f"<thead>{line(table.heads, table.align, 'th')}</thead>"] if table.heads else []
         parts += [

@@ -54,7 +54,8 @@ def _legend(ax: Any) -> None:
 
 
 class Plots:
-    """The plots of one fit. Where there are more than `max_rows` rows, those of greatest inclusion show."""
+    """The plots of one fit. Where there are more than `max_rows` rows, those of greatest
+    inclusion show."""
 
     def __init__(self, fit: "AveragedFit", record: Record, uncertainty: Uncertainty) -> None:
         self._fit, self._record, self._uncertainty = fit, record, uncertainty
@@ -156,7 +157,8 @@ class Plots:
         return ax
 
     def smooth(self, varying: str | None = None, ax: Any = None, level: float = 0.95) -> Any:
-        """The smooth intercept, or the coefficient of the column `varying`, with its pointwise band."""
+        """The smooth intercept, or the coefficient of the column `varying`, with its
+        pointwise band."""
         curve, ax = self._fit.predict_smooth(None, varying, level), _axes(ax)
         ax.fill_between(
             curve.index, curve["lower"], curve["upper"], color=_BLUE, alpha=0.2, linewidth=0

@@ -152,7 +152,8 @@ def _facts(record: Record, pearson: float | None) -> dict[str, str]:
         "Rows": f"{record.rows:,} used"
         + f" ({record.observations:,.10g} observations)" * (record.observations != record.rows)
         + f"; dropped {dropped}" * bool(dropped),
-        "Candidates": f"{len(record.weights):,}, {record.candidates.description}{chosen('candidates')}; {weighted:,} with weight"
+        "Candidates": f"{len(record.weights):,}, {record.candidates.description}"
+        f"{chosen('candidates')}; {weighted:,} with weight"
         if len(record.weights)
         else record.candidates.description,
         "Criterion": f"{record.criterion:.4f}"
@@ -185,11 +186,13 @@ def _notes(record: Record, pearson: float | None) -> list[str]:
     ]
     if record.aliased:
         notes.append(
-            f"Aliased, and so zero wherever the columns before them are present: {_named(record.aliased)}."
+            "Aliased, and so zero wherever the columns before them are present: "
+            f"{_named(record.aliased)}."
         )
     if len(record.separated):
         notes.append(
-            f"{len(record.separated):,} rows are separated along {_named(record.separating)}. No maximum "
+            f"{len(record.separated):,} rows are separated along {_named(record.separating)}. "
+            "No maximum "
             "likelihood estimate exists there, so those rows are fitted to pseudo-counts."
         )
     if record.predictor.family in (POISSON, BINOMIAL) and (pearson or 0) > _OVERDISPERSED:
@@ -199,7 +202,8 @@ def _notes(record: Record, pearson: float | None) -> list[str]:
             + (
                 "and so do the weights."
                 if allowed
-                else "but the weights favour large models: dispersion='pearson' scales the penalty to match."
+                else "but the weights favour large models: "
+                "dispersion='pearson' scales the penalty to match."
             )
         )
     return notes

@@ -33,7 +33,8 @@ def _weights(sample_weight: Any, rows: int) -> Floats | None:
 
 def _distinct(keys: Floats, weights: Floats | None, *values: Floats) -> list[Floats]:
     """The distinct rows of positive weight in sorted order, with their totals of the weights and
-    of `values`. Folds then ignore the order of the rows, and whether they are repeated or weighted."""
+    of `values`. Folds then ignore the order of the rows, and whether they are repeated or
+    weighted."""
     weights = np.ones(len(keys)) if weights is None else weights
     distinct, group = np.unique(keys[weights > 0], axis=0, return_inverse=True)
     totals: list[Any] = [
@@ -214,7 +215,8 @@ class BinomialAverager(ClassifierMixin, _Averager):
         self.classes_ = np.unique(y)
         if len(self.classes_) != 2:
             raise InputError(
-                f"Only binary classification is supported, but y has {len(self.classes_)} class{'es' * (len(self.classes_) > 1)}."
+                "Only binary classification is supported, "
+                f"but y has {len(self.classes_)} class{'es' * (len(self.classes_) > 1)}."
             )
         success, weights = y == self.classes_[1], _weights(sample_weight, len(X))
         if weights is not None and not (weights[success].any() and weights[~success].any()):

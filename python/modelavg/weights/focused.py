@@ -21,7 +21,8 @@ class Risks:
     def __init__(self, study: Study, focus: object) -> None:
         if focus is None:
             raise InputError(
-                "A focused method needs focus=: a coefficient's name, one row of data, or a function of the coefficients."
+                "A focused method needs focus=: a coefficient's name, one row of data, "
+                "or a function of the coefficients."
             )
         self._study, candidates = study, study.candidates
         self._usable = study.fits().status == 0

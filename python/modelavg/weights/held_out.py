@@ -113,5 +113,6 @@ def arm(study: Study, *, splits: int = 10) -> Weighting:
 
 
 def arms(study: Study, *, splits: int = 10, screen: int = 40) -> Weighting:
-    """ARM among the `screen` best candidates by AIC or BIC on the first half (Yuan and Yang 2005)."""
+    """ARM among the `screen` best candidates by AIC or BIC on the first half (Yuan and
+    Yang 2005)."""
     return _mix(study, splits, whole("screen", screen, 1))

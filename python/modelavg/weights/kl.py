@@ -90,7 +90,10 @@ def _refit_stage(
             # With Hessians of their own, many of these turn out not to be near after all.
             penalties.reassess(predict=False)
             slack = at.slack(fits.coefs, dispersion * penalties.values)
-            waiting = waiting[(slack <= dispersion * penalties.doubts + 1e-4 + at.gap)[waiting] | (at.weights[waiting] > 0)]
+            waiting = waiting[
+                (slack <= dispersion * penalties.doubts + 1e-4 + at.gap)[waiting]
+                | (at.weights[waiting] > 0)
+            ]
         if not waiting.size:
             near = at.weights > 0
             continue
@@ -136,7 +139,8 @@ def kl(study: Study) -> Weighting:
     penalties = Penalties(engine, study.candidates.members, fits)
     if penalties.events < 1.5:
         raise EstimationError(
-            f"The response {study.design.name!r} has one event in all, and lowering it leaves none to "
+            f"The response {study.design.name!r} has one event in all, "
+            "and lowering it leaves none to "
             "fit. method='kl' needs at least two: use method='saic'."
         )
     if exact:

@@ -34,7 +34,8 @@ class LeftOut:
         )
         self.failed: Flags = self._fits.status != 0
         self._corrections: dict[int, Floats] = {}
-        """For each examined candidate, the true value less the one-step value, on the drawn rows."""
+        """For each examined candidate, the true value less the one-step value, on the
+        drawn rows."""
         self._true: dict[int, Floats] = {}
         # Between them these have every term, and so every rough direction.
         covering, used = [self._fits.largest], self._members[~self.failed].any(axis=0)
@@ -86,7 +87,8 @@ class LeftOut:
         return np.where(fits.status == 0, fits.coefs @ self._x[place], np.nan)
 
     def examine(self, chosen: Ints) -> Ints:
-        """Bring some candidates' true refits up to the rows drawn. Returns those that did not fail."""
+        """Bring some candidates' true refits up to the rows drawn. Returns those that did
+        not fail."""
         chosen = self._prepare(chosen)
         known = np.array([len(self._true[k]) for k in chosen.tolist()], dtype=np.intp)
         for done in np.unique(known[known < len(self._rows)]).tolist():
@@ -97,7 +99,8 @@ class LeftOut:
             troubled = np.flatnonzero(np.isnan(true).any(axis=0))
             if len(troubled) * self._design.rows > _MOST_OWN_FITS:
                 raise LimitError(
-                    f"{len(troubled):,} rows are separated or alone in their level, and each needs fits of its own. Use method='cv'."
+                    f"{len(troubled):,} rows are separated or alone in their level, "
+                    "and each needs fits of its own. Use method='cv'."
                 )
             for k in troubled.tolist():
                 unknown = np.isnan(true[:, k])

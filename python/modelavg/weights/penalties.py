@@ -89,7 +89,8 @@ class Penalties:
         return np.sort(np.concatenate([ordered[: size // 2], spread[: size - size // 2]]))
 
     def reassess(self, predict: bool) -> None:
-        """Set the doubts, and with `predict` the values, of the candidates not refitted in this stage."""
+        """Set the doubts, and with `predict` the values, of the candidates not refitted in
+        this stage."""
         done = np.fromiter(self.errors, dtype=np.intp)
         done = done[self.values[done] < np.inf]
         if self.first_stage:
@@ -105,7 +106,8 @@ class Penalties:
         self.doubts[done] = 0
 
     def _predict(self, done: Ints) -> None:
-        """The change is nearly a sum over a candidate's terms, since each brings its own rough rows."""
+        """The change is nearly a sum over a candidate's terms, since each brings its own
+        rough rows."""
         known = np.column_stack([np.ones(len(done)), self._features[done]])
         left, sizes, right = np.linalg.svd(known)
         rank = int((sizes > 1e-8).sum())

@@ -74,7 +74,8 @@ def weigh(study: Study, name: str) -> Weighting:
     method, options = METHODS[name], study.options.method_options
     if study.design.noise is not None and name not in measurement.METHODS:
         raise InputError(
-            f"method={name!r} cannot be corrected for measurement error. These can: {listing(measurement.METHODS, 30)}."
+            f"method={name!r} cannot be corrected for measurement error. These can: "
+            f"{listing(measurement.METHODS, 30)}."
         )
     known = method.weigh.__kwdefaults__ or {}
     for option in options:

@@ -26,7 +26,8 @@ _SHIFT, _EXCESS, _SAFETY = 1e-3, 1e-5, 3.0
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Weights, and a quadratic model of f at `theta`, which is their average unless this is a start."""
+    """Weights, and a quadratic model of f at `theta`, which is their average unless this
+    is a start."""
 
     weights: Floats
     theta: Floats

@@ -55,7 +55,8 @@ def wals(
     iterate: bool = False,
 ) -> Weighting:
     """`prescale` makes the result ignore the columns' units. `symmetric` takes the symmetric
-    root in orthogonalising, by default for GLMs only. `iterate` repeats the step to a fixed point."""
+    root in orthogonalising, by default for GLMs only. `iterate` repeats the step to a
+    fixed point."""
     choice("prior", prior, PRIORS)
     full, design = study.full("method='wals'"), study.design
     engine, kept = full.engine, np.array(full.kept)

@@ -17,6 +17,8 @@ from modelavg.progress import monitor
 
 LOOSE_FIT = 1e-3
 """The error, in standard errors, of fits that have not been polished."""
+_LEAST_DRIFT = 0.5
+"""Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
 _COSTLY = 3e7
 _SPARE = 10
 """Refitted candidates beyond what an additive prediction needs, whose residuals test it."""
@@ -58,7 +60,7 @@ class Penalties:
         fits.coefs[chosen], series = self._core.polish(
             monitor(), chosen.tolist(), self._members[chosen], fits.coefs[chosen], tolerance
         )
-        errors = np.abs(series - fits.series[chosen]) / (fits.drift[chosen] + LOOSE_FIT)
+        errors = np.abs(series - fits.series[chosen]) / (fits.drift[chosen] + _LEAST_DRIFT)
         self._error_per_drift = float(np.fmax.reduce(4 * errors, initial=self._error_per_drift))
         self._series[chosen], self.polished[chosen] = series, True
         self._store(chosen, series)
@@ -97,7 +99,8 @@ class Penalties:
             # Rough rows nearly always raise a penalty, but a level's only event can lower it.
             changes = self.values[done] - self._series[done]
             doubt = float(np.maximum(changes / 3, -3 * changes).max(initial=0)) + self.fragile / 2
-            self.doubts = doubt + self._error_per_drift * self._fits.drift * ~self.polished
+            stale = self._error_per_drift * (self._fits.drift + _LEAST_DRIFT)
+            self.doubts = doubt + stale * ~self.polished
         else:
             changes = self.values[done] - self._before[done]
             self.doubts = self._earlier_doubts + 2 * float(np.abs(changes).max(initial=0))

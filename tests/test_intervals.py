@@ -1,4 +1,4 @@
-"""Intervals, the bootstrap and comparisons. Coverage is measured in benches/coverage.py."""
+"""Intervals, the bootstrap and comparisons. Coverage is measured in benches/intervals.py."""
 
 import modelavg
 import numpy as np

@@ -1,6 +1,6 @@
 """How often nominal 95% intervals cover: the least and the most over the coefficients and a mean.
 
-python benches/coverage.py [RUNS [BOOTSTRAP_RUNS]]
+python benches/intervals.py [RUNS [BOOTSTRAP_RUNS]]
 """
 
 import multiprocessing

@@ -142,7 +142,7 @@ def main():
     parser.add_argument(
         "--lasso",
         type=int,
-        default=100,
+        default=20,
         help="the replications and splits that get the slow Lasso columns",
     )
     parser.add_argument(

@@ -5,11 +5,20 @@ import os
 import modelavg
 import numpy as np
 import pandas as pd
-from hypothesis import event, given, settings
+from hypothesis import event, example, given, settings
 from hypothesis import strategies as st
 
 EXAMPLES = int(os.environ.get("HOSTILE_EXAMPLES", "300"))
 COLUMNS = ["normal", "constant", "copy", "near copy", "outlier", "rare", "factor", "sorted"]
+
+
+OUTLIER = pd.DataFrame(
+    {
+        "x0": [2262331, 0.3566, 0.0869, -0.0024, 0.5096, -0.3445],
+        "y": [4, 8, 113, 1, 442, 899],
+        "e": 1.0,
+    }
+)
 
 
 @st.composite
@@ -49,6 +58,7 @@ def tables(draw):
 
 @settings(max_examples=EXAMPLES)
 @given(tables(), st.sampled_from(["auto", "all"]))
+@example(OUTLIER, "auto")
 def test_kl(table, refit):
     try:
         fit = modelavg.fit("y ~ .", table, exposure="e", refit=refit, threads=1)

@@ -184,7 +184,9 @@ class AveragedFit:
         study, found = self._uncertainty.rows("candidate_coefs()")
         with self._uncertainty.job():
             fits = study.fits() if self.method == "kl" else found.fits
-        coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(fits.coefs), np.nan)
+        # Those with weight are precise already, and must be the very ones that were averaged.
+        thetas = np.where(found.weights[:, None] > 0, found.fits.coefs, fits.coefs)
+        coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(thetas), np.nan)
         return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns).iloc[
             :, study.design.family.public
         ]

@@ -46,7 +46,8 @@ impl Ranked {
         let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
         let mut ranked =
             Self { row, events, leverage, bits, priority: events * leverage * leverage / uniform };
-        if ranked.roughness() > ALWAYS {
+        // A row without a leverage could never be listed, and only a refit can tell its value.
+        if ranked.roughness() > ALWAYS || ranked.priority.is_nan() {
             ranked.priority = if ranked.is_fragile() { f64::INFINITY } else { f64::MAX };
         }
         ranked

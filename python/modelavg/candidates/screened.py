@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg.candidates.ranking import RANKINGS
-from modelavg.candidates.sets import CandidateSet, Rule, check_size
+from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
 from modelavg.design.design import Design
 from modelavg.errors import InputError, choice, whole
 
@@ -33,9 +33,7 @@ class Nested(Rule):
 
     def __post_init__(self) -> None:
         choice("ranking", self.ranking, RANKINGS)
-        whole("min_terms", self.min_terms, 0)
-        if self.max_terms is not None:
-            whole("max_terms", self.max_terms, self.min_terms)
+        check_term_bounds(self.min_terms, self.max_terms)
 
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None

@@ -11,7 +11,7 @@ from modelavg import limits
 from modelavg._types import Flags, Ints
 from modelavg.design.design import Design
 from modelavg.design.schema import Schema
-from modelavg.errors import InputError, LimitError, listing
+from modelavg.errors import InputError, LimitError, listing, whole
 
 ALTERNATIVES = (
     "Use candidates='nested', modelavg.candidates.Subsets(max_terms=...) or Grouped(), fix some "
@@ -57,6 +57,13 @@ class CandidateSet:
         members = np.zeros((len(self), len(terms)), dtype=bool)
         members[:, terms.searchsorted(self.terms)] = self.members
         return members
+
+
+def check_term_bounds(min_terms: int, max_terms: int | None) -> None:
+    """Refuse bounds on a candidate's terms that are not whole, or are out of order."""
+    whole("min_terms", min_terms, 0)
+    if max_terms is not None:
+        whole("max_terms", max_terms, min_terms)
 
 
 def check_size(count: int, columns: int, at_least: bool = False) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags
-from modelavg.candidates.sets import CandidateSet, Rule, check_size
+from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
 from modelavg.design.design import Design
-from modelavg.errors import InputError, whole
+from modelavg.errors import InputError
 
 _Parents = tuple[tuple[int, tuple[int, ...]], ...]
 
@@ -55,9 +55,7 @@ class Subsets(Rule):
     max_terms: int | None = None
 
     def __post_init__(self) -> None:
-        whole("min_terms", self.min_terms, 0)
-        if self.max_terms is not None:
-            whole("max_terms", self.max_terms, self.min_terms)
+        check_term_bounds(self.min_terms, self.max_terms)
 
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None

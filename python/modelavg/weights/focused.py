@@ -7,7 +7,6 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.engine import Expansion
-from modelavg.errors import InputError
 from modelavg.inference.focus import Focus
 from modelavg.progress import monitor
 from modelavg.study import Study
@@ -19,15 +18,10 @@ class Risks:
     """For each candidate, the focus's estimated bias, and its variance above the narrow model's."""
 
     def __init__(self, study: Study, focus: object) -> None:
-        if focus is None:
-            raise InputError(
-                "A focused method needs focus=: a coefficient's name, one row of data, "
-                "or a function of the coefficients."
-            )
+        target = Focus.read(focus, study.design.predictor)
         self._study, candidates = study, study.candidates
         self._usable = study.fits().status == 0
         full, schema = study.full("A focused method"), study.design.schema
-        target = Focus.read(focus, study.design.predictor)
         (centre, scale), variance = full.engine.scaling, full.scale * study.dispersion()
         beta = full.engine.unscale(full.theta)
         errors = np.sqrt(full.inverse.diagonal() * variance) / scale

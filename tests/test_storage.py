@@ -4,19 +4,19 @@ import json
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import modelavg
 import numpy as np
 import pandas as pd
 import pytest
+import released
 from designs import table
 from modelavg import InputError, fit
 from modelavg.design.functions import ELEMENTWISE
 from modelavg.storage import _checksum
 from modelavg.weights.registry import METHODS
+from released import SAVED
 
-SAVED = Path(__file__).parent / "saved"
 TERMS = [
     *(
         f"{name}({', '.join(['e', '0.9', '1.5'][:arity])})"
@@ -144,8 +144,24 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     assert [(file, file.read_bytes()) for file in path.parent.iterdir()] == [(path, before)]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("format-*.json")))
-def test_files_of_released_formats_open(name):
-    rows, found = pd.read_csv(SAVED / "rows.csv"), modelavg.load(SAVED / f"{name}.json")
+def assert_released_answers(found, name):
+    expected = json.loads((SAVED / "answers.json").read_text())[name]
+    assert (found["names"], found["facts"]) == (expected["names"], expected["facts"])
+    assert found["numbers"].keys() == expected["numbers"].keys()
+    for table, numbers in expected["numbers"].items():
+        np.testing.assert_allclose(found["numbers"][table], numbers, rtol=1e-11, err_msg=table)
+
+
+@pytest.mark.parametrize("name", released.NAMES)
+def test_released_files_give_what_they_gave_and_can_be_saved_again(name, tmp_path):
+    assert_released_answers(released.answers_of_file(name), name)
+    modelavg.load(SAVED / f"{name}.json").save(tmp_path / "again.json")
+    again = modelavg.load(tmp_path / "again.json")
+    assert_released_answers(released.answers(again, released.new_rows(name)), name)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian", "binomial", "cox"])
+def test_released_files_predict_what_the_fits_did_before_they_were_saved(family):
+    rows, name = pd.read_csv(SAVED / "rows.csv"), f"format-1-{family}"
+    found = modelavg.load(SAVED / f"{name}.json")
     np.testing.assert_allclose(found.predict(rows), rows[name], rtol=1e-12)
-    assert np.isfinite(found.summary().coefficients).all(axis=None)

@@ -109,7 +109,7 @@ def test_fits_from_arrays(tmp_path, factors):
     ("damage", "message"),
     [
         (lambda text: text[:-40], "truncated"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "upgrade"),
         (lambda text: text.replace('"rows": 120', '"rows": 121'), "edited"),
         (lambda text: "[1]", "not a fit"),
     ],

@@ -8,6 +8,8 @@ MODEL_COLUMNS = 5_000
 """Columns that the candidates use between them, whose cross-products are held."""
 LEVELS = 5_000
 """Levels of one factor, or columns of one term."""
+BASIS_COLUMNS = 500
+"""Columns from one spline or polynomial."""
 TERMS = 1_000_000
 """Terms that a formula may expand to."""
 GATHERED_ROWS = 20_000_000

@@ -13,6 +13,7 @@ import numpy as np
 
 from modelavg._types import Floats, Ints
 from modelavg.design import functions
+from modelavg.design.transforms import TRANSFORMS
 from modelavg.design.values import Basis, Column, Labels, as_floats, as_labels, as_numbers
 from modelavg.errors import InputError, ModelAvgError, listing, unknown
 
@@ -85,6 +86,11 @@ def parse(text: str) -> ast.expr:
         raise InputError(f"{text!r} is not a valid expression: {error}.") from None
 
 
+def spelling(node: ast.expr) -> str:
+    """An expression as this version of Python spells it."""
+    return reveal(ast.unparse(node))
+
+
 def _dotted(node: ast.expr) -> str | None:
     """A name, with any dots in it: they never reach an attribute."""
     if isinstance(node, ast.Attribute):
@@ -154,9 +160,9 @@ class Scope:
     def _number(self, node: ast.expr) -> Any:
         value = self._visit(node)
         if isinstance(value, Basis | list) or value is None:
-            raise TypeError(f"{reveal(ast.unparse(node))} is not a single column or number")
+            raise TypeError(f"{spelling(node)} is not a single column or number")
         return (
-            as_numbers(value, reveal(ast.unparse(node)))
+            as_numbers(value, spelling(node))
             if isinstance(value, Labels)
             else as_floats(value, "A value")
         )
@@ -181,13 +187,13 @@ class Scope:
             case ast.Call(func) if (name := _dotted(func)) is not None:
                 return self._call(name, node)
         raise InputError(
-            f"{reveal(ast.unparse(node))!r} is not allowed in a formula, which may use only "
+            f"{spelling(node)!r} is not allowed in a formula, which may use only "
             "columns, arithmetic, comparisons and the listed functions."
         )
 
     def _constant(self, node: ast.expr) -> Any:
         if any(columns_in(node)):
-            raise TypeError(f"{reveal(ast.unparse(node))} must be a constant")
+            raise TypeError(f"{spelling(node)} must be a constant")
         value = self._visit(node)
         return value.item() if isinstance(value, np.generic) else value
 
@@ -225,19 +231,26 @@ class Scope:
             if len(node.args) != arity or node.keywords:
                 raise TypeError(f"{name}() takes {arity} argument{'s' * (arity > 1)}")
             return function(*map(self._number, node.args))
-        if name in functions.STATEFUL and node.args:
-            x, args = self._number(node.args[0]), [self._constant(arg) for arg in node.args[1:]]
-            kwargs = {str(given.arg): self._constant(given.value) for given in node.keywords}
-            if any(key.startswith("_") for key in kwargs) or not np.isfinite(x).all():
-                raise ValueError("its arguments must be finite, and its options public")
-            key = reveal(ast.unparse(node))
-            if key not in self.states:
-                self.states[key] = functions.learn(name, self._repeated(x), args, kwargs)
-            return functions.apply(name, x, args, kwargs, self.states[key])
-        if name in (*functions.SPECIAL, *functions.STATEFUL):
+        if name in TRANSFORMS and node.args:
+            return self._transform(name, node)
+        if name in (*functions.SPECIAL, *TRANSFORMS):
             raise TypeError(f"{name}() is used wrongly here")
-        known = [*functions.ELEMENTWISE, *functions.STATEFUL, *functions.SPECIAL, *self.extra]
+        known = [*functions.ELEMENTWISE, *TRANSFORMS, *functions.SPECIAL, *self.extra]
         raise InputError(f"{unknown('function', name, known)} Pass your own through functions=.")
+
+    def _transform(self, name: str, node: ast.Call) -> Floats | Basis:
+        transform, x = TRANSFORMS[name], self._number(node.args[0])
+        settings = transform.settings(
+            name,
+            [self._constant(arg) for arg in node.args[1:]],
+            {str(given.arg): self._constant(given.value) for given in node.keywords},
+        )
+        if not np.isfinite(x).all():
+            raise ValueError("its column must be finite")
+        key = spelling(node)
+        if key not in self.states:
+            self.states[key] = transform.learn(self._repeated(x), settings)
+        return transform.apply(x, settings, self.states[key])
 
     def _repeated(self, x: Floats) -> Floats:
         """Each row as often as it counts, so that knots and scales ignore how rows are stored."""

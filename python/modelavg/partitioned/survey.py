@@ -21,8 +21,8 @@ from modelavg.design.encoder import Encoder, value_of
 from modelavg.design.expression import calls_in
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
-from modelavg.design.functions import STATEFUL
 from modelavg.design.rows import scope_of
+from modelavg.design.transforms import TRANSFORMS
 from modelavg.design.values import Labels
 from modelavg.errors import LimitError, ModelAvgError, listing
 from modelavg.progress import monitored
@@ -61,7 +61,7 @@ def _sources(recipe: Recipe, stateful: bool) -> list[Source]:
     return [
         s
         for s in sources
-        if stateful == (not s.is_column and bool(calls_in(s.text) & set(STATEFUL)))
+        if stateful == (not s.is_column and bool(calls_in(s.text) & set(TRANSFORMS)))
     ]
 
 

@@ -1,0 +1,26 @@
+"""Turns the contents of a format 1 file into those of format 2."""
+
+from typing import Any
+
+
+def _upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has the private state of formulaic 1.2, whose keys tell which function it is."""
+    if "cyclic" in state:
+        return {"knots": state["knots"], "constraints": state["constraints"]}
+    if "knots" in state:
+        return {"knot_vector": state["knots"]}
+    if "alpha" in state:
+        return {"centres": state["alpha"], "sums_of_squares": state["norms2"]}
+    if "center" in state:
+        return {
+            "centre": 0.0 if state["center"] is None else state["center"],
+            "scale": 1.0 if state["scale"] is None else state["scale"],
+        }
+    return {}
+
+
+def upgrade(body: dict[str, Any]) -> dict[str, Any]:
+    """What format 1 lacks is filled in so that the fit answers as it always did."""
+    if (formula := body["design"]["formula"]) is not None:
+        formula["states"] = {call: _upgrade_state(s) for call, s in formula["states"].items()}
+    return body

@@ -1,0 +1,238 @@
+"""The contents of a format 2 file. Every key is spelled out here, so no rename changes a file."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from modelavg._types import Floats
+from modelavg.candidates.sets import CandidateSet
+from modelavg.design.encoder import Encoder
+from modelavg.design.expression import calls_in, parse, spelling
+from modelavg.design.formula import Source
+from modelavg.design.schema import Schema, array_schema
+from modelavg.errors import InputError, choice, listing
+from modelavg.families import FAMILIES
+from modelavg.inference.estimate import Estimate
+from modelavg.prediction import Predictor
+from modelavg.record import Record
+from modelavg.weights.registry import METHODS
+
+Json: TypeAlias = dict[str, Any]
+
+
+def _write_numbers(values: Floats | float | None) -> Any:
+    """JSON has no infinity or NaN, so those are spelled as text."""
+    if values is None:
+        return None
+    array = np.asarray(values, dtype=np.float64)
+    if np.isfinite(array).all():
+        return array.tolist()
+    return [_write_numbers(part) for part in array] if array.ndim else str(array)
+
+
+def _read_numbers(values: Any, *shape: int) -> Floats:
+    return np.array(values, dtype=np.float64).reshape(shape)
+
+
+def _read_optional(values: Any, *shape: int) -> Floats | None:
+    return None if values is None else _read_numbers(values, *shape)
+
+
+def _write_sources(sources: tuple[Source, ...]) -> list[Json]:
+    return [{"text": source.text, "is_column": source.is_column} for source in sources]
+
+
+def _read_sources(saved: list[Json]) -> tuple[Source, ...]:
+    return tuple(Source(source["text"], source["is_column"]) for source in saved)
+
+
+def _write_formula(encoder: Encoder) -> Json:
+    expressions = [s.text for s in (*encoder.sources(), *encoder.offsets) if not s.is_column]
+    called = {name for text in expressions for name in calls_in(text)}
+    if own := sorted(encoder.extra.keys() & called):
+        raise InputError(
+            f"The formula calls your own function {listing(own)}, which a file cannot hold. "
+            "Compute it as a column before fitting, or use pickle."
+        )
+    return {
+        "terms": [_write_sources(term) for term in encoder.terms],
+        "offsets": _write_sources(encoder.offsets),
+        "levels": encoder.levels,
+        "fields": encoder.fields,
+        "states": encoder.states,
+        "text": encoder.text,
+    }
+
+
+def _read_formula(saved: Json) -> Encoder:
+    return Encoder(
+        terms=tuple(_read_sources(term) for term in saved["terms"]),
+        offsets=_read_sources(saved["offsets"]),
+        levels=saved["levels"],
+        fields=saved["fields"],
+        # Another version of Python may have spelled the calls otherwise.
+        states={spelling(parse(call)): state for call, state in saved["states"].items()},
+        text=saved["text"],
+    )
+
+
+def _write_design(predictor: Predictor) -> Json:
+    encoder = predictor.schema.encoder
+    return {
+        "family": predictor.family.name,
+        "columns": predictor.schema.columns,
+        "formula": None if encoder is None else _write_formula(encoder),
+        "needs": predictor.needs,
+        "from_arrays": predictor.from_arrays,
+        "names": predictor.names,
+    }
+
+
+def _read_design(saved: Json) -> Predictor:
+    if saved["formula"] is None:
+        schema = array_schema(len(saved["columns"]) - 1)
+    else:
+        schema = Schema.of_encoder(_read_formula(saved["formula"]))
+    if list(schema.columns) != saved["columns"]:
+        raise ValueError("its columns do not match its terms")
+    return Predictor(
+        schema=schema,
+        family=FAMILIES[saved["family"]],
+        needs=dict(saved["needs"]),
+        from_arrays=saved["from_arrays"],
+        names=None if saved["names"] is None else tuple(saved["names"]),
+    )
+
+
+def _write_candidates(candidates: CandidateSet) -> Json:
+    digits = candidates.members.astype(np.uint8) + ord("0")
+    return {
+        "description": candidates.description,
+        "terms": candidates.terms.tolist(),
+        "members": [row.tobytes().decode() for row in digits],
+    }
+
+
+def _read_candidates(saved: Json, schema: Schema) -> CandidateSet:
+    terms = np.arange(len(schema.terms))[saved["terms"]]
+    digits = np.frombuffer("".join(saved["members"]).encode(), np.uint8)
+    members = digits.reshape(len(saved["members"]), len(terms)) == ord("1")
+    return CandidateSet(terms, members, saved["description"])
+
+
+def _write_result(record: Record) -> Json:
+    return {
+        "response": record.response,
+        "success": record.success,
+        "method": record.method,
+        "automatic": record.automatic,
+        "dispersion": record.dispersion,
+        "beta": _write_numbers(record.beta),
+        "weights": _write_numbers(record.weights),
+        "penalties": _write_numbers(record.penalties),
+        "scores": _write_numbers(record.scores),
+        "loglik": _write_numbers(record.loglik),
+        "rank": _write_numbers(record.rank),
+        "criterion": _write_numbers(record.criterion),
+        "gap": _write_numbers(record.gap),
+        "rows": record.rows,
+        "observations": record.observations,
+        "dropped": record.dropped,
+        "excluded": record.excluded,
+        "aliased": record.aliased,
+        "separated": record.separated.tolist(),
+        "separating": record.separating,
+        "baseline": record.baseline,
+        "smooth": record.smooth,
+        "corrected": record.corrected,
+        "imputations": record.imputations,
+    }
+
+
+def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) -> Record:
+    count = len(candidates)
+    return Record(
+        predictor=predictor,
+        candidates=candidates,
+        response=saved["response"],
+        success=saved["success"],
+        method=choice("method", saved["method"], METHODS),
+        automatic=tuple(saved["automatic"]),
+        dispersion=saved["dispersion"],
+        beta=_read_numbers(saved["beta"], len(predictor.schema.columns)),
+        weights=_read_numbers(saved["weights"], count),
+        penalties=_read_numbers(saved["penalties"], count),
+        scores=_read_optional(saved["scores"], count),
+        loglik=_read_numbers(saved["loglik"], count),
+        rank=_read_numbers(saved["rank"], count),
+        criterion=float(saved["criterion"]),
+        gap=float(saved["gap"]),
+        rows=saved["rows"],
+        observations=saved["observations"],
+        dropped=saved["dropped"],
+        excluded=saved["excluded"],
+        aliased=tuple(saved["aliased"]),
+        separated=np.array(saved["separated"], dtype=np.intp),
+        separating=tuple(saved["separating"]),
+        baseline=saved["baseline"],
+        smooth=saved["smooth"],
+        corrected=tuple(saved["corrected"]),
+        imputations=saved["imputations"],
+    )
+
+
+def _write_estimate(estimate: Estimate) -> Json:
+    return {
+        "centre": _write_numbers(estimate.centre),
+        "scale": _write_numbers(estimate.scale),
+        "theta": _write_numbers(estimate.theta),
+        "model": _write_numbers(estimate.model),
+        "sandwich": _write_numbers(estimate.sandwich),
+        "freedom": estimate.freedom,
+        "pearson": _write_numbers(estimate.pearson),
+        "aliased": estimate.aliased,
+        "unseen": _write_numbers(estimate.unseen),
+        "loose": _write_numbers(estimate.loose),
+        "cone": _write_numbers(estimate.cone),
+        "between": _write_numbers(estimate.between),
+        "imputations": estimate.imputations,
+    }
+
+
+def _read_estimate(saved: Json, width: int) -> Estimate:
+    directions = len(saved["loose"])
+    return Estimate(
+        centre=_read_numbers(saved["centre"], width),
+        scale=_read_numbers(saved["scale"], width),
+        theta=_read_numbers(saved["theta"], width),
+        model=_read_numbers(saved["model"], width, width),
+        sandwich=_read_numbers(saved["sandwich"], width, width),
+        freedom=saved["freedom"],
+        pearson=float(saved["pearson"]),
+        aliased=saved["aliased"],
+        unseen=_read_numbers(saved["unseen"], len(saved["aliased"]), width),
+        loose=_read_numbers(saved["loose"], directions, width),
+        cone=_read_numbers(saved["cone"], len(saved["cone"]), directions),
+        between=_read_optional(saved["between"], width, width),
+        imputations=saved["imputations"],
+    )
+
+
+def write(record: Record, full_model: Estimate | str) -> Json:
+    """A fit as JSON holds it. `full_model` is its estimate, or why there is none."""
+    return {
+        "design": _write_design(record.predictor),
+        "candidates": _write_candidates(record.candidates),
+        "result": _write_result(record),
+        "full_model": full_model if isinstance(full_model, str) else _write_estimate(full_model),
+    }
+
+
+def read(body: Json) -> tuple[Record, Estimate | str]:
+    """Undo `write`."""
+    predictor = _read_design(body["design"])
+    candidates = _read_candidates(body["candidates"], predictor.schema)
+    record = _read_result(body["result"], predictor, candidates)
+    if isinstance(body["full_model"], str):
+        return record, body["full_model"]
+    return record, _read_estimate(body["full_model"], len(predictor.schema.columns))

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, Self, SupportsInt
 
 
 class ModelAvgError(ValueError):
@@ -22,6 +22,43 @@ class EstimationError(ModelAvgError):
     """The input is valid, but what was asked for cannot be estimated from it."""
 
 
+class RowError(InputError):
+    """Bad input in one row, whose position in the input is `row`."""
+
+    def __init__(self, before: str, row: SupportsInt, after: str) -> None:
+        super().__init__(before, int(row), after)
+        self.row = int(row)
+
+    def __str__(self) -> str:
+        before, row, after = self.args
+        return f"{before} in row {row}{after}"
+
+    def moved(self, rows: int) -> Self:
+        """The same error in a table that has `rows` more rows above."""
+        before, row, after = self.args
+        return type(self)(before, row + rows, after)
+
+
+class UnseenLevel(RowError):
+    """A new row has a label that the fit has not seen."""
+
+
+class UnknownColumn(InputError):
+    """The table has no column of that name."""
+
+
+class NumbersAsText(InputError):
+    """A column that seems meant as numbers holds text."""
+
+
+class DatesAsText(InputError):
+    """A column that seems meant as dates holds text."""
+
+
+class NoUsableCandidate(EstimationError):
+    """Every candidate was excluded."""
+
+
 def listing(items: Iterable[Any], most: int = 8) -> str:
     """The first few items, quoted."""
     shown = [repr(item) for item in items]
@@ -35,9 +72,8 @@ def unknown(kind: str, name: Any, known: Collection[str], where: str = "") -> In
     near = difflib.get_close_matches(wanted, folded, n=1, cutoff=0.5)
     near = [f"c({wanted})"] if f"c({wanted})" in folded else near
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
-    return InputError(
-        f"Unknown {kind} {name!r}{where}.{hint} The {kind}s are: {listing(known, 20)}."
-    )
+    error = UnknownColumn if kind == "column" else InputError
+    return error(f"Unknown {kind} {name!r}{where}.{hint} The {kind}s are: {listing(known, 20)}.")
 
 
 def choice(option: str, value: Any, known: Collection[str]) -> str:

@@ -1,5 +1,7 @@
-"""Columns from pandas, polars, Arrow or a mapping."""
+"""Tables of pandas, polars or Arrow, and options that have a value for each row."""
 
+import copy
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -7,110 +9,105 @@ from typing import Any
 
 import numpy as np
 
-from modelavg.design.values import Column, Labels, is_pandas, plain, sorted_labels
-from modelavg.errors import InputError, unknown
+from modelavg.design.columns import keeps_level_order, read_column, without_placeholders
+from modelavg.design.values import Column, Labels, as_labels, is_from, is_pandas
+from modelavg.errors import InputError, listing, unknown
 
-
-def _not_a_number(name: str, dtype: Any) -> InputError:
-    return InputError(
-        f"Column {name!r} has the type {dtype}. Convert it to numbers, such as days since a "
-        "start, or to text for a factor."
-    )
-
-
-def _from_pandas(series: Any, name: str) -> Column:
-    import pandas as pd
-
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        labels = [plain(label) for label in series.cat.categories]
-        return Labels(series.cat.codes.to_numpy(np.intp), labels, declared=True)
-    kind = series.dtype.kind
-    if kind in "mMc":
-        raise _not_a_number(name, series.dtype)
-    if kind in "biuf":
-        if isinstance(series.dtype, np.dtype):
-            return series.to_numpy()
-        if series.hasnans:
-            return series.to_numpy(np.float64, na_value=np.nan)
-        return series.to_numpy(series.dtype.numpy_dtype)
-    try:
-        codes, uniques = pd.factorize(series)
-    except TypeError as error:
-        raise InputError(f"Column {name!r} holds neither numbers nor labels: {error}.") from None
-    if pd.api.types.infer_dtype(uniques) in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-        "boolean",
-    ):
-        return np.append(np.asarray(uniques, dtype=np.float64), np.nan)[codes]
-    return sorted_labels(codes, uniques, declared=False)
-
-
-def _from_narwhals(series: Any, name: str) -> Column:
-    import narwhals as nw
-
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        exact = (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count()
-        return (series if exact else series.cast(nw.Float64)).to_numpy()
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        raise _not_a_number(name, dtype)
-    text = series.cast(nw.String)
-    labels = (
-        list(dtype.categories) if dtype == nw.Enum else sorted(text.drop_nulls().unique().to_list())
-    )
-    codes = np.full(len(text), -1, dtype=np.intp)
-    if labels:
-        coded = text.replace_strict(labels, range(len(labels)), return_dtype=nw.Int32)
-        codes[:] = coded.fill_null(-1).to_numpy()
-    return Labels(codes, labels, declared=dtype != nw.String)
+_ROW_LABELS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|rownames|\.\.\.1")
+"""What pandas, Arrow, Dask and R call a column of row labels that has no name of its own."""
+_COMBINING = ("strata", "folds", "groups")
+"""The options for which several columns stand for their combinations."""
 
 
 def is_dask(data: Any) -> bool:
-    """Whether `data` is a Dask table, without importing Dask to find out."""
-    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+    """Whether `data` is a Dask table."""
+    return is_from("dask.dataframe", "DataFrame", data)
+
+
+def _as_pandas(columns: Any) -> Any:
+    """A mapping of columns, or of one row's values, as a table."""
+    import pandas as pd
+
+    def column(name: Any, values: Any) -> Any:
+        if type(values).__module__.partition(".")[0] not in ("polars", "pyarrow"):
+            return values
+        read = read_column(values, str(name))
+        if not isinstance(read, Labels):
+            return read
+        categories = pd.Categorical.from_codes(read.codes, read.labels, ordered=read.ordered)
+        return categories if read.declared else np.asarray(categories)
+
+    columns = {name: column(name, values) for name, values in columns.items()}
+    try:
+        one_row = all(np.ndim(value) == 0 for value in columns.values())
+        return pd.DataFrame([columns] if one_row else columns)
+    except ValueError as error:
+        raise InputError(f"The columns do not form a table: {error}.") from None
 
 
 class Frame:
-    """A table whose columns are converted once, when first used."""
+    """A table whose columns are converted once, when first used.
 
-    def __init__(self, data: Any) -> None:
+    With `as_spelled`, a blank label or one such as 'nan' is a label like any other.
+    """
+
+    def __init__(self, data: Any, as_spelled: bool = False) -> None:
         if is_dask(data):
             raise InputError(
                 "This does not run on a Dask table. Use a table in memory, such as a sample of it."
             )
         if isinstance(data, Mapping) or is_pandas(data, "Series"):
-            import pandas as pd
-
-            try:
-                one_row = all(np.ndim(value) == 0 for value in dict(data).values())
-                data = pd.DataFrame([dict(data)] if one_row else data)
-            except ValueError as error:
-                raise InputError(f"The columns do not form a table: {error}.") from None
+            data = _as_pandas(data)
         self.index = data.index if is_pandas(data, "DataFrame") else None
-        if self.index is None:
-            import narwhals as nw
-
-            try:
-                data = nw.from_native(data, eager_only=True)
-            except TypeError:
-                raise InputError(
-                    "The data must be a pandas, polars or Arrow table, or a dict of columns, not "
-                    f"{type(data).__name__}. For arrays use fit_arrays; collect a lazy table first."
-                ) from None
+        self._has_levels = False
+        if self.index is not None:
+            indexed = [name for name in self.index.names if name is not None and name not in data]
+            keys = [*data.columns, *indexed]
+        else:
+            indexed = self._read_arrow_metadata(data)
+            data = self._wrap(data)
+            keys = data.columns
         self._data = data
-        self._keys = {str(key): key for key in data.columns}
-        self._repeated = {name for name, n in Counter(map(str, data.columns)).items() if n > 1}
+        self._as_spelled = as_spelled
+        self._keys = {str(key): key for key in keys}
+        self._repeated = {name for name, n in Counter(map(str, keys)).items() if n > 1}
         self._columns: dict[str, Column] = {}
         self.names = tuple(self._keys)
+        self.row_labels = {*map(str, indexed), *filter(_ROW_LABELS.fullmatch, self.names)}
+        """The columns that only label the rows. A dot leaves them out."""
+
+    def _read_arrow_metadata(self, data: Any) -> list[str]:
+        """Note what an Arrow table was made from, and return the columns that were an index."""
+        if not is_from("pyarrow", "Table", data):
+            return []
+        self._has_levels = keeps_level_order(data.schema)
+        stored = (data.schema.pandas_metadata or {}).get("index_columns", [])
+        return [name for name in stored if isinstance(name, str)]
+
+    @staticmethod
+    def _wrap(data: Any) -> Any:
+        import narwhals as nw
+
+        try:
+            return nw.from_native(data, eager_only=True)
+        except TypeError:
+            raise InputError(
+                "The data must be a pandas, polars or Arrow table, or a dict of columns, not "
+                f"{type(data).__name__}. For arrays use fit_arrays; collect a lazy table first."
+            ) from None
+        except nw.exceptions.DuplicateError as error:
+            raise InputError(f"Several columns have one name. {error}") from None
 
     def __len__(self) -> int:
         return len(self._data)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._keys
+
+    def _native(self, key: Any) -> Any:
+        if self.index is None:
+            return self._data[key].to_native()
+        return self._data[key] if key in self._data else self.index.get_level_values(key)
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
@@ -118,58 +115,115 @@ class Frame:
                 raise unknown("column", name, self.names)
             if name in self._repeated:
                 raise InputError(f"Several columns are named {name!r}. Rename all but one.")
-            convert = _from_narwhals if self.index is None else _from_pandas
-            self._columns[name] = convert(self._data[self._keys[name]], name)
+            column = read_column(self._native(self._keys[name]), name, self._has_levels)
+            self._columns[name] = column if self._as_spelled else without_placeholders(column, name)
         return self._columns[name]
 
     def snapshot(self) -> "Frame":
         """The table as it is now, whatever the caller does to theirs. From pandas 3 on, and in
         polars and Arrow, this copies no values."""
-        copy = object.__new__(Frame)
+        frame = copy.copy(self)
+        frame._columns = {}
         if self.index is None:
-            data = self._data.clone()
+            frame._data = self._data.clone()
         else:
-            data = self._data.copy(deep=sys.modules["pandas"].__version__.startswith("2."))
-        copy.__dict__.update(self.__dict__, _data=data, _columns={})
-        return copy
+            frame._data = self._data.copy(deep=sys.modules["pandas"].__version__.startswith("2."))
+        return frame
+
+    def columns_named(self, value: Any) -> list[str]:
+        """The columns that an option names; none if it gives each row's value instead."""
+        if isinstance(value, str):
+            return [value]
+        if not isinstance(value, list | tuple) or not all(isinstance(x, str) for x in value):
+            return []
+        could_be_labels = len(value) == len(self) and not all(name in self for name in value)
+        return [] if could_be_labels or len(set(value)) < len(value) else list(value)
 
     def beside(self, value: Any, option: str) -> Column:
-        """An option that has a value for each row: a column's name, an array or a number."""
-        return (
-            self[value] if isinstance(value, str) else per_row(value, option, len(self), self.index)
+        """An option that has a value for each row: columns' names, an array or a number."""
+        columns = [self[name] for name in self.columns_named(value)]
+        if not columns:
+            return per_row(value, option, len(self), self.index)
+        if len(columns) == 1:
+            return columns[0]
+        if option not in _COMBINING:
+            raise InputError(
+                f"{option}= takes one column, not {listing(value)}. "
+                "If you mean their combinations, combine them in one column."
+            )
+        return _combinations([as_labels(column) for column in columns])
+
+
+def _combinations(factors: list[Labels]) -> Labels:
+    """A label such as 'f, 2' for each combination that occurs; missing where any part is."""
+
+    def spelled(label: Any) -> str:
+        # Whole numbers arrive as floats wherever their column has a missing value.
+        text = str(int(label) if not isinstance(label, str) and label % 1 == 0 else label)
+        return repr(text) if "," in text else text
+
+    parts = np.column_stack([factor.codes for factor in factors])
+    complete = (parts >= 0).all(axis=1)
+    distinct, found = np.unique(parts[complete], axis=0, return_inverse=True)
+    codes = np.full(len(parts), -1, dtype=np.intp)
+    codes[complete] = found.ravel()
+    labels = [
+        ", ".join(spelled(factor.labels[code]) for factor, code in zip(factors, row, strict=True))
+        for row in distinct.tolist()
+    ]
+    return Labels(codes, labels, declared=True)
+
+
+def _aligned(series: Any, name: str, index: Any) -> Any:
+    """A Series is matched to a pandas table by label, never by position."""
+    if index is None or series.index.equals(index):
+        return series
+    if not (series.index.is_unique and index.is_unique and index.isin(series.index).all()):
+        raise InputError(
+            f"The index of {name} does not match the table's. Align them, or pass "
+            f"{name}.to_numpy() to match by position."
         )
+    return series.reindex(index)
+
+
+def _one_dimensional(value: Any, name: str, rows: int) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(np.float64), np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} must be one column: {error}") from None
+    if array.dtype.kind == "U":
+        # NumPy would turn a NaN among labels into the text 'nan'.
+        array = np.asarray(value, dtype=object)
+    if array.ndim == 0:
+        return np.full(rows, array)
+    if array.ndim == 2 and array.shape[1] == 1:
+        return array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name} must be one column, but has the shape {array.shape}.")
+    return array
+
+
+def _is_column(value: Any) -> bool:
+    return hasattr(value, "__len__") and not hasattr(value, "columns")
 
 
 def per_row(value: Any, name: str, rows: int, index: Any = None) -> Column:
-    """One value for each row. A Series is matched to a pandas table by label, never by position."""
+    """One value for each row, from a column of any library, a list or a single value."""
     if is_pandas(value, "DataFrame") and value.shape[1] == 1:
         value = value.iloc[:, 0]
+    library = type(value).__module__.partition(".")[0]
     if is_pandas(value, "Series"):
-        if index is not None and not value.index.equals(index):
-            if not (value.index.is_unique and index.is_unique and index.isin(value.index).all()):
-                raise InputError(
-                    f"The index of {name} does not match the table's. Align them, or pass "
-                    f"{name}.to_numpy() to match by position."
-                )
-            value = value.reindex(index)
-        column = _from_pandas(value, name)
+        column = read_column(_aligned(value, name, index), name)
+    elif hasattr(value, "columns") and len(value.columns) == 1:
+        frame = Frame(value)
+        column = frame[frame.names[0]]
+    elif library in ("pandas", "polars", "pyarrow") and _is_column(value):
+        column = read_column(value, name)
     else:
-        if isinstance(value, np.ma.MaskedArray):
-            value = np.ma.filled(value.astype(np.float64), np.nan)
-        try:
-            column = np.asarray(value)
-        except ValueError as error:
-            raise InputError(f"{name} must be one column: {error}") from None
-        if column.ndim == 0:
-            column = np.full(rows, column)
-        elif column.ndim == 2 and column.shape[1] == 1:
-            column = column[:, 0]
-        if column.ndim != 1:
-            raise InputError(f"{name} must be one column, but has the shape {column.shape}.")
-        if column.dtype.kind not in "biuf":
-            import pandas as pd
-
-            column = _from_pandas(pd.Series(column), name)
+        array = _one_dimensional(value, name, rows)
+        column = array if array.dtype.kind in "biuf" else read_column(array, name)
     if len(column) != rows:
         raise InputError(f"{name} has {len(column):,} values, but there are {rows:,} rows.")
-    return column
+    return without_placeholders(column, name)

@@ -9,7 +9,7 @@ from modelavg._types import Flags, Floats, Ints
 from modelavg.design.expression import Scope
 from modelavg.design.frames import Frame
 from modelavg.design.schema import array_schema
-from modelavg.design.values import Column, as_floats, missing
+from modelavg.design.values import Column, as_floats, as_numbers, is_pandas, missing
 from modelavg.errors import InputError
 
 
@@ -28,8 +28,16 @@ def scope_of(
     return Scope(lambda name: frame[name][used], len(used), used, **options)
 
 
+def _is_plainly_numeric(table: Any) -> bool:
+    return is_pandas(table, "DataFrame") and all(dtype.kind in "biuf" for dtype in table.dtypes)
+
+
 def as_table(x: Any) -> Floats:
     """An array with a row for each observation."""
+    if hasattr(x, "columns") and not _is_plainly_numeric(x):
+        frame = Frame(x)
+        columns = [as_numbers(frame[name], f"Column {name!r} of X") for name in frame.names]
+        return np.array(columns).reshape(len(columns), len(frame)).T
     matrix = as_floats(x, "X")
     if matrix.ndim not in (1, 2):
         raise InputError(f"X must have rows and columns, but has the shape {matrix.shape}.")

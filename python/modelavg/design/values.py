@@ -1,5 +1,6 @@
-"""Columns as the design sees them: numbers, or labels as codes."""
+"""Columns as the design sees them: numbers, dates and durations, or labels as codes."""
 
+import datetime
 import sys
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelavg._types import Flags, Floats, Ints
-from modelavg.errors import InputError
+from modelavg.errors import InputError, NumbersAsText, RowError
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Labels:
     labels: list[Any]
     declared: bool
     """Whether the user marked it as categorical, so that it cannot be numbers misread."""
+    ordered: bool = False
+    """Whether the user chose the order of the labels."""
 
     def __getitem__(self, rows: Any) -> "Labels":
         return replace(self, codes=self.codes[rows])
@@ -32,7 +35,13 @@ class Labels:
         if present.all():
             return self
         labels = [label for label, kept in zip(self.labels, present, strict=True) if kept]
-        return Labels((np.cumsum(present) - 1)[self.codes], labels, self.declared)
+        return replace(self, codes=(np.cumsum(present) - 1)[self.codes], labels=labels)
+
+    def rearranged(self, order: list[int]) -> "Labels":
+        """The same column with the labels at the positions `order`. Others become missing."""
+        recode = np.full(len(self.labels) + 1, -1, dtype=np.intp)
+        recode[order] = np.arange(len(order))
+        return replace(self, codes=recode[self.codes], labels=[self.labels[k] for k in order])
 
 
 @dataclass(frozen=True)
@@ -49,16 +58,21 @@ Column: TypeAlias = NDArray[Any] | Labels
 def plain(label: Any) -> Any:
     """A label as text or a number, which JSON can hold."""
     label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, datetime.date):
+        # A day has one spelling, whichever type it arrives in.
+        return str(label).removesuffix(" 00:00:00")
     return label if isinstance(label, str | int | float) else str(label)
+
+
+def sorted_order(labels: list[Any]) -> list[int]:
+    """The positions of some labels in sorted order, numbers before text."""
+    return sorted(range(len(labels)), key=lambda k: (isinstance(labels[k], str), labels[k]))
 
 
 def sorted_labels(codes: Ints, uniques: Any, declared: bool) -> Labels:
     """Labels in sorted order, from codes in any order."""
     labels = [plain(label) for label in uniques]
-    order = sorted(range(len(labels)), key=lambda k: (isinstance(labels[k], str), labels[k]))
-    recode = np.full(len(labels) + 1, -1, dtype=np.intp)
-    recode[order] = np.arange(len(labels))
-    return Labels(recode[codes], [labels[k] for k in order], declared)
+    return Labels(codes, labels, declared).rearranged(sorted_order(labels))
 
 
 def as_labels(column: Column) -> Labels:
@@ -91,23 +105,42 @@ def missing(column: Column) -> Flags | None:
         flags = column.codes < 0
     elif column.dtype.kind == "f":
         flags = np.isnan(column)
+    elif column.dtype.kind in "mM":
+        flags = np.isnat(column)
     else:
         return None
     return flags if flags.any() else None
 
 
+def is_from(library: str, kind: str, value: Any) -> bool:
+    """Whether `value` is a `kind` of some library, without importing that to find out."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
 def is_pandas(value: Any, kind: str) -> bool:
-    """Whether `value` is a pandas `kind`, without importing pandas to find out."""
-    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+    """Whether `value` is a pandas `kind`."""
+    return is_from("pandas", kind, value)
+
+
+def is_dates(column: Any) -> bool:
+    """Whether a column holds dates."""
+    return isinstance(column, np.ndarray) and column.dtype.kind == "M"
 
 
 def as_floats(values: Any, name: str) -> Floats:
-    """An array or table of real numbers as float64, with NaN for what is missing."""
+    """An array or table of real numbers as float64, with NaN for what is missing.
+
+    A duration counts in days, and a date in days since 1970.
+    """
     if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.aligned:
         return values
     if hasattr(values, "toarray"):
         raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray(), or use factors=.")
     try:
+        if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+            times = np.asarray(values)
+            elapsed = times - np.datetime64("1970-01-01") if is_dates(times) else times
+            return elapsed / np.timedelta64(1, "D")
         if is_pandas(values, "Series") or is_pandas(values, "DataFrame"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
@@ -127,7 +160,7 @@ def as_numbers(column: Column, name: str) -> Floats:
         odd = [
             label for label in text if not label.strip().lstrip("-").replace(".", "", 1).isdigit()
         ]
-        raise InputError(
+        raise NumbersAsText(
             f"{name} must be numeric, but holds text such as {(odd or text)[0]!r}. Convert it, "
             "or read the file with the right decimal mark and missing-value codes."
         )
@@ -143,4 +176,4 @@ def refuse_rows(
     first, count = int(bad.argmax()), int(bad.sum())
     others = f" (and {count - 1:,} more rows)" if count > 1 else ""
     row = first if rows is None else rows[first]
-    raise InputError(f"{name} is {values[first]:.12g} in row {row}{others}. {remedy}")
+    raise RowError(f"{name} is {values[first]:.12g}", row, f"{others}. {remedy}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -13,8 +13,16 @@ from modelavg._types import Floats, Ints
 from modelavg.design.expression import Scope
 from modelavg.design.factors import find_levels, learn_levels
 from modelavg.design.formula import Formula, Source
-from modelavg.design.values import Basis, Column, Labels, as_labels, as_numbers, refuse_rows
-from modelavg.errors import InputError, LimitError
+from modelavg.design.values import (
+    Basis,
+    Column,
+    Labels,
+    as_labels,
+    as_numbers,
+    is_dates,
+    refuse_rows,
+)
+from modelavg.errors import DatesAsText, InputError, LimitError
 
 
 @dataclass(frozen=True)
@@ -76,14 +84,26 @@ class Encoder:
     states: dict[str, Any] = field(default_factory=dict)
     text: list[str] = field(default_factory=list)
     """The input columns that held text, whose spelling a reader of files must keep."""
+    dates: list[str] = field(default_factory=list)
+    """The input columns that held dates."""
+    compared: dict[str, list[Any]] = field(default_factory=dict)
+    """The labels of each column that an expression compares with one."""
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
     @classmethod
     def learn(
-        cls, formula: Formula, scope: Scope, rows: int | None = None
+        cls,
+        formula: Formula,
+        scope: Scope,
+        rows: int | None = None,
+        check: Callable[["Encoder"], None] | None = None,
     ) -> tuple["Encoder", list[Block]]:
-        """The encoder of the training rows, and their blocks. They may stand in for more `rows`."""
+        """The encoder of the training rows, and their blocks. They may stand in for more `rows`.
+
+        `check` may refuse the encoder before the blocks take any memory.
+        """
         encoder = cls(formula.terms, formula.offsets, states=scope.states, extra=scope.extra)
+        scope = replace(scope, compared=encoder.compared)
         values: dict[Source, Any] = {}
         for source in encoder.sources():
             value = value_of(source, scope)
@@ -96,23 +116,35 @@ class Encoder:
             if isinstance(value, Basis):
                 encoder.fields[source.text] = value.names
             values[source] = finite_numbers(source, value, scope)
-        read = (
-            name
-            for s in encoder.sources()
-            if not s.is_column or s.text in encoder.levels
-            for name in s.columns()
-        )
-        for name in dict.fromkeys(read):
-            if isinstance(column := scope.column(name), Labels) and any(
-                isinstance(label, str) for label in column.labels
-            ):
+        for name in encoder.columns_read():
+            column = scope.column(name)
+            if is_dates(column):
+                encoder.dates.append(name)
+            elif isinstance(column, Labels) and any(isinstance(x, str) for x in column.labels):
                 encoder.text.append(name)
+        encoder._check_widths()
+        if check is not None:
+            check(encoder)
         return encoder, encoder._blocks(values)
+
+    def columns_read(self) -> list[str]:
+        """The input columns of the terms."""
+        return list(dict.fromkeys(name for source in self.sources() for name in source.columns()))
+
+    def _check_dates(self, source: Source, scope: Scope) -> None:
+        """Days since 1970 and other numbers must not stand in for each other."""
+        for name in source.columns():
+            if is_dates(scope.column(name)) and name not in self.dates:
+                raise InputError(f"Column {name!r} holds dates, but in the fit it did not.")
+            if name in self.dates and not is_dates(scope.column(name)):
+                raise DatesAsText(f"Column {name!r} held dates in the fit. Convert it to dates.")
 
     def encode(self, scope: Scope) -> list[Block]:
         """The blocks of new rows."""
         values: dict[Source, Any] = {}
         for source in self.sources():
+            if source.text not in self.levels:
+                self._check_dates(source, scope)
             value = value_of(source, scope)
             if source.text in self.levels and not isinstance(value, Basis):
                 values[source] = find_levels(
@@ -161,6 +193,15 @@ class Encoder:
         parts = ([self._names(*pair) for pair in reversed(coding)] for coding in self._codings())
         return [[":".join(reversed(names)) for names in product(*part)] for part in parts]
 
+    def _check_widths(self) -> None:
+        for coding in self._codings():
+            width = math.prod(len(self._names(source, whole)) for source, whole in coding)
+            if width > limits.LEVELS:
+                raise LimitError(
+                    f"The term {':'.join(s.text for s, _ in coding)!r} has {width:,} columns, and "
+                    f"the limit is {limits.LEVELS:,}. Group rare levels, or leave it out."
+                )
+
     def _blocks(self, values: dict[Source, Any]) -> list[Block]:
         blocks = []
         for coding in self._codings():
@@ -170,12 +211,6 @@ class Encoder:
                 else values[s]
                 for s, whole in coding
             ]
-            width = math.prod(p.width if isinstance(p, Codes) else p.shape[1] for p in parts)
-            if width > limits.LEVELS:
-                raise LimitError(
-                    f"The term {':'.join(s.text for s, _ in coding)!r} has {width:,} columns, and "
-                    f"the limit is {limits.LEVELS:,}. Group rare levels, or leave it out."
-                )
             block = parts[0]
             for part in parts[1:]:
                 with np.errstate(over="ignore"):

@@ -1,25 +1,23 @@
 """Evaluates the expressions in a formula without running them as Python."""
 
 import ast
-import keyword
 import operator
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from modelavg import limits
 from modelavg._types import Floats, Ints
 from modelavg.design import functions
+from modelavg.design.factors import check_spellings, find_levels, is_alike
+from modelavg.design.frames import per_row
+from modelavg.design.syntax import column_name, columns_in, dotted, parse, spelling
 from modelavg.design.transforms import TRANSFORMS
-from modelavg.design.values import Basis, Column, Labels, as_floats, as_labels, as_numbers
+from modelavg.design.values import Basis, Column, Labels, as_floats, as_labels, as_numbers, is_dates
 from modelavg.errors import InputError, ModelAvgError, listing, unknown
 
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
-_DOTTED = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])([^\W\d]\w*(?:\.\w+)*\.\d[\w.]*)""")
-_HIDDEN = re.compile(r"_hidden_([0-9a-f]*)_")
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -28,17 +26,14 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.FloorDiv: np.floor_divide,
     ast.Mod: np.mod,
     ast.Pow: np.power,
+}
+_LOGIC: dict[type, np.ufunc] = {
     ast.BitAnd: np.logical_and,
     ast.BitOr: np.logical_or,
     ast.And: np.logical_and,
     ast.Or: np.logical_or,
 }
-_SIGNS: dict[type, Callable[[Any], Any]] = {
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.Not: np.logical_not,
-    ast.Invert: np.logical_not,
-}
+_SIGNS: dict[type, np.ufunc] = {ast.USub: np.negative, ast.UAdd: np.positive}
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -53,71 +48,13 @@ _TREATMENT = ("contr.treatment", "Treatment")
 _MOST_REPEATED = 20_000_000
 
 
-def hide(name: str) -> str:
-    """An identifier that stands for any column name."""
-    return f"_hidden_{name.encode(errors='surrogatepass').hex()}_"
-
-
-def quoted(name: str) -> str:
-    """A column's name as an expression must write it."""
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
-
-
-def hide_quoted(text: str) -> str:
-    """Replace each name in backticks, or with a digit after a dot, by an identifier."""
-    for pattern in (_QUOTED, _DOTTED):
-        text = pattern.sub(lambda match: match[1] or hide(match[2]), text)
-    return text
-
-
-def reveal(text: str, quote: str = "`") -> str:
-    """Undo `hide`."""
-    return _HIDDEN.sub(
-        lambda m: quote + bytes.fromhex(m[1]).decode(errors="surrogatepass") + quote, text
-    )
-
-
-@lru_cache(maxsize=1024)
-def parse(text: str) -> ast.expr:
-    """The syntax tree of an expression."""
-    try:
-        return ast.parse(hide_quoted(text), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"{text!r} is not a valid expression: {error}.") from None
-
-
-def spelling(node: ast.expr) -> str:
-    """An expression as this version of Python spells it."""
-    return reveal(ast.unparse(node))
-
-
-def _dotted(node: ast.expr) -> str | None:
-    """A name, with any dots in it: they never reach an attribute."""
-    if isinstance(node, ast.Attribute):
-        return (left := _dotted(node.value)) and f"{left}.{node.attr}"
-    return reveal(node.id, "") if isinstance(node, ast.Name) else None
-
-
-def _column_name(node: ast.expr) -> str | None:
-    match node:
-        case ast.Call(func=ast.Name("Q"), args=[ast.Constant(str(name))]):
-            return name
-    return _dotted(node)
-
-
-def columns_in(node: ast.AST) -> Iterator[str]:
-    """The columns that an expression reads."""
-    if isinstance(node, ast.expr) and (name := _column_name(node)) is not None:
-        yield name
-        return
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.Call) and child is node.func):
-            yield from columns_in(child)
-
-
-def calls_in(text: str) -> set[str]:
-    """The functions that an expression calls."""
-    return {_dotted(n.func) or "" for n in ast.walk(parse(text)) if isinstance(n, ast.Call)}
+def _days(side: Any) -> Any:
+    """One side of a comparison with dates. The formula writes a date as '2020-01-31'."""
+    if isinstance(side, Labels):
+        raise TypeError("dates cannot be compared with a column of text")
+    if not is_dates(side) and np.asarray(side).dtype.kind != "U":
+        raise TypeError("a date is compared with another, such as '2020-01-31', not with a number")
+    return as_floats(np.asarray(side, dtype="M8[us]"), "A date")
 
 
 @dataclass
@@ -136,6 +73,10 @@ class Scope:
     whole: bool = True
     """Whether these are all the training rows, so that a level that the formula names must be
     among them."""
+    training: bool = True
+    """Whether these are training rows, and not rows to predict."""
+    compared: dict[str, list[Any]] = field(default_factory=dict)
+    """The training labels of each column that is compared with a label."""
 
     def evaluate(self, text: str) -> Column | Basis:
         """The value of an expression for each row."""
@@ -167,8 +108,18 @@ class Scope:
             else as_floats(value, "A value")
         )
 
+    def _truth(self, node: ast.expr) -> Any:
+        """An operand of and, or and not. Taking any number for true would hide a mistake."""
+        value = self._number(node)
+        if self.training and not np.isin(value, (0, 1)).all():
+            raise TypeError(
+                f"&, | and ~ are for booleans, and {spelling(node)} has other values than 0 and 1. "
+                "Write a comparison in brackets, such as (k > 0)"
+            )
+        return value
+
     def _visit(self, node: ast.expr) -> Any:
-        if (name := _column_name(node)) is not None:
+        if (name := column_name(node)) is not None:
             return self.column(name)
         match node:
             case ast.Constant(value) if value is None or isinstance(value, str | int | float):
@@ -177,14 +128,18 @@ class Scope:
                 return [self._constant(item) for item in items]
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](self._number(left), self._number(right))
+            case ast.BinOp(left, op, right) if type(op) in _LOGIC:
+                return _LOGIC[type(op)](self._truth(left), self._truth(right))
             case ast.BoolOp(op, parts):
-                return _ARITHMETIC[type(op)].reduce(np.broadcast_arrays(*map(self._number, parts)))  # type: ignore[attr-defined]
+                return _LOGIC[type(op)].reduce(np.broadcast_arrays(*map(self._truth, parts)))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return np.logical_not(self._truth(operand))
             case ast.UnaryOp(op, operand):
                 return _SIGNS[type(op)](self._number(operand))
             case ast.Compare(left, ops, rights) if all(type(op) in _COMPARISONS for op in ops):
                 pairs = zip(ops, [left, *rights], rights, strict=False)
                 return np.logical_and.reduce([self._compare(*pair) for pair in pairs])
-            case ast.Call(func) if (name := _dotted(func)) is not None:
+            case ast.Call(func) if (name := dotted(func)) is not None:
                 return self._call(name, node)
         raise InputError(
             f"{spelling(node)!r} is not allowed in a formula, which may use only "
@@ -199,6 +154,8 @@ class Scope:
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Any:
         compare, sides = _COMPARISONS[type(op)], [self._visit(left), self._visit(right)]
+        if any(map(is_dates, sides)):
+            return compare(*map(_days, sides))
         textual = [
             isinstance(side, str | Labels)
             or (isinstance(side, list) and any(isinstance(v, str) for v in side))
@@ -209,14 +166,30 @@ class Scope:
             return compare(self._number(left), sides[1] if listed else self._number(right))
         if isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
             raise TypeError("labels have no order here, so list the levels: g in ['a', 'b']")
-        known = {str(label) for side in sides if isinstance(side, Labels) for label in side.labels}
-        for side in (side for side in sides if self.whole and not isinstance(side, Labels)):
-            if absent := set(np.atleast_1d(side).tolist()) - known:
-                raise ValueError(f"no row has the level {listing(sorted(absent))}")
+        named = [side for side in sides if not isinstance(side, Labels)]
+        for node, side in zip((left, right), sides, strict=True):
+            if named and isinstance(side, Labels):
+                self._check_compared(node, side, np.atleast_1d(named[0]).tolist())
         texts = [
             np.array([*map(str, s.labels)])[s.codes] if isinstance(s, Labels) else s for s in sides
         ]
         return compare(*texts)
+
+    def _check_compared(self, node: ast.expr, column: Labels, named: list[str]) -> None:
+        """A misspelt label, in the formula or in a row, would only compare as false."""
+        key = column_name(node) or spelling(node)
+        if not self.training:
+            if key in self.compared:
+                find_levels(key, column, self.compared[key], self.positions)
+        elif self.whole:
+            labels = column.used().labels
+            if absent := set(named) - set(map(str, column.labels)):
+                raise ValueError(f"no row has the level {listing(sorted(absent))}")
+            if not column.declared:
+                for label in named:
+                    check_spellings(key, [x for x in labels if is_alike(x, label)])
+            if len(labels) <= limits.LEVELS:
+                self.compared[key] = list(dict.fromkeys([*labels, *named]))
 
     def _call(self, name: str, node: ast.Call) -> Any:
         if name in self.extra:
@@ -260,8 +233,6 @@ class Scope:
         return np.repeat(x, copies.astype(np.intp))
 
     def _call_extra(self, name: str, node: ast.Call) -> Any:
-        from modelavg.design.frames import per_row
-
         def argument(node: ast.expr) -> Any:
             value = self._visit(node)
             if isinstance(value, Labels):
@@ -283,7 +254,7 @@ class Scope:
         if first is not None and (others := [x for x in factor.used().labels if x not in first]):
             raise ValueError(f"the levels {listing(others)} are not listed")
         match options.pop("contrasts", None):
-            case ast.Call(func, args, keywords) if _dotted(func) in _TREATMENT:
+            case ast.Call(func, args, keywords) if dotted(func) in _TREATMENT:
                 base = [self._constant(arg) for arg in [*args, *(k.value for k in keywords)]]
                 first = [*base[:1], *(first or [])]
                 if base and self.whole and base[0] not in factor.used().labels:
@@ -294,12 +265,8 @@ class Scope:
                 raise TypeError("C() takes only levels=[...] and contr.treatment(baseline)")
         if not first:
             return factor
-        labels = sorted(
-            factor.labels, key=lambda label: first.index(label) if label in first else len(first)
+        place = {label: k for k, label in reversed(list(enumerate(first)))}
+        order = sorted(
+            range(len(factor.labels)), key=lambda k: place.get(factor.labels[k], len(first))
         )
-        position = {label: code for code, label in enumerate(labels)}
-        return Labels(
-            np.array([position[x] for x in factor.labels], dtype=np.intp)[factor.codes],
-            labels,
-            True,
-        )
+        return replace(factor.rearranged(order), ordered=True)

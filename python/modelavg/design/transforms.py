@@ -114,8 +114,8 @@ def _apply_polynomials(x: Floats, settings: Settings, state: State) -> Basis:
 
 def _learn_scaling(x: Floats, settings: Settings) -> State:
     """The centre and the scale are each True to learn it, False for none, or a number."""
-    centre = settings.get("center", True)
-    scale = settings.get("scale", settings.get("rescale", False))
+    centre: Any = settings.get("center", True)
+    scale: Any = settings.get("scale", settings.get("rescale", False))
     if centre is True:
         centre = np.mean(x)
     if scale is True:

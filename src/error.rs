@@ -9,7 +9,7 @@ pub enum Error {
     NotFinite { row: usize, column: usize },
     #[error("the response is at its bound in every row used, so no model can be fitted")]
     NoVariation,
-    #[error("not enough memory for a copy of the design ({0} bytes)")]
+    #[error("not enough memory for {0} more bytes; use fewer columns, levels or threads")]
     OutOfMemory(usize),
     #[error("the core failed, which is a bug in modelavg: please report it with the input")]
     Internal,

@@ -11,6 +11,7 @@ pub mod family;
 pub mod fit;
 pub mod kernels;
 pub mod linalg;
+pub mod memory;
 pub mod pass;
 pub mod predict;
 #[cfg(feature = "python")]

@@ -1,8 +1,11 @@
 //! A Cholesky factor that grows by rows and never breaks down.
 
-use faer::Side;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::{MatMut, Par};
 
 use super::{Matrix, add_scaled, dot, product};
+use crate::memory;
 
 /// Pivots are raised to this share of their diagonal, which is about their rounding error.
 const PIVOT_FLOOR: f64 = 1e-15;
@@ -18,19 +21,30 @@ pub struct Cholesky {
     pub condition: f64,
 }
 
+/// The transposed factor, in the upper triangle, if the matrix is positive definite.
+fn blocked_factor(matrix: &Matrix) -> Option<Matrix> {
+    let (size, mut factor) = (matrix.size, matrix.clone());
+    let lower = MatMut::from_column_major_slice_mut(&mut factor.values, size, size);
+    let mut scratch =
+        MemBuffer::new(cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default()));
+    let stack = MemStack::new(&mut scratch);
+    cholesky_in_place(lower, Default::default(), Par::Seq, stack, Default::default()).ok()?;
+    Some(factor)
+}
+
 impl Cholesky {
     /// Factors a symmetric matrix that is positive semidefinite up to rounding.
     pub fn new(matrix: &Matrix) -> Self {
         let size = matrix.size;
-        let blocked = (size >= BLOCKED_FROM).then(|| matrix.view().llt(Side::Lower).ok()).flatten();
+        let blocked = (size >= BLOCKED_FROM).then(|| blocked_factor(matrix)).flatten();
         let mut factor =
-            Self { packed: Vec::with_capacity(size * (size + 1) / 2), ..Self::default() };
+            Self { packed: memory::with_capacity(size * (size + 1) / 2), ..Self::default() };
         let mut scratch = Vec::with_capacity(size);
         for row in 0..size {
             scratch.clear();
             let pivot = if let Some(blocked) = &blocked {
-                scratch.extend((0..row).map(|column| blocked.L()[(row, column)]));
-                blocked.L()[(row, row)].powi(2)
+                scratch.extend((0..row).map(|column| blocked[column][row]));
+                blocked[row][row].powi(2)
             } else {
                 scratch.extend_from_slice(&matrix[row][..row]);
                 factor.pivot(&mut scratch, matrix[row][row])
@@ -60,6 +74,7 @@ impl Cholesky {
     pub fn push(&mut self, entries: &[f64], pivot: f64, diagonal: f64) {
         let pivot = pivot.abs().max(PIVOT_FLOOR * diagonal).max(1e-200);
         self.condition = self.condition.max(diagonal / pivot);
+        memory::reserve(&mut self.packed, entries.len() + 1);
         self.packed.extend_from_slice(entries);
         self.packed.push(pivot.sqrt().recip());
         self.size += 1;

@@ -9,11 +9,13 @@ use std::ops::{Index, IndexMut};
 
 use faer::{Accum, MatMut, MatRef, Par};
 
+use crate::memory;
+
 pub use cholesky::Cholesky;
 pub use rank::Basis;
 
 /// A square matrix, row after row.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Matrix {
     /// Rows, and columns.
     pub size: usize,
@@ -21,15 +23,21 @@ pub struct Matrix {
     pub values: Vec<f64>,
 }
 
+impl Clone for Matrix {
+    fn clone(&self) -> Self {
+        Self { size: self.size, values: memory::copy(&self.values) }
+    }
+}
+
 impl Matrix {
     /// All zeros.
     pub fn zeros(size: usize) -> Self {
-        Self { size, values: vec![0.0; size * size] }
+        Self { size, values: memory::zeros(size * size) }
     }
 
     /// The matrix with the given entries.
     pub fn from_fn(size: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
-        let mut values = Vec::with_capacity(size * size);
+        let mut values = memory::with_capacity(size * size);
         for row in 0..size {
             values.extend((0..size).map(|column| entry(row, column)));
         }
@@ -77,7 +85,7 @@ impl IndexMut<usize> for Matrix {
 /// The product of two matrices, row after row.
 pub fn product(left: MatRef<f64>, right: MatRef<f64>) -> Vec<f64> {
     let (rows, columns) = (left.nrows(), right.ncols());
-    let mut values = vec![0.0; rows * columns];
+    let mut values = memory::zeros(rows * columns);
     let out = MatMut::from_row_major_slice_mut(&mut values, rows, columns);
     faer::linalg::matmul::matmul(out, Accum::Replace, left, right, 1.0, Par::Seq);
     values
@@ -116,7 +124,7 @@ pub fn gather<T: Copy>(values: &[T], positions: &[usize]) -> Vec<T> {
 
 /// A vector of `length` zeros, but for `values` at `positions`.
 pub fn scatter(values: &[f64], positions: &[usize], length: usize) -> Vec<f64> {
-    let mut out = vec![0.0; length];
+    let mut out = memory::zeros(length);
     for (&position, &value) in positions.iter().zip(values) {
         out[position] = value;
     }

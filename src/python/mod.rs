@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 
 use crate::error::Error;
 use crate::linalg::Matrix;
+use crate::memory::{self, guarded};
 use crate::simplex::Subproblem;
 
 pyo3::create_exception!(
@@ -69,6 +70,13 @@ fn rows_of<'a, T: numpy::Element>(
     Ok(matrix.as_slice()?)
 }
 
+/// A copy of a square matrix of some size.
+fn matrix_of(matrix: &PyReadonlyArray2<f64>, size: usize) -> PyResult<Matrix> {
+    let values = rows_of(matrix, size)?;
+    require(values.len() == size * size, "a square matrix")?;
+    Ok(guarded(|| Ok(Matrix { size, values: memory::copy(values) }))?)
+}
+
 /// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from `weights`.
 #[pyfunction]
 fn solve_subproblem<'py>(
@@ -81,7 +89,7 @@ fn solve_subproblem<'py>(
     tolerance: f64,
 ) -> PyResult<Vector<'py>> {
     let (centre, weights) = (centre.as_slice()?, weights.as_slice()?);
-    let hessian = Matrix { size: centre.len(), values: rows_of(&hessian, centre.len())?.to_vec() };
+    let hessian = matrix_of(&hessian, centre.len())?;
     let problem = Subproblem {
         points: rows_of(&points, centre.len())?,
         linear: linear.as_slice()?,
@@ -97,7 +105,9 @@ fn solve_subproblem<'py>(
         weights.iter().copied().enumerate().filter(|member| member.1 > 0.0).collect();
     require(!start.is_empty(), "the starting weights")?;
     let mut solved = vec![0.0; count];
-    for (candidate, weight) in points.py().detach(|| problem.solve(&start, tolerance)) {
+    for (candidate, weight) in
+        points.py().detach(|| guarded(|| Ok(problem.solve(&start, tolerance))))?
+    {
         solved[candidate] = weight;
     }
     Ok(solved.into_pyarray(points.py()))

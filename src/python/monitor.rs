@@ -1,6 +1,5 @@
 //! Runs work on a thread pool without the GIL, watching for Ctrl-C and reporting progress.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,7 +9,8 @@ use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::control::Control;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::memory::guarded;
 
 /// Work of fewer multiply-adds is done before another thread could wake.
 const INLINE_COST: usize = 5_000_000;
@@ -72,9 +72,7 @@ impl Monitor {
         work: impl FnOnce(&Arc<Control>) -> Result<T> + Send,
     ) -> PyResult<T> {
         let control = Arc::new(Control::default());
-        let work = |control: &_| {
-            catch_unwind(AssertUnwindSafe(|| work(control))).unwrap_or(Err(Error::Internal))
-        };
+        let work = |control: &_| guarded(|| work(control));
         if cost < INLINE_COST * if self.threads == 1 { 20 } else { 1 } {
             return Ok(py.detach(|| work(&control))?);
         }

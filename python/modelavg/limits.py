@@ -16,5 +16,9 @@ GATHERED_ROWS = 20_000_000
 """Rows of a Dask table of which a column may be gathered, to learn knots or a scale."""
 LARGEST_COUNT = 1e13
 """A count above this cannot be lowered by one within rounding."""
+SMALLEST_AMOUNT = 1e-30
+"""The largest value of a Poisson response must reach this."""
+SURVIVAL_CELLS = 2**28
+"""Rows times the times of a table of survival curves: 2 GiB."""
 LARGEST_OFFSET = 100.0
 """The size of an offset on a log or logit scale."""

@@ -136,6 +136,21 @@ impl Table {
         }
     }
 
+    /// The Poisson model of a Cox table's events, given each row's log exposure.
+    pub fn with_exposures(&self, log_exposures: &[f64]) -> Self {
+        let (mut offset, mut frequency) = (Vec::new(), Vec::new());
+        for (row, &log_exposure) in log_exposures.iter().enumerate() {
+            let own = self.offset.as_ref().map_or(0.0, |offset| offset[row]);
+            let at_risk = log_exposure.is_finite();
+            offset.push(if at_risk { own + log_exposure } else { 0.0 });
+            frequency.push(if at_risk { self.weight[row] } else { 0.0 });
+        }
+        let (offset, frequency) = (Some(offset), Some(frequency));
+        let response = Response { y: self.y.clone(), offset, frequency, trials: None };
+        let (columns, terms) = (self.columns.clone(), self.terms.clone());
+        Self::assemble(Family::Poisson, self.storage.clone(), columns, terms, response)
+    }
+
     /// How a column was standardised.
     pub fn scaling(&self, column: Column) -> Scaling {
         self.storage.scalings[if let Column::Dense(stored) = column { stored } else { 0 }]

@@ -25,6 +25,8 @@ pub struct Sample {
     pub terms: Arc<[std::ops::Range<usize>]>,
     /// Each row's frequency times its trials.
     pub weight: Arc<Vec<f64>>,
+    /// How much of the response is one event: 1, but for amounts in arbitrary units.
+    pub event_size: f64,
     /// Cancellation and progress.
     pub control: Arc<Control>,
     /// Where the rows are, if not here. The table then serves only to describe the columns.
@@ -141,6 +143,7 @@ impl Sample {
             columns: table.columns.as_slice().into(),
             terms: table.terms.as_slice().into(),
             weight: table.weight.clone(),
+            event_size: 1.0,
             control: Arc::default(),
             remote: None,
             table,

@@ -73,14 +73,11 @@ pub fn build_sample(monitor: &Bound<Monitor>, parts: Parts) -> PyResult<PySample
         Table::new(family, &dense, codes, terms, response, scalings)
     })?;
     table.origin = origin.unwrap_or(0);
-    table.risk_sets = parts.risk_sets.map(|(spans, opens)| RiskSets {
-        spans: spans
-            .as_array()
-            .rows()
-            .into_iter()
-            .map(|span| [span[0], span[1]].map(isize::unsigned_abs))
-            .collect(),
-        opens: opens.as_array().to_vec(),
+    table.risk_sets = parts.risk_sets.map(|(spans, opens)| {
+        let spans = spans.as_array();
+        let spans =
+            spans.rows().into_iter().map(|span| [span[0], span[1]].map(isize::unsigned_abs));
+        RiskSets::new(spans.collect(), opens.as_array().to_vec())
     });
     require(table.risk_sets.is_some() == (family == Family::Cox), "the risk sets")?;
     for (a, b, covariance) in parts.noise {

@@ -11,9 +11,10 @@ from modelavg._types import Floats, Ints
 from modelavg.design.design import Design
 from modelavg.design.encoder import Block, Codes, as_matrix
 from modelavg.design.frames import Frame, per_row
-from modelavg.design.response import Response
+from modelavg.design.response import Extent, Response
+from modelavg.design.risk_sets import StratumOrigins
 from modelavg.design.values import as_labels, refuse_rows
-from modelavg.errors import EstimationError, InputError
+from modelavg.errors import EstimationError, InputError, RowError
 from modelavg.families import BINOMIAL
 from modelavg.prediction import Predictor
 from modelavg.progress import monitor
@@ -31,6 +32,8 @@ class Origin:
     """The positions of the used rows, unless all were."""
     dropped: dict[str, int]
     """The number of rows dropped for each reason."""
+    missing: dict[str, int]
+    """For each column, the rows dropped in which it is missing."""
     index: Any = None
     """A pandas table's index."""
     frame: Frame | None = None
@@ -43,7 +46,7 @@ def _build_sample(
     response: Response,
     used: Ints | None,
     more: dict[str, Any],
-) -> _core.Sample:
+) -> tuple[_core.Sample, StratumOrigins | None]:
     schema = predictor.schema
     coded, dense, codes = np.zeros(len(schema.terms), dtype=bool), [], []
     for term, block in enumerate(blocks):
@@ -52,6 +55,15 @@ def _build_sample(
             codes.append(block.codes.astype(np.uint32))
         else:
             dense.append(as_matrix(block))
+    dense_columns = schema.columns_of((~coded).nonzero()[0])[1:]
+    origins = None
+    if (sets := response.risk_sets) is not None and sets.strata is not None and dense:
+        middles = sets.middle_events(response.y)
+        values = [np.nan_to_num(block[middles], posinf=0, neginf=0) for block in dense]
+        dense = [block - own[sets.row_strata] for block, own in zip(dense, values, strict=True)]
+        sizes = np.bincount(sets.row_strata, response.frequency)
+        joined = np.hstack(values)
+        origins = StratumOrigins(dense_columns, joined, sizes @ joined / sizes.sum())
     parts = {
         "family": predictor.family.name,
         "dense": dense,
@@ -60,17 +72,19 @@ def _build_sample(
         "coded": coded,
     }
     parts |= {name: getattr(response, name) for name in ("y", "offset", "frequency", "trials")}
-    if (sets := response.risk_sets) is not None:
+    if sets is not None:
         parts["risk_sets"] = (sets.spans, sets.opens)
     try:
-        return _core.build_sample(monitor(), parts | more)
+        return _core.build_sample(monitor(), parts | more), origins
     except _core.NotFinite as error:
         row, column = error.args
-        name = schema.columns[schema.columns_of((~coded).nonzero()[0])[column + 1]]
+        name = schema.columns[dense_columns[column]]
         value = np.concatenate([part[row] for part in dense])[column]
-        raise InputError(
-            f"{name!r} is {value:g} in row {row if used is None else used[row]}. Values must be "
-            "finite: mend or drop the row. (fit() drops rows with missing values.)"
+        raise RowError(
+            f"{name!r} is {value:g}",
+            row if used is None else used[row],
+            ". Values must be finite: mend or drop the row. "
+            "(fit() drops rows with missing values.)",
         ) from None
 
 
@@ -80,6 +94,7 @@ class MemoryDesign(Design):
 
     response: Response
     origin: Origin
+    stratum_origins: StratumOrigins | None
 
     @classmethod
     def of_blocks(
@@ -96,19 +111,20 @@ class MemoryDesign(Design):
         more = {} if partition is None else {"partition": partition}
         if noise is not None:
             more["noise"] = [(a, b, noise[a, b]) for a, b in np.argwhere(noise).tolist()]
-        sample = _build_sample(predictor, blocks, response, origin.used, more)
-        has_trials = response.trials is not None
+        sample, stratum_origins = _build_sample(predictor, blocks, response, origin.used, more)
         return cls(
-            predictor,
-            sample,
-            response.name,
-            response.success,
-            len(response.y),
-            origin.dropped,
-            has_trials,
-            noise,
-            response,
-            origin,
+            predictor=predictor,
+            sample=sample,
+            name=response.name,
+            success=response.success,
+            rows=len(response.y),
+            dropped=origin.dropped,
+            missing=origin.missing,
+            extent=Extent.of(response),
+            noise=noise,
+            response=response,
+            origin=origin,
+            stratum_origins=stratum_origins,
         )
 
     def in_memory(self, purpose: str) -> "MemoryDesign":
@@ -146,16 +162,16 @@ class MemoryDesign(Design):
 
     def groups(self, values: Any, option: str) -> Ints:
         """A code for each used row, from a column's name or a label for each row of the input."""
-        if not isinstance(values, str):
-            column = per_row(values, option, self.origin.rows, self.origin.index)
-        elif self.origin.frame is None:
+        if self.origin.frame is not None:
+            column = self.origin.frame.beside(values, option)
+        elif isinstance(values, str):
             raise InputError(f"With arrays, {option} is an array with a label for each row.")
         else:
-            column = self.origin.frame[values]
+            column = per_row(values, option, self.origin.rows, self.origin.index)
         labels = as_labels(column if self.origin.used is None else column[self.origin.used])
         if (labels.codes < 0).any():
             row = self.positions(np.array([(labels.codes < 0).argmax()]))[0]
-            raise InputError(f"{option} is missing in row {row}. Give every used row a label.")
+            raise RowError(f"{option} is missing", row, ". Give every used row a label.")
         if len((labels := labels.used()).labels) < 2:
             raise InputError(f"{option} needs at least two different labels.")
         return labels.codes

@@ -1,16 +1,17 @@
-"""What a Cox fit has beside its coefficients: baseline hazards, survival curves and
-rows' scores."""
+"""What a Cox fit has beside its coefficients: baseline hazards and survival curves."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modelavg import limits
 from modelavg._types import Floats
+from modelavg.design.columns import is_placeholder
 from modelavg.design.factors import find_levels
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.values import as_floats, as_labels
 from modelavg.engine import Engine
-from modelavg.errors import InputError
+from modelavg.errors import InputError, LimitError
 from modelavg.prediction import Predictor
 from modelavg.progress import monitor
 
@@ -26,16 +27,18 @@ def baseline(engine: Engine, coefs: Floats, weights: Floats) -> dict[str, Any] |
     weighted mean of the candidates'."""
     if not engine.design.family.is_survival:
         return None
-    sets, kept = (
-        engine.design.in_memory("A Cox model").response.risk_sets,
-        weights > _NEGLIGIBLE_WEIGHT,
-    )
+    design, kept = engine.design.in_memory("A Cox model"), weights > _NEGLIGIBLE_WEIGHT
+    sets = design.response.risk_sets
     assert sets is not None
     logs = engine.sample.log_baseline(monitor(), coefs[kept], weights[kept].tolist())
     logs += (weights @ coefs)[1:] @ engine.sample.means(monitor())[1:]
+    if (origins := design.stratum_origins) is not None:
+        slopes = engine.unscale(weights @ coefs)[origins.columns]
+        logs += ((origins.mean - origins.values) @ slopes)[sets.owners]
+    ends = sets.owners.searchsorted(np.arange(1, len(sets.strata or [0])))
     curves = [
-        {"times": sets.times[own].tolist(), "log_hazard": logs[own].tolist()}
-        for own in (sets.owners == k for k in range(len(sets.strata or [0])))
+        {"times": times.tolist(), "log_hazard": own.tolist()}
+        for times, own in zip(np.split(sets.times, ends), np.split(logs, ends), strict=True)
     ]
     return {"strata": sets.strata, "curves": curves}
 
@@ -54,17 +57,19 @@ def curves(
 
     if saved is None:
         raise InputError("Survival curves are for the cox family.")
+    if saved["strata"] is None and strata is not None:
+        raise InputError("The fit has no strata, so leave out strata=.")
     rows = predictor.read(data, offset=offset)
     eta, which = rows.spread(rows.linear(beta)), np.zeros(rows.count, dtype=np.intp)
     if saved["strata"] is not None:
         source = predictor.needs["strata"] if strata is None else strata
         if source is None:
             raise InputError("The fit has strata, so survival curves need strata=.")
-        labels = as_labels(
-            Frame(data)[source]
-            if isinstance(source, str)
-            else per_row(source, "strata", rows.count, rows.index)
-        )
+        if predictor.from_arrays:
+            labels = as_labels(per_row(source, "strata", rows.count, rows.index))
+        else:
+            frame = Frame(data, as_spelled=any(map(is_placeholder, saved["strata"])))
+            labels = as_labels(frame.beside(source, "strata"))
         known = (labels.codes >= 0).nonzero()[0]
         which[known], eta[labels.codes < 0] = (
             find_levels("strata", labels[known], saved["strata"], known),
@@ -74,35 +79,23 @@ def curves(
     times = np.unique(every) if times is None else as_floats(times, "times").ravel()
     if np.isnan(times).any():
         raise InputError("times must not be missing.")
-    steps = np.array(
-        [
-            np.append(-np.inf, c["log_hazard"])[np.searchsorted(c["times"], times, "right")]
-            for c in saved["curves"]
-        ]
-    )
+    if len(times) * rows.count > limits.SURVIVAL_CELLS:
+        raise LimitError(
+            f"Curves of {rows.count:,} rows at {len(times):,} times are past the limit of "
+            f"{limits.SURVIVAL_CELLS:,} values. Pass a few times=, or fewer rows."
+        )
+    # A time that is an event's but for rounding comes after that event.
+    reached = times + 1e-12 * np.nan_to_num(np.abs(times))
+    strata_used, which = np.unique(which, return_inverse=True)
+    steps = np.zeros((len(times), len(strata_used)))
+    for k, curve in enumerate(saved["curves"][stratum] for stratum in strata_used):
+        logs = np.append(-np.inf, curve["log_hazard"])
+        steps[:, k] = logs[np.searchsorted(curve["times"], reached, "right")]
+    survival = steps[:, which]
+    survival += eta
     with np.errstate(over="ignore"):
-        survival = np.exp(-np.exp(steps[which].T + eta))
-    return pd.DataFrame(survival, index=pd.Index(times, name="time"), columns=rows.index)
-
-
-def scores(engine: Engine, theta: Floats) -> Floats:
-    """Each row's score residual for all its copies, in Breslow's form."""
-    design = engine.design.in_memory("A Cox model")
-    sets, event, copies = design.response.risk_sets, design.response.y, design.frequency
-    assert sets is not None
-    x, beside = engine.sample.rows(list(range(design.rows)))
-    risk, (first, end), count = np.exp(x @ theta + beside[:, 1]), sets.spans.T, len(sets.times)
-    changes = np.zeros((count + 1, len(theta)))
-    np.add.at(changes, end, x * (copies * risk)[:, None])
-    np.subtract.at(changes, first, x * (copies * risk)[:, None])
-    sums = changes[::-1].cumsum(axis=0)[::-1][1:]
-    means = sums / np.maximum(sums[:, :1], 1e-300)
-    hazard = np.bincount(end[event > 0] - 1, copies[event > 0], count) / np.maximum(
-        sums[:, 0], 1e-300
-    )
-    cumulative = np.vstack([np.zeros(len(theta)), (means * hazard[:, None]).cumsum(axis=0)])
-    exposed = cumulative[end] - cumulative[first]
-    return copies[:, None] * (
-        risk[:, None] * (x * exposed[:, :1] - exposed)
-        - event[:, None] * (x - means[np.maximum(end - 1, 0)])
+        np.exp(survival, out=survival)
+    np.exp(np.negative(survival, out=survival), out=survival)
+    return pd.DataFrame(
+        survival, index=pd.Index(times, name="time"), columns=rows.index, copy=False
     )

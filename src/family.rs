@@ -18,7 +18,7 @@ impl Family {
     /// -1 or 1, or 0 if the row pins it.
     pub fn escape(self, y: f64) -> f64 {
         match self {
-            Self::Poisson | Self::Binomial if y == 0.0 => -1.0,
+            Self::Poisson | Self::Binomial | Self::Cox if y == 0.0 => -1.0,
             Self::Binomial if y == 1.0 => 1.0,
             _ => 0.0,
         }

@@ -2,7 +2,7 @@
 made of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from modelavg import _core
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints
 from modelavg.design.design import Design
-from modelavg.errors import EstimationError, listing
+from modelavg.errors import EstimationError, NoUsableCandidate, listing
 from modelavg.models.measurement import too_large
 from modelavg.progress import monitor
 
@@ -59,6 +59,8 @@ class Fits:
     aliased: list[int]
     loose: list[int]
     """Columns along which some candidate is separated."""
+    runaways: list[int]
+    """Columns along which some candidate's partial likelihood is monotone."""
     unseen: bool
     """Whether these frequencies leave out a direction that the whole table has."""
 
@@ -88,20 +90,43 @@ class Engine:
                 )
         with estimating():
             self.core = _core.Engine(
-                monitor(), self.sample, purpose, None if guess is None else guess.tolist()
+                monitor(),
+                self.sample,
+                purpose,
+                None if guess is None else guess.tolist(),
+                self._precedence(),
+                design.event_size,
             )
         self._merged, self._shift = self.core.condensed()
+
+    def _precedence(self) -> list[int]:
+        """For each column, its term's place in `Schema.precedence`. The intercept comes first."""
+        schema = self.design.schema
+        order = schema.precedence(self.terms.tolist(), self.design.keep)
+        places = np.zeros(len(schema.terms) + 1, dtype=np.intp)
+        places[order] = np.arange(1, len(order) + 1)
+        return places[schema.owners[self.columns]].tolist()
+
+    def _names(self, columns: Iterable[int]) -> str:
+        return listing(self.design.schema.columns[self.columns[k]] for k in columns)
 
     def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
         """Fit the candidates to within `tolerance` standard errors."""
         found = self.core.fit(monitor(), members, tolerance, starts)
         found["separated"] = found["separated"].astype(np.intp)
+        if near := [k for k in self.core.near_repeats if k in found["aliased"]]:
+            raise EstimationError(
+                f"{self._names(near)} is so nearly a combination of other columns that it cannot "
+                "be fitted, yet it is no exact repeat. Centre a column before taking its powers or "
+                "products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a repeat, "
+                "leave it out."
+            )
         if self.design.family.is_survival:
             self._refuse_monotone(Fits(**found))
         if self.design.noise is not None and found["loss"].min() <= 0:
             raise too_large("the errors would explain more than all of the residual variance")
         if found["status"].all():
-            raise EstimationError(
+            raise NoUsableCandidate(
                 f"No candidate can be used: {REASONS[int(found['status'][0])]}. "
                 "Use fewer terms, or keep fewer."
             )
@@ -110,13 +135,15 @@ class Engine:
     def _refuse_monotone(self, fits: Fits) -> None:
         """With ample events, the cause is a strong term, which excluding candidates would lose."""
         if ((fits.status == 3) & (fits.rank <= max(self.core.events / 5, 2))).any():
-            names = listing(self.design.schema.columns[k] for k in self.columns[fits.loose])
             raise EstimationError(
-                f"The partial likelihood is monotone in {names}: "
-                "it keeps rising as the coefficient grows, as "
-                "when a level has no events. Merge that level with another, "
-                "or make the term the strata."
+                f"The partial likelihood is monotone in {self._names(fits.runaways)}: it keeps "
+                "rising as the coefficient grows, as when all of a level's events come before "
+                "anyone else's. Merge that level with another, or make the term the strata."
             )
+
+    def balance(self, theta: Floats) -> float:
+        """What to add to the intercept so that the means add up to the responses."""
+        return self._merged.balance(monitor(), theta)
 
     def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
         """The loss at `theta`, with its derivatives."""
@@ -130,6 +157,8 @@ class Engine:
         if self.design.family.is_survival:
             # Hazards are relative to the mean row's. The likelihood ignores the centres.
             centre[1:] += (self.sample.means(monitor()) * scale)[1:]
+            if (origins := self.design.in_memory("A Cox model").stratum_origins) is not None:
+                centre += origins.of_columns(len(self.design.schema.columns))[self.columns]
         return centre, scale
 
     @lazy
@@ -165,7 +194,7 @@ class Engine:
     def magnitude(self, scale: float) -> float:
         """The size of the terms that the loss over `scale` sums, which sets its rounding error."""
         if not self.design.family.has_scale:
-            return self.core.magnitude
+            return self.core.magnitude / scale
         return math.sqrt(self.core.magnitude / scale * self.design.observations)
 
     def loglik(self, loss: Floats) -> Floats:

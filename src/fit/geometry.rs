@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::aliasing::near_repeats;
 use super::newton::{self, Problem};
 use super::null::Null;
 use crate::design::{Row, Sample, Shape};
@@ -16,7 +17,8 @@ pub const NEGLIGIBLE: f64 = 1e-8;
 
 /// Exists only for a sample in which some candidate may be aliased or separated.
 pub struct Geometry {
-    /// Cross-products over the whole table, which decide what is aliased.
+    /// Cross-products over the whole table, which decide what is aliased. For a Cox model these
+    /// and the next are of contrasts within risk sets, since nothing else counts.
     pub whole: Matrix,
     /// Cross-products under the sample's frequencies, if those differ.
     pub present: Option<Matrix>,
@@ -24,6 +26,12 @@ pub struct Geometry {
     pub core: Matrix,
     /// The rows that the core leaves undetermined. Only they can be separated.
     pub suspects: Vec<Row>,
+    /// For a Cox model, each row's log exposure without covariates. The suspects' offsets have it.
+    pub log_exposures: Vec<f64>,
+    /// Each column's place in the order in which columns claim a direction that they share.
+    pub precedence: Vec<usize>,
+    /// Columns that would be taken for repeats of others, and are not quite.
+    pub near_repeats: Vec<usize>,
 }
 
 /// Null vectors scaled for comparison with [`NEGLIGIBLE`].
@@ -39,35 +47,56 @@ pub fn directions(basis: &Basis) -> Vec<Vec<f64>> {
 
 impl Geometry {
     /// Examines the sample. `fragile` rows count as if their response might be lowered to zero.
-    pub fn new(sample: &Sample, null: &Null, fragile: &[usize]) -> Result<Option<Self>> {
-        if sample.family() == Family::Cox {
-            // Only contrasts within risk sets count, and the Hessian at zero holds just those.
-            let contrasts =
-                |sample: &Sample| sample.expand(&null.beta(sample.width())).map(|at| at.hessian);
-            let (core, whole) = (contrasts(sample)?, contrasts(&sample.whole())?);
-            return Ok(Some(Self {
-                present: sample.is_resampled().then(|| core.clone()),
-                whole,
-                core,
-                suspects: Vec::new(),
-            }));
-        }
+    pub fn new(
+        sample: &Sample,
+        null: &Null,
+        fragile: &[usize],
+        precedence: &[usize],
+    ) -> Result<Option<Self>> {
         let core = match sample.family() {
             Family::Binomial => sample.gram(Weighting::Plain, perfectly_fitted(sample, null)?)?,
             _ => sample.gram(Weighting::Pinned, fragile.to_vec())?,
         };
         let basis = Basis::of_all(&core, sample.rows());
-        if basis.dropped.is_empty() {
+        let risk_sets = sample.table.risk_sets.as_ref();
+        if basis.dropped.is_empty() && risk_sets.is_none() {
             return Ok(None);
         }
         let suspects = sample.rows_where(&directions(&basis), Test::Beyond(NEGLIGIBLE))?;
-        let resampled = sample.is_resampled();
-        Ok(Some(Self {
-            whole: sample.whole().gram(Weighting::Plain, Vec::new())?,
-            present: resampled.then(|| sample.gram(Weighting::Plain, Vec::new())).transpose()?,
+        let plain = |sample: &Sample| sample.gram(Weighting::Plain, Vec::new());
+        let mut geometry = Self {
+            whole: plain(&sample.whole())?,
+            present: None,
             core,
             suspects: sample.take(&suspects)?,
-        }))
+            log_exposures: Vec::new(),
+            precedence: precedence.to_vec(),
+            near_repeats: Vec::new(),
+        };
+        if !sample.is_resampled() && !basis.dropped.is_empty() {
+            let order = geometry.by_precedence((0..sample.width()).collect());
+            geometry.near_repeats = near_repeats(sample, &geometry.whole, &order)?;
+        }
+        let Some(risk_sets) = risk_sets else {
+            geometry.present = sample.is_resampled().then(|| plain(sample)).transpose()?;
+            return Ok(Some(geometry));
+        };
+        let zero = null.beta(sample.width());
+        let contrasts = |sample: &Sample| sample.expand(&zero).map(|at| at.hessian);
+        geometry.whole = contrasts(&sample.whole())?;
+        geometry.present = sample.is_resampled().then(|| contrasts(sample)).transpose()?;
+        let log_exposures = risk_sets.log_exposures(sample, &Shape::full(sample), &zero)?;
+        geometry.suspects.retain_mut(|row| {
+            row.offset += log_exposures[row.index];
+            row.offset.is_finite()
+        });
+        Ok(Some(Self { log_exposures, ..geometry }))
+    }
+
+    /// Some columns in their order of precedence.
+    pub fn by_precedence(&self, mut columns: Vec<usize>) -> Vec<usize> {
+        columns.sort_by_key(|&column| self.precedence[column]);
+        columns
     }
 }
 

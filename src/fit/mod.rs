@@ -1,6 +1,9 @@
 //! The one engine: fits of many candidates on one sample, each with a status.
 
+pub mod aliasing;
+mod completion;
 mod geometry;
+mod monotone;
 pub mod newton;
 mod null;
 mod plan;
@@ -58,6 +61,8 @@ pub struct Fit {
     pub loss: f64,
     /// The finished problem.
     pub problem: Problem,
+    /// The columns along which a Cox fit has run off.
+    pub runaways: Vec<usize>,
 }
 
 impl Fit {
@@ -89,7 +94,13 @@ pub struct Engine {
 
 impl Engine {
     /// Prepares to fit candidates made of the terms in view. `guess` is near the fit on them all.
-    pub fn new(original: &Sample, purpose: Purpose, guess: Option<&[f64]>) -> Result<Self> {
+    /// Of columns that repeat each other, the one of highest `precedence` number is aliased.
+    pub fn new(
+        original: &Sample,
+        purpose: Purpose,
+        guess: Option<&[f64]>,
+        precedence: &[usize],
+    ) -> Result<Self> {
         let condensed = original.condense();
         let sample = &condensed.sample;
         let null = Null::new(sample)?;
@@ -104,7 +115,8 @@ impl Engine {
         // If the rows with events have full rank, and keep it without any one event, all is regular.
         let full_rank = |gram: &Matrix| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
-        let geometry = if regular { None } else { Geometry::new(sample, &null, &fragile)? };
+        let geometry =
+            if regular { None } else { Geometry::new(sample, &null, &fragile, precedence)? };
         let mut engine = Self {
             original: original.clone(),
             purpose,
@@ -171,7 +183,10 @@ impl Engine {
         }
         Problem {
             shape: Some(plan.shape.clone()),
-            retreat: Some((self.null.beta(projection.beta.len()), self.null.loss + 1.0)),
+            retreat: Some((
+                self.null.beta(projection.beta.len()),
+                self.null.loss + self.sample().event_size,
+            )),
             beta: projection.beta,
             factor: Some(Arc::new(projection.factor)),
             drift: projection.distance.sqrt(),
@@ -226,8 +241,9 @@ impl Engine {
                     }
                     None => (failure, vec![0.0; width], f64::INFINITY),
                 };
-                let mut fit = Fit { plan, status, beta, loss, problem };
-                if !self.runaways(&fit).is_empty() {
+                let runaways = self.runaways(&plan, &problem)?;
+                let mut fit = Fit { plan, status, beta, loss, problem, runaways };
+                if !fit.runaways.is_empty() {
                     (fit.status, fit.beta, fit.loss) =
                         (Status::Monotone, vec![0.0; width], f64::INFINITY);
                 }
@@ -239,29 +255,9 @@ impl Engine {
         })
     }
 
-    /// The columns along which a Cox fit has run off: there the curvature has all but vanished.
-    pub fn runaways(&self, fit: &Fit) -> Vec<usize> {
-        let (Some(geometry), Family::Cox) = (&self.geometry, self.sample().family()) else {
-            return Vec::new();
-        };
-        let (columns, beta) = (&fit.plan.shape.columns, &fit.problem.accepted);
-        if crate::linalg::norm1(beta) < 10.0 {
-            return Vec::new();
-        }
-        let Some(factor) =
-            fit.problem.factor.as_ref().filter(|_| fit.problem.state == State::Converged)
-        else {
-            return (0..columns.len())
-                .filter(|&k| beta[k].abs() > 10.0)
-                .map(|k| columns[k])
-                .collect();
-        };
-        let (now, at_zero) =
-            (factor.inverse(), Cholesky::new(&geometry.core.select(columns)).inverse());
-        (0..columns.len())
-            .filter(|&k| now[k][k] > 1e7 * at_zero[k][k])
-            .map(|k| columns[k])
-            .collect()
+    /// Columns that would be taken for repeats of others, and are not quite.
+    pub fn near_repeats(&self) -> &[usize] {
+        self.geometry.as_ref().map_or(&[], |geometry| &geometry.near_repeats)
     }
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.

@@ -106,7 +106,7 @@ impl Problem {
     }
 
     /// Falls back if the objective rose, and says whether it did.
-    fn backtrack(&mut self, loss: f64, noise: f64) -> bool {
+    fn backtrack(&mut self, loss: f64, noise: f64, event_size: f64) -> bool {
         if let Some((safe, _)) =
             self.retreat.take().filter(|(_, most)| loss.is_nan() || loss > most + noise)
         {
@@ -117,8 +117,8 @@ impl Problem {
         if self.accepted.is_empty() || loss <= self.loss + noise {
             return false;
         }
-        let shrink =
-            if loss - self.loss < 10.0 * self.last_step.unwrap_or(0.0).powi(2) { 0.4 } else { 0.1 };
+        let expected = event_size * self.last_step.unwrap_or(0.0).powi(2);
+        let shrink = if loss - self.loss < 10.0 * expected { 0.4 } else { 0.1 };
         for (beta, accepted) in self.beta.iter_mut().zip(&self.accepted) {
             *beta = accepted + shrink * (*beta - accepted);
         }
@@ -144,7 +144,8 @@ impl Problem {
         if self.evaluations > MOST_EVALUATIONS {
             self.state = State::Failed;
         }
-        if self.state == State::Failed || self.backtrack(evaluation.loss, noise) {
+        if self.state == State::Failed || self.backtrack(evaluation.loss, noise, sample.event_size)
+        {
             return;
         }
         let fresh = self.factor.is_none();
@@ -170,7 +171,8 @@ impl Problem {
             self.state = State::Failed;
             return;
         }
-        let length = decrement.sqrt();
+        let length = (decrement / sample.event_size).sqrt();
+        let events = magnitude / sample.event_size;
         let ratio = self.last_step.map(|last| length / last);
         // The share of this step that will be left to do after it, with a margin.
         let rate = match ratio {
@@ -178,7 +180,7 @@ impl Problem {
             Some(ratio) => (4.0 * ratio).min(1.0),
             None => 1.0,
         };
-        let tolerance = self.tolerance.max(1e-15 * magnitude.sqrt());
+        let tolerance = self.tolerance.max(1e-15 * events.sqrt());
         let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
         // Near separation a step can be nothing in standard errors and still move some rows far.
         let reach = length.max(0.1 * norm1(&step));
@@ -191,7 +193,7 @@ impl Problem {
         } else {
             // Held fixed, a new Hessian converges about as fast as the curvature has been changing.
             let held = if fresh {
-                ratio.map_or(length / magnitude.sqrt(), |r| 2.0 * r)
+                ratio.map_or(length / events.sqrt(), |r| 2.0 * r)
             } else {
                 ratio.unwrap_or(0.0)
             };

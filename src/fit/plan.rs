@@ -3,26 +3,30 @@
 
 use std::sync::Arc;
 
+use super::completion::{self, Separated};
 use super::geometry::{Geometry, NEGLIGIBLE, directions};
-use super::newton::{self, ExtraRow, Problem, State};
 use super::separation::separable;
 use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
+use crate::family::Family;
 use crate::kernels::respond_once;
 use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, scatter};
+use crate::pass::evaluate::Query;
 
 /// One candidate's columns and rows.
 #[derive(Clone)]
 pub struct Plan {
     /// The part that has an MLE. Its excluded rows are the separated ones.
     pub shape: Arc<Shape>,
-    /// Columns that repeat earlier ones throughout the table. Their coefficients are zero.
+    /// Columns that repeat others throughout the table. Their coefficients are zero.
     pub aliased: Vec<usize>,
     /// The directions in which that part's fit does not change, each with the column it stands for.
     pub loose: Vec<(usize, Vec<f64>)>,
     /// Those of the directions in which no row of the sample changes, separated or not.
     pub unseen: Vec<Vec<f64>>,
     separated: Vec<Row>,
+    /// How many of the loose directions come first, and move a Cox model's risk sets as wholes.
+    shifting: usize,
 }
 
 /// A row's products with some directions, those that are only rounding left out.
@@ -45,11 +49,19 @@ impl Plan {
             loose: Vec::new(),
             unseen: Vec::new(),
             separated: Vec::new(),
+            shifting: 0,
         };
         let Some(geometry) = geometry else { return Ok(regular(columns, Vec::new())) };
         let rows = sample.rows();
-        let whole = Basis::new(&geometry.whole, &columns, rows);
-        let (kept, aliased) = (whole.kept, whole.dropped.iter().map(|d| d.0).collect());
+        let whole = Basis::new(&geometry.whole, &geometry.by_precedence(columns), rows);
+        let (mut kept, aliased) = (whole.kept, whole.dropped.iter().map(|d| d.0).collect());
+        kept.sort_unstable();
+        let present = geometry.present.as_ref().map(|present| Basis::new(present, &kept, rows));
+        let unseen = present.as_ref().map_or(Vec::new(), directions);
+        let mut loose = Vec::new();
+        if let Some(present) = present.filter(|_| sample.family() == Family::Cox) {
+            (kept, loose) = (present.kept, present.dropped);
+        }
         let escape = |row: &Row| {
             sample.family().escape(if emptied == Some(row.index) { 0.0 } else { row.y })
         };
@@ -58,7 +70,7 @@ impl Plan {
         let mut gram = geometry.core.clone();
         pinned.iter().for_each(|row| gram.add_outer(row.weight, &row.entries));
         let mut basis = Basis::new(&gram, &kept, rows);
-        if basis.dropped.is_empty() {
+        if basis.dropped.is_empty() && loose.is_empty() {
             return Ok(regular(kept, aliased));
         }
         let open = directions(&basis);
@@ -76,8 +88,8 @@ impl Plan {
             basis = Basis::new(&gram, &kept, rows);
         }
         let separated: Vec<Row> = found.iter().map(|&k| moving[k].0.clone()).collect();
-        let unseen =
-            geometry.present.as_ref().map(|present| directions(&Basis::new(present, &kept, rows)));
+        let shifting = loose.len();
+        loose.extend(basis.dropped);
         Ok(Self {
             shape: Arc::new(Shape::new(
                 sample,
@@ -85,9 +97,10 @@ impl Plan {
                 separated.iter().map(|row| row.index).collect(),
             )),
             aliased,
-            loose: basis.dropped,
-            unseen: unseen.unwrap_or_default(),
+            loose,
+            unseen,
             separated,
+            shifting,
         })
     }
 
@@ -101,7 +114,7 @@ impl Plan {
 
     /// The columns that take part in a direction of separation.
     pub fn separating(&self) -> impl Iterator<Item = usize> {
-        let loose = self.loose.iter().filter(|_| !self.separated.is_empty());
+        let loose = self.loose[self.shifting..].iter().filter(|_| !self.separated.is_empty());
         loose.flat_map(|(_, null)| (0..null.len()).filter(|&column| null[column].abs() > 1e-6))
     }
 
@@ -112,11 +125,12 @@ impl Plan {
 
     /// Coefficients for the shape's columns that fit its rows as `beta`, on all columns, does.
     pub fn reduce(&self, beta: &[f64]) -> Vec<f64> {
-        let mut reduced = gather(beta, &self.shape.columns);
+        let mut reduced = beta.to_vec();
         for (column, null) in &self.loose {
-            add_scaled(&mut reduced, -beta[*column], &gather(null, &self.shape.columns));
+            let along = reduced[*column];
+            add_scaled(&mut reduced, -along, null);
         }
-        reduced
+        gather(&reduced, &self.shape.columns)
     }
 
     /// Extends the shape's fit to all columns, and returns that with the separated rows' loss.
@@ -130,13 +144,24 @@ impl Plan {
         reduced: &[f64],
     ) -> Result<Option<(Vec<f64>, f64)>> {
         let mut beta = scatter(reduced, &self.shape.columns, sample.width());
-        if !self.separated.is_empty() && !self.fit_separated(sample, intercept, &mut beta)? {
+        if let Some(geometry) = geometry.filter(|_| !self.separated.is_empty())
+            && !self.fit_separated(sample, geometry, intercept, &mut beta)?
+        {
             return Ok(None);
         }
         if let Some(Geometry { whole, present: Some(present), .. }) =
             geometry.filter(|_| !self.unseen.is_empty())
         {
             self.fill_unseen(sample, whole, present, &mut beta);
+        }
+        if sample.family() == Family::Cox && !self.separated.is_empty() {
+            // The separated rows add no terms of their own, but join the others' risk sets.
+            beta[0] = 0.0;
+            let at = sample.evaluate(&[
+                Query { shape: &Shape::full(sample), beta: &beta, hessian: false },
+                Query { shape: &self.shape, beta: reduced, hessian: false },
+            ])?;
+            return Ok(Some((beta, at[0].loss - at[1].loss)));
         }
         let loss = |row: &Row| {
             row.weight * respond_once(sample.family(), row.offset + row.dot(&beta), row.y)[0]
@@ -146,42 +171,34 @@ impl Plan {
     }
 
     /// Fits the loose directions, on the separated rows, to responses moved slightly off their bound.
-    fn fit_separated(&self, sample: &Sample, intercept: f64, beta: &mut [f64]) -> Result<bool> {
+    fn fit_separated(
+        &self,
+        sample: &Sample,
+        geometry: &Geometry,
+        intercept: f64,
+        beta: &mut [f64],
+    ) -> Result<bool> {
         let family = sample.family();
-        // A lowered row still holds its one event here, so the bound is found from the mean's side.
-        let bound = |row: &Row| if family.escape(row.y) > 0.0 { 1.0 } else { 0.0 };
-        let distance = |row: &Row| respond_once(family, row.offset + intercept, bound(row))[1];
-        let weighted_gram = |directions: &[Vec<f64>]| {
-            let mut gram = Matrix::zeros(directions.len());
-            for row in &self.separated {
-                gram.add_outer(row.weight * distance(row).abs(), &project(row, directions));
+        let dropped = self.loose[self.shifting..].to_vec();
+        let loose = directions(&Basis { dropped, ..Basis::default() });
+        let reduced = gather(beta, &self.shape.columns);
+        let log_exposures = (sample.table.risk_sets.as_ref())
+            .map(|sets| sets.log_exposures(sample, &self.shape, &reduced))
+            .transpose()?;
+        let rows = self.separated.iter().map(|row| {
+            // A row of successes is mirrored. A lowered row, which still holds its event, is not.
+            let side = if family.escape(row.y) > 0.0 { -1.0 } else { 1.0 };
+            let baseline = log_exposures
+                .as_ref()
+                .map_or(0.0, |fitted| fitted[row.index] - geometry.log_exposures[row.index]);
+            Separated {
+                entries: project(row, &loose).into_iter().map(|(k, x)| (k, side * x)).collect(),
+                weight: row.weight,
+                null_mean: respond_once(family, side * (row.offset + intercept), 0.0)[1],
+                start: side * (row.offset + baseline + row.dot(beta)),
             }
-            gram
-        };
-        let loose = directions(&Basis { dropped: self.loose.clone(), ..Basis::default() });
-        let basis = Basis::of_all(&weighted_gram(&loose), self.separated.len());
-        let loose: Vec<_> = basis.kept.iter().map(|&k| loose[k].clone()).collect();
-        let inverse = basis.factor.inverse();
-        let mut problem =
-            [Problem { beta: vec![0.0; loose.len()], tolerance: 1e-12, ..Problem::default() }];
-        for row in &self.separated {
-            let entries = project(row, &loose);
-            let pairs = entries.iter().flat_map(|a| entries.iter().map(move |b| (a, b)));
-            let form: f64 = pairs.map(|(a, b)| a.1 * b.1 * inverse[a.0][b.0]).sum();
-            let y = bound(row) + distance(row) / (1.0 + 2.0 / form);
-            let offset = row.offset + row.dot(beta);
-            let pull =
-                row.weight * distance(row).abs() * (family.link(y).clamp(-200.0, 200.0) - offset);
-            entries.iter().for_each(|&(k, value)| problem[0].beta[k] += pull * value);
-            problem[0].extra.push(ExtraRow { entries, y, offset, weight: row.weight });
-        }
-        basis.factor.solve(&mut problem[0].beta);
-        newton::solve(sample, 10.0 * loose.len() as f64, &mut problem)?;
-        loose
-            .iter()
-            .zip(&problem[0].beta)
-            .for_each(|(direction, &t)| add_scaled(beta, t, direction));
-        Ok(problem[0].state == State::Converged)
+        });
+        completion::complete(sample, rows.collect(), &loose, beta)
     }
 
     /// Moves along the unseen directions until each term's effect, on the rows that the sample

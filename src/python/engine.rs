@@ -8,14 +8,15 @@ use pyo3::prelude::*;
 
 use super::monitor::Monitor;
 use super::sample::PySample;
-use super::{Grid, Vector, grid, require, rows_of, square};
+use super::{Grid, Vector, grid, matrix_of, require, rows_of, square};
 use crate::control::{Control, runs, try_map};
 use crate::design::Sample;
 use crate::error::Result;
 use crate::family::Family;
 use crate::fit::newton::Problem;
 use crate::fit::{Engine, Fit, Plan, Purpose, Status};
-use crate::linalg::{Cholesky, Matrix, dot, gather};
+use crate::linalg::{Cholesky, dot, gather};
+use crate::memory::{guarded, zeros};
 use crate::refit::lowered::with_intercept_part;
 
 /// Rows of flags.
@@ -76,7 +77,21 @@ struct Fits<'py> {
     separated: Vector<'py, usize>,
     aliased: Vec<usize>,
     loose: Vec<usize>,
+    runaways: Vec<usize>,
     unseen: bool,
+}
+
+/// See [`Plan`].
+#[pyclass(frozen, get_all, name = "Plan", module = "modelavg._core")]
+struct PyPlan {
+    /// The columns that are not aliased.
+    kept: Vec<usize>,
+    /// Those of them that the rows which are not separated determine.
+    determined: Vec<usize>,
+    aliased: Vec<usize>,
+    separated: Vec<usize>,
+    /// The directions in which only the separated rows change.
+    loose: Vec<Vec<f64>>,
 }
 
 /// What any of the candidates met.
@@ -85,6 +100,7 @@ struct Findings {
     separated: BTreeSet<usize>,
     aliased: BTreeSet<usize>,
     loose: BTreeSet<usize>,
+    runaways: BTreeSet<usize>,
     unseen: bool,
 }
 
@@ -117,6 +133,8 @@ impl PyEngine {
         sample: &PySample,
         purpose: &str,
         guess: Option<Vec<f64>>,
+        precedence: Vec<usize>,
+        event_size: f64,
     ) -> PyResult<Self> {
         let purpose = match purpose {
             "lowering" => Purpose::Lowering,
@@ -124,11 +142,13 @@ impl PyEngine {
             _ => Purpose::Fitting,
         };
         require(guess.as_ref().is_none_or(|guess| guess.len() == sample.0.width()), "the guess")?;
+        require(precedence.len() == sample.0.width(), "the precedence")?;
         let build = |control: &std::sync::Arc<Control>| {
             Engine::new(
-                &Sample { control: control.clone(), ..sample.0.clone() },
+                &Sample { control: control.clone(), event_size, ..sample.0.clone() },
                 purpose,
                 guess.as_deref(),
+                &precedence,
             )
         };
         Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?))
@@ -159,9 +179,16 @@ impl PyEngine {
         self.0.null.totals.magnitude
     }
 
+    /// Columns that would be taken for repeats of others, and are not quite.
+    #[getter]
+    fn near_repeats(&self) -> Vec<usize> {
+        self.0.near_repeats().to_vec()
+    }
+
     /// The point of the quadratic model, with the gradient and Hessian there.
     fn reference<'py>(&self, py: Python<'py>) -> PyResult<(Vector<'py>, Vector<'py>, Grid<'py>)> {
-        let (beta, at) = (self.0.reference.beta.clone(), self.0.reference.expansion.clone());
+        let (beta, at) =
+            guarded(|| Ok((self.0.reference.beta.clone(), self.0.reference.expansion.clone())))?;
         Ok((beta.into_pyarray(py), at.gradient.into_pyarray(py), square(py, at.hessian)?))
     }
 
@@ -177,7 +204,8 @@ impl PyEngine {
             (monitor.py(), Members::new(&self.0, &members)?, self.0.sample().width());
         let starts = starts.as_ref().map(|starts| self.betas(starts, members.count)).transpose()?;
         // Batches write into one array, so that a million candidates are never held twice.
-        let shared = Mutex::new((vec![0.0; members.count * width], Findings::default()));
+        let shared =
+            Mutex::new((guarded(|| Ok(zeros(members.count * width)))?, Findings::default()));
         let summaries = self.run(monitor, members.count, |engine| {
             let events = engine.null.totals.response;
             let summarise = |fit: &Fit| {
@@ -214,7 +242,7 @@ impl PyEngine {
                     found.loose.extend(fit.plan.separating());
                     found.unseen |= !fit.plan.unseen.is_empty();
                 }
-                found.loose.extend(fits.iter().flat_map(|fit| engine.runaways(fit)));
+                found.runaways.extend(fits.iter().flat_map(|fit| &fit.runaways));
                 Ok(summaries)
             })
         })?;
@@ -237,27 +265,22 @@ impl PyEngine {
             separated: self.0.original_rows(found.separated.into_iter().collect()).into_pyarray(py),
             aliased: found.aliased.into_iter().collect(),
             loose: found.loose.into_iter().collect(),
+            runaways: found.runaways.into_iter().collect(),
             unseen: found.unseen,
         })
     }
 
-    /// One candidate's kept and aliased columns, its separated rows, and the
-    /// directions in which only those rows change.
-    #[expect(clippy::type_complexity, reason = "a plain tuple for Python")]
-    fn plan(
-        &self,
-        monitor: &Bound<Monitor>,
-        member: PyReadonlyArray1<bool>,
-    ) -> PyResult<(Vec<usize>, Vec<usize>, Vec<usize>, Vec<Vec<f64>>)> {
+    /// How one candidate is fitted.
+    fn plan(&self, monitor: &Bound<Monitor>, member: PyReadonlyArray1<bool>) -> PyResult<PyPlan> {
         let columns = self.0.columns(member.as_slice()?);
         let plan = self.run(monitor, 1, |engine| engine.plan(columns, None))?;
-        let separated = self.0.original_rows(plan.shape.excluded.clone());
-        Ok((
-            plan.kept(),
-            plan.aliased,
-            separated,
-            plan.loose.into_iter().map(|loose| loose.1).collect(),
-        ))
+        Ok(PyPlan {
+            kept: plan.kept(),
+            determined: plan.shape.columns.clone(),
+            separated: self.0.original_rows(plan.shape.excluded.clone()),
+            aliased: plan.aliased,
+            loose: plan.loose.into_iter().map(|loose| loose.1).collect(),
+        })
     }
 
     /// For each candidate, `a' P a`, `a' P b`, `b' P b` and the trace of P times `traced`, where
@@ -271,14 +294,9 @@ impl PyEngine {
         traced: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<Grid<'py>> {
         let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
-        let hessian = Matrix { size, values: self.betas(&hessian, size)?.to_vec() };
+        let hessian = matrix_of(&hessian, size)?;
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
-        let traced = traced
-            .as_ref()
-            .map(|traced| {
-                self.betas(traced, size).map(|values| Matrix { size, values: values.to_vec() })
-            })
-            .transpose()?;
+        let traced = traced.as_ref().map(|traced| matrix_of(traced, size)).transpose()?;
         let forms = self.run(monitor, members.count / 8, |engine| {
             try_map(runs(members.count, 256, |_| 1), |batch| {
                 let mut forms = Vec::new();

@@ -1,14 +1,15 @@
 """What fits and methods may ask of the rows, wherever those are held."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from modelavg import _core
 from modelavg._types import Floats, Ints
+from modelavg.design.response import Extent
 from modelavg.design.schema import Schema
 from modelavg.errors import InputError
-from modelavg.families import Family
+from modelavg.families import POISSON, Family
 from modelavg.prediction import Predictor
 
 if TYPE_CHECKING:
@@ -29,9 +30,13 @@ class Design(ABC):
     rows: int
     """The number of rows used, whatever their frequency."""
     dropped: dict[str, int]
-    has_trials: bool
+    missing: dict[str, int]
+    """For each column, the rows dropped in which it is missing."""
+    extent: Extent
     noise: Floats | None
     """The covariance of the measurement errors in all columns."""
+    keep: tuple[int, ...] = field(default=(), kw_only=True)
+    """The terms that every candidate has."""
 
     @property
     def schema(self) -> Schema:
@@ -47,6 +52,24 @@ class Design(ABC):
     def observations(self) -> float:
         """The sum of the frequencies."""
         return self.totals()[0]
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether a Poisson response is fractional, so that its units are arbitrary."""
+        return self.family is POISSON and not self.extent.is_whole
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether the response can vary more than its family says. Zeros and ones cannot."""
+        return self.family is POISSON or self.extent.has_trials
+
+    @property
+    def event_size(self) -> float:
+        """How much of the response is one event: 1 for counts, and the smallest of amounts."""
+        if not self.has_amounts:
+            return 1.0
+        # A value that is zero but for rounding is no event.
+        return max(self.extent.least_positive, 1e-6 * self.extent.most)
 
     @abstractmethod
     def totals(self) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """The names and structure of a design's terms, and what a prediction needs of new rows."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import combinations
@@ -87,6 +87,20 @@ class Schema:
         return list(
             dict.fromkeys(k for term in terms for k in (*sorted(self.parents.get(term, ())), term))
         )
+
+    def precedence(self, terms: list[int], keep: Collection[int]) -> list[int]:
+        """Some terms in the order in which they claim a direction that several of them share.
+
+        Factors of many levels come first, since a column that is constant within their levels
+        can have no effect of its own. Then come the kept terms, and then the formula's order.
+        """
+        encoder = self.encoder
+
+        def levels(term: int) -> int:
+            is_factor = encoder and all(s.text in encoder.levels for s in encoder.terms[term])
+            return int(self.widths[term]) if is_factor else 1
+
+        return self.with_parents(sorted(terms, key=lambda term: (-levels(term), term not in keep)))
 
 
 def _normal(name: str) -> str:

@@ -1,0 +1,82 @@
+//! Whether a column that seems to repeat others does so exactly.
+//!
+//! Cross-products lose half the digits, so they cannot tell an exact repeat from a column of which
+//! a ten-millionth is its own, such as the cube of a year. The rows themselves can.
+
+use serde::{Deserialize, Serialize};
+
+use crate::design::{Block, Sample, Scaling, Shape};
+use crate::error::Result;
+use crate::kernels::{Lane, TILE, multiply};
+use crate::linalg::{Basis, Matrix, add_scaled, dot, gather, scatter};
+use crate::pass::predictor::Predictor;
+use crate::pass::remote::Kind;
+use crate::pass::{Pass, Scratch};
+
+/// The relative error of values that were computed in double precision, or written to 15 digits.
+const DOUBLE: f64 = 2e-14;
+const SINGLE: f64 = f32::EPSILON as f64;
+/// Each refinement of a null vector gains at least one digit.
+const MOST_REFINEMENTS: usize = 8;
+
+/// For a few null vectors v, the sum of squares of `X v`, and then `X'X v` by slot.
+#[derive(Serialize, Deserialize)]
+pub struct Remainders<'a>(Predictor<'a>);
+
+impl Pass for Remainders<'_> {
+    const KIND: Kind = Kind::Remainders;
+    type Sums = Vec<f64>;
+
+    fn cost(&self) -> usize {
+        2 * self.0.cost() + 10
+    }
+
+    fn size(&self) -> usize {
+        TILE * (1 + self.0.layout.width)
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
+        self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
+        for (k, sum) in sums[..self.0.models()].iter_mut().enumerate() {
+            multiply(block.weight, &scratch.eta[k], &mut scratch.variance[k]);
+            *sum += dot(&scratch.eta[k][..block.rows], &scratch.variance[k]);
+        }
+        self.0.add_scores(block, &scratch.variance, &mut sums[TILE..]);
+    }
+}
+
+/// How large a row's product with a null vector can be from the rounding of its values alone.
+fn rounding(sample: &Sample, null: &[f64]) -> f64 {
+    let is_single = |s: Scaling| [s.least, s.most].iter().all(|&x| f64::from(x as f32) == x);
+    let (mut size, mut all_single) = (0.0, true);
+    for (&column, entry) in sample.columns.iter().zip(null) {
+        let scaling = sample.table.scaling(column);
+        size +=
+            entry.abs() * (1.0 + scaling.least.abs().max(scaling.most.abs()) * scaling.factor());
+        all_single &= entry.abs() < 1e-5 || is_single(scaling);
+    }
+    size * if all_single { SINGLE } else { DOUBLE }
+}
+
+/// The columns that `gram` cannot tell from those before them in `order`, though the rows can.
+pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<Vec<usize>> {
+    let Basis { kept, mut dropped, factor } = Basis::new(gram, order, sample.rows());
+    let full = Shape::full(sample);
+    dropped.retain(|&(column, _)| gram[column][column] > 0.0);
+    for _ in 0..MOST_REFINEMENTS {
+        let models: Vec<_> = dropped.iter().map(|(_, null)| (&full, &null[..])).collect();
+        let passes = models.chunks(TILE).map(|tile| Remainders(Predictor::new(sample, tile)));
+        let sums = sample.sweep(&passes.collect::<Vec<_>>())?;
+        let mut answers = sums.iter().flat_map(|sums| (0..TILE).map(move |k| (sums, k)));
+        dropped.retain_mut(|(_, null)| {
+            let (sums, k) = answers.next().expect("each vector has an answer");
+            let slots = gather(&full.layout.slots, &kept);
+            let mut error: Vec<f64> =
+                slots.iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
+            factor.solve(&mut error);
+            add_scaled(null, -1.0, &scatter(&error, &kept, sample.width()));
+            (sums[k] / gram[0][0]).sqrt() > rounding(sample, null)
+        });
+    }
+    Ok(dropped.into_iter().map(|(column, _)| column).collect())
+}

@@ -16,12 +16,19 @@ class Family:
     default_method: str
     mean: Callable[[Floats], Floats]
     """The inverse link."""
+    variance: Callable[[Floats], Floats]
+    """The variance function, given the linear predictor."""
     has_scale: bool = False
     """Whether a variance is estimated beside the coefficients."""
 
     is_survival: bool = False
     """Whether a baseline hazard takes the intercept's place. Column 0 then only centres
     the others."""
+
+    @property
+    def needs_balance(self) -> bool:
+        """Whether an average of linear predictors can miss the observed total."""
+        return not (self.has_scale or self.is_survival)
 
     @property
     def public(self) -> slice:
@@ -42,8 +49,12 @@ def _logistic(eta: Floats) -> Floats:
     return 1 / (1 + _exponential(-eta))
 
 
-POISSON = Family("poisson", "kl", _exponential)
-GAUSSIAN = Family("gaussian", "jackknife", np.asarray, has_scale=True)
-BINOMIAL = Family("binomial", "opt-aic", _logistic)
-COX = Family("cox", "saic", _exponential, is_survival=True)
+def _logistic_variance(eta: Floats) -> Floats:
+    return _logistic(eta) * _logistic(-eta)
+
+
+POISSON = Family("poisson", "kl", _exponential, _exponential)
+GAUSSIAN = Family("gaussian", "jackknife", np.asarray, np.ones_like, has_scale=True)
+BINOMIAL = Family("binomial", "opt-aic", _logistic, _logistic_variance)
+COX = Family("cox", "saic", _exponential, _exponential, is_survival=True)
 FAMILIES = {family.name: family for family in (POISSON, GAUSSIAN, BINOMIAL, COX)}

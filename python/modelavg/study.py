@@ -1,5 +1,6 @@
 """A design with its candidates and their fits: what a weight method is given."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,14 +11,19 @@ from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
 from modelavg.candidates.sets import CandidateSet, Rule
 from modelavg.design.design import Design
+from modelavg.design.schema import Schema
 from modelavg.engine import PRECISE, Engine, Fits
 from modelavg.errors import EstimationError
-from modelavg.families import POISSON
 from modelavg.inference.full_model import FullModel
 from modelavg.options import Options
 from modelavg.progress import monitor
 
 MOST_FOR_SUBSETS = 12
+
+
+def default_rule(schema: Schema, keep: Collection[int]) -> Rule:
+    """What `candidates="auto"` means."""
+    return Subsets() if len(schema.terms) - len(keep) <= MOST_FOR_SUBSETS else Nested()
 
 
 class Study:
@@ -33,10 +39,7 @@ class Study:
     @lazy
     def rule(self) -> Rule:
         """How the candidates are built."""
-        if self.options.rule is not None:
-            return self.options.rule
-        free = len(self.design.schema.terms) - len(self.options.keep)
-        return Subsets() if free <= MOST_FOR_SUBSETS else Nested()
+        return self.options.rule or default_rule(self.design.schema, self.design.keep)
 
     @lazy
     def candidates(self) -> CandidateSet:
@@ -44,7 +47,7 @@ class Study:
         if self._parent is not None and not self.rule.ranks:
             return self._parent.candidates
         like = self._parent.candidates if self._parent and self._holding_out else None
-        return self.rule.build(self.design, self.options.keep, like)
+        return self.rule.build(self.design, list(self.design.keep), like)
 
     def engine(self, lowering: bool = False) -> Engine:
         """The engine on the candidates' terms."""
@@ -69,6 +72,13 @@ class Study:
             self._fits = (tolerance, self.engine().fit(self.candidates.members, tolerance, starts))
         return self._fits[1]
 
+    def own_fits(self, tolerance: float) -> Fits:
+        """The fits, for a method that will improve some of them in place. Other studies may share
+        the present ones, so this study gets a copy."""
+        fits = self.fits(tolerance)
+        self._fits = (tolerance, replace(fits, coefs=fits.coefs.copy()))
+        return self._fits[1]
+
     def full(self, purpose: str) -> FullModel:
         """The fit on all terms. `purpose` says what needs it, should it not exist."""
         if self._full is None:
@@ -84,19 +94,23 @@ class Study:
         return wide and not design.family.is_survival and design.can_fold()
 
     def dispersion(self) -> float:
-        """What multiplies the penalty. Only the default method for counts scales it unasked."""
-        asked = self.options.dispersion
+        """What multiplies the penalty.
+
+        A named method is its paper's, with a dispersion of one unless asked. Amounts have no such
+        value, since their units are arbitrary, so theirs is always estimated.
+        """
+        design, asked = self.design, self.options.dispersion
         if asked == "pearson":
-            return max(1.0, self.full("dispersion='pearson'").pearson)
+            full = self.full("dispersion='pearson'")
+            return full.floored(full.pearson)
         if asked != "auto":
             return float(asked)
-        if (
-            self.options.method == "auto"
-            and self.design.family is POISSON
-            and not self.heavily_screened
-        ):
+        if design.has_amounts or (design.has_dispersion and self.options.method == "auto"):
             with suppress(EstimationError):
-                return max(1.0, self.full("The dispersion").pearson)
+                return self.full("The dispersion").dispersion
+        if design.has_amounts:
+            # Without a full model, the intercept alone gives one that errs on the high side.
+            return FullModel(design, "The dispersion", terms=np.arange(0)).dispersion
         return 1.0
 
     def sizes(self) -> Floats:
@@ -120,6 +134,13 @@ class Study:
         fits = self.fits()
         freedom = self.design.observations - fits.rank[fits.largest]
         return float(self.engine().variance(fits.loss[fits.largest], freedom))
+
+    def loss_unit(self) -> float:
+        """The size of a difference in the loss that matters, against which solvers set their
+        tolerances: the error variance, the mean amount, or one."""
+        if self.design.has_amounts:
+            return self.engine().core.events / self.design.observations
+        return self.scale()
 
     def resample(self, design: Design, holding_out: bool = False) -> "Study":
         """The same study under other frequencies. With `holding_out` its candidates match these."""

@@ -64,11 +64,6 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// The models.
-    pub fn predictor(&self) -> &Predictor<'a> {
-        &self.predictor
-    }
-
     fn curved(&self) -> impl Iterator<Item = &Layout> {
         self.curved.iter().flatten().map(Cow::as_ref)
     }

@@ -5,6 +5,7 @@ pub mod leverage;
 pub mod moments;
 pub mod predictor;
 pub mod remote;
+pub mod residuals;
 pub mod rows;
 pub mod screen;
 
@@ -67,7 +68,7 @@ pub trait Merge: Send + Serialize + DeserializeOwned {
 
 impl Merge for Vec<f64> {
     fn empty(size: usize) -> Self {
-        vec![0.0; size]
+        crate::memory::zeros(size)
     }
 
     fn merge(&mut self, later: Self) {

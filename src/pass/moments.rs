@@ -4,7 +4,9 @@ use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
+use super::leverage::Leverage;
 use super::predictor::Predictor;
+use super::residuals::{Fitted, copies};
 use super::{Pass, Scratch};
 use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
@@ -79,8 +81,8 @@ pub enum Weighting<'a> {
     Variance(Predictor<'a>),
     /// The trials times the squared residual at some coefficients.
     SquaredResidual(Predictor<'a>),
-    /// The squared residual over the variance at some coefficients, for each copy of the row.
-    Pearson(Predictor<'a>),
+    /// For each copy of the row, its leverage times the sum of its variance and half of `k`.
+    Leverage { fitted: Fitted<'a>, leverage: Leverage<'a>, k: f64 },
 }
 
 /// `sum w x x'`, or with `cubic` `sum w x x x`, by slot.
@@ -164,14 +166,21 @@ impl Pass for Moment<'_> {
                 predictor.predict(block, block.offset, &mut scratch.eta);
                 respond(family, block.y, weight, &mut scratch.eta[0], out);
             }
-            Weighting::SquaredResidual(predictor) | Weighting::Pearson(predictor) => {
+            Weighting::SquaredResidual(predictor) => {
                 predictor.predict(block, block.offset, &mut scratch.eta);
-                respond(family, block.y, weight, &mut scratch.eta[0], out);
-                let pearson = matches!(self.weighting, Weighting::Pearson(_));
+                respond(family, block.y, block.trials, &mut scratch.eta[0], out);
                 for (row, (out, residual)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate()
                 {
-                    let divisor = if pearson { *out } else { weight[row] / block.trials[row] };
-                    *out = if weight[row] > 0.0 { residual * residual / divisor } else { 0.0 };
+                    *out = copies(block, weight, row) * residual * residual;
+                }
+            }
+            Weighting::Leverage { fitted, leverage, k } => {
+                (0..block.rows).for_each(|row| out[row] = copies(block, weight, row));
+                fitted.per_copy(block, &mut scratch.eta);
+                let [_, variance, form, _] = &mut scratch.eta;
+                leverage.compute(block, out, &mut scratch.spare, form);
+                for (row, out) in out.iter_mut().enumerate() {
+                    *out *= variance[row] * form[row] * (variance[row] + k / 2.0);
                 }
             }
         }
@@ -192,15 +201,12 @@ impl Sample {
             response: sums[1],
             offset: sums[2],
             constant: sums[3],
-            magnitude: sums[4],
+            // The pass takes an event to be of size one.
+            magnitude: match self.event_size {
+                1.0 => sums[4],
+                size => size * sums[0] + 4.0 * sums[1],
+            },
         })
-    }
-
-    /// Pearson's statistic at `beta`, over all rows but `excluded`.
-    pub fn pearson(&self, beta: &[f64], excluded: Vec<usize>) -> Result<f64> {
-        let (full, shape) = (Shape::full(self), Cow::Owned(Shape::new(self, vec![0], excluded)));
-        let weighting = Weighting::Pearson(Predictor::new(self, &[(&full, beta)]));
-        Ok(self.run(Moment { shape, weighting, cubic: false })?[0])
     }
 
     /// The cross-products of the rows' scores at `beta`.
@@ -211,11 +217,12 @@ impl Sample {
 
     /// The weighted cross-products of every column in view, over all rows but `excluded`.
     pub fn gram(&self, weighting: Weighting, excluded: Vec<usize>) -> Result<Matrix> {
-        let shape = Shape { excluded, ..Shape::full(self) };
-        Ok(shape.layout.unpack_gram(&self.run(Moment {
-            shape: Cow::Borrowed(&shape),
-            weighting,
-            cubic: false,
-        })?))
+        self.gram_of(&Shape { excluded, ..Shape::full(self) }, weighting)
+    }
+
+    /// The weighted cross-products of a shape's columns, over its rows.
+    pub fn gram_of(&self, shape: &Shape, weighting: Weighting) -> Result<Matrix> {
+        let pass = Moment { shape: Cow::Borrowed(shape), weighting, cubic: false };
+        Ok(shape.layout.unpack_gram(&self.run(pass)?))
     }
 }

@@ -81,6 +81,12 @@ kinds!(
     Leverages in crate::refit::series,
     Influence in crate::refit::one_step,
     Mix in crate::refit::one_step,
-    AtRisk in crate::cox,
+    Dispersion in super::residuals,
+    FourthMoments in super::residuals,
+    InterceptScore in super::residuals,
+    Remainders in crate::fit::aliasing,
+    Peaks in crate::cox::risks,
+    AtRisk in crate::cox::risks,
+    Scores in crate::cox::scores,
     Residuals in crate::cox
 );

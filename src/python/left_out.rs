@@ -25,6 +25,8 @@ struct Blend(Vec<usize>, Vec<f64>, Vec<usize>, Vec<f64>);
 pub struct LeftOut {
     engine: PyEngine,
     fits: FxHashMap<usize, Fit>,
+    /// The unit in which the loss is measured.
+    unit: f64,
 }
 
 impl LeftOut {
@@ -54,8 +56,8 @@ fn steppers<'a>(engine: &Engine, fits: impl IntoIterator<Item = &'a Fit>) -> Vec
 #[pymethods]
 impl LeftOut {
     #[new]
-    fn new(engine: &PyEngine) -> Self {
-        Self { engine: PyEngine(engine.0.clone()), fits: FxHashMap::default() }
+    fn new(engine: &PyEngine, unit: f64) -> Self {
+        Self { engine: PyEngine(engine.0.clone()), fits: FxHashMap::default(), unit }
     }
 
     /// Gives some candidates Hessians of their own, and says for which of them that worked.
@@ -87,9 +89,11 @@ impl LeftOut {
         self.engine.run(monitor, fits.len(), |engine| {
             let mut limit = wanted.saturating_add(4_096);
             loop {
-                let mut ranking = engine
-                    .original
-                    .run(Influence { steppers: steppers(engine, fits.clone()), limit })?;
+                let mut ranking = engine.original.run(Influence {
+                    steppers: steppers(engine, fits.clone()),
+                    limit,
+                    unit: self.unit,
+                })?;
                 ranking.order(limit);
                 if let Some(drawn) = ranking.draw(wanted) {
                     return Ok(drawn

@@ -8,9 +8,11 @@ use pyo3::prelude::*;
 use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, rows_of, square};
 use crate::control::Control;
+use crate::cox::RiskSets;
 use crate::design::{Sample, Shape};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fit::Null;
+use crate::memory::{guarded, zeros};
 use crate::pass::evaluate::Query;
 use crate::pass::moments::Weighting;
 
@@ -36,6 +38,10 @@ impl PySample {
         let watched =
             |control: &Arc<Control>| work(&Sample { control: control.clone(), ..self.0.clone() });
         monitor.get().run(monitor.py(), cost, watched)
+    }
+
+    fn risk_sets(&self) -> Result<&RiskSets> {
+        self.0.table.risk_sets.as_ref().ok_or(Error::Shape("no risk sets".into()))
     }
 
     fn coefficients<'a>(&self, beta: &'a PyReadonlyArray1<f64>) -> PyResult<&'a [f64]> {
@@ -110,15 +116,80 @@ impl PySample {
         Ok(self.run(monitor, 4, |sample| sample.linear_predictor(beta))?.into_pyarray(monitor.py()))
     }
 
-    /// Pearson's statistic without the `excluded` rows.
-    fn pearson(
+    /// The sum of squared residuals without the `excluded` rows, its expectation given that those
+    /// rows determine `columns`, and Pearson's statistic.
+    fn spread(
         &self,
         monitor: &Bound<Monitor>,
         beta: PyReadonlyArray1<f64>,
+        columns: Vec<usize>,
         excluded: Vec<usize>,
-    ) -> PyResult<f64> {
+    ) -> PyResult<(f64, f64, f64)> {
         let beta = self.coefficients(&beta)?;
-        self.run(monitor, 4, |sample| sample.pearson(beta, excluded))
+        let found = self.run(monitor, 8 + beta.len(), |sample| {
+            sample.spread(beta, &Shape::new(sample, columns, excluded))
+        })?;
+        Ok((found.squares, found.expected, found.pearson))
+    }
+
+    /// See [`Sample::leverage_moment`].
+    fn leverage_moment<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        columns: Vec<usize>,
+        k: f64,
+    ) -> PyResult<Grid<'py>> {
+        let beta = self.coefficients(&beta)?;
+        let moment = self.run(monitor, 8 + 2 * beta.len(), |sample| {
+            sample.leverage_moment(beta, &Shape::new(sample, columns, Vec::new()), k)
+        })?;
+        square(monitor.py(), moment)
+    }
+
+    /// See [`Sample::fourth_moments`].
+    fn fourth_moments<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        directions: PyReadonlyArray2<f64>,
+        k: f64,
+    ) -> PyResult<Vector<'py>> {
+        let (beta, directions) = (self.coefficients(&beta)?, rows_of(&directions, self.0.width())?);
+        let passes = 4 + directions.len() / beta.len();
+        let moments =
+            self.run(monitor, passes, |sample| sample.fourth_moments(beta, directions, k))?;
+        Ok(moments.into_pyarray(monitor.py()))
+    }
+
+    /// What to add to the intercept so that the means add up to the responses.
+    fn balance(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<f64> {
+        let beta = self.coefficients(&beta)?;
+        self.run(monitor, 4, |sample| sample.balance(beta))
+    }
+
+    /// The Poisson model of a Cox sample's events that has the same fit at `beta`.
+    fn as_poisson(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<Self> {
+        let (beta, sets) = (self.coefficients(&beta)?, self.risk_sets()?);
+        let table = self.run(monitor, 8, |sample| {
+            Ok(sample.table.with_exposures(&sets.log_exposures(
+                sample,
+                &Shape::full(sample),
+                beta,
+            )?))
+        })?;
+        Ok(Self(Sample { weight: table.weight.clone(), table: Arc::new(table), ..self.0.clone() }))
+    }
+
+    /// Each row's score residual in a Cox model.
+    fn cox_scores<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        beta: PyReadonlyArray1<f64>,
+    ) -> PyResult<Grid<'py>> {
+        let (beta, sets) = (self.coefficients(&beta)?, self.risk_sets()?);
+        let scores = self.run(monitor, 40, |sample| sets.scores(sample, beta))?;
+        grid(monitor.py(), scores, self.0.rows(), beta.len())
     }
 
     /// The cross-products of the rows' scores.
@@ -134,7 +205,8 @@ impl PySample {
     /// The standardised values of some rows; and their responses, offsets, weights and trials.
     fn rows<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<(Grid<'py>, Grid<'py>)> {
         require(rows.iter().all(|&row| row < self.0.rows()), "the rows")?;
-        let (mut values, mut beside) = (vec![0.0; rows.len() * self.0.width()], Vec::new());
+        let (mut values, mut beside) =
+            (guarded(|| Ok(zeros(rows.len() * self.0.width())))?, Vec::new());
         for (values, row) in values.chunks_mut(self.0.width()).zip(self.0.take(&rows)?) {
             row.entries.into_iter().for_each(|(column, value)| values[column] = value);
             beside.extend([row.y, row.offset, row.weight, row.trials]);
@@ -166,12 +238,7 @@ impl PySample {
         weights: Vec<f64>,
     ) -> PyResult<Vector<'py>> {
         let betas = rows_of(&betas, self.0.width())?;
-        let sets = self
-            .0
-            .table
-            .risk_sets
-            .as_ref()
-            .ok_or(crate::error::Error::Shape("no risk sets".into()))?;
+        let sets = self.risk_sets()?;
         Ok(self
             .run(monitor, 8 * weights.len(), |sample| sets.log_baseline(sample, betas, &weights))?
             .into_pyarray(monitor.py()))

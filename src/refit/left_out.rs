@@ -36,8 +36,12 @@ impl Engine {
                 respond_once(family, eta, row.y).map(|term| term * weight);
             let change = if unusable { 0.0 } else { one_step(form, residual, variance) };
             step.iter_mut().for_each(|step| *step *= change / form);
-            let mut problem =
-                fit.refit(vec![0.0; x.len()], &step, change.abs() / form.sqrt(), 1e-8);
+            let mut problem = fit.refit(
+                vec![0.0; x.len()],
+                &step,
+                change.abs() / (form * sample.event_size).sqrt(),
+                1e-8,
+            );
             if let Some((_, most)) = &mut problem.retreat {
                 *most -= loss;
             }

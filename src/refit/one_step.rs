@@ -74,6 +74,8 @@ pub struct Influence<'a> {
     pub steppers: Vec<Stepper<'a>>,
     /// The rows to list.
     pub limit: usize,
+    /// The unit in which the loss is measured.
+    pub unit: f64,
 }
 
 impl Pass for Influence<'_> {
@@ -91,8 +93,8 @@ impl Pass for Influence<'_> {
             let [_, residual, variance, form] = &scratch.eta;
             for (row, worst) in worst[..block.filled].iter_mut().enumerate() {
                 let own = [
-                    residual[row].abs().powi(3) + variance[row].powi(2),
-                    form[row],
+                    (residual[row] / self.unit).abs().powi(3) + (variance[row] / self.unit).powi(2),
+                    form[row] * self.unit,
                     variance[row] * form[row],
                 ];
                 *worst = std::array::from_fn(|k| worst[k].max(own[k]));

@@ -8,7 +8,7 @@ import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags, Floats, Ints
-from modelavg.design.factors import find_levels
+from modelavg.design.factors import check_spellings, find_levels
 from modelavg.design.risk_sets import RiskSets
 from modelavg.design.values import Column, Labels, as_numbers, refuse_rows
 from modelavg.errors import InputError, listing
@@ -30,6 +30,45 @@ class Response:
     success: Any = None
     """The label that counts as a success, where the response has two."""
     risk_sets: RiskSets | None = None
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What must be known of a whole response before it is fitted. Those of partitions merge."""
+
+    least: float
+    most: float
+    least_positive: float
+    is_whole: bool
+    has_offset: bool
+    has_trials: bool
+    """Whether any row has more than one trial."""
+
+    @classmethod
+    def of(cls, response: Response) -> "Extent":
+        """That of some rows."""
+        y = response.y
+        is_whole = bool((y == np.floor(y)).all())
+        return cls(
+            least=float(y.min()),
+            most=float(y.max()),
+            least_positive=float(np.where(y > 0, y, np.inf).min()),
+            is_whole=is_whole,
+            has_offset=response.offset is not None,
+            has_trials=response.trials is not None and bool(response.trials.max() > 1),
+        )
+
+    @classmethod
+    def merged(cls, parts: Collection["Extent"]) -> "Extent":
+        """That of all the parts' rows."""
+        return cls(
+            least=min(part.least for part in parts),
+            most=max(part.most for part in parts),
+            least_positive=min(part.least_positive for part in parts),
+            is_whole=all(part.is_whole for part in parts),
+            has_offset=any(part.has_offset for part in parts),
+            has_trials=any(part.has_trials for part in parts),
+        )
 
 
 def check_suits(family: Family, option: str) -> None:
@@ -105,11 +144,20 @@ def total_offset(
     return None if not parts else parts[0] if len(parts) == 1 else parts[0] + parts[1]
 
 
+def outcomes(y: Labels) -> list[Any]:
+    """The labels of a binomial response, the success last. Case plays no part in their order."""
+    labels = y.used().labels
+    if y.ordered:
+        return labels
+    return sorted(labels, key=lambda x: (True, x.casefold()) if isinstance(x, str) else (False, x))
+
+
 def _proportions(
     name: str, y: Column, trials: Floats | None, rows: Ints | None, labels: list[Any] | None
 ) -> tuple[Floats, Any]:
     if isinstance(y, Labels) and trials is None:
-        labels = labels or y.used().labels
+        labels = labels or outcomes(y)
+        check_spellings(name, labels)
         if len(labels) != 2:
             raise InputError(
                 f"{name} has the labels {listing(labels)}, but a binomial one needs two."
@@ -186,10 +234,13 @@ def read_response(
     return Response(name, y, offset, frequency, trials, success, risk_sets)
 
 
-def check_varies(family: Family, name: str, least: float, most: float, has_offset: bool) -> None:
-    """Refuse a response, with these extremes, from which nothing can be learned."""
+def check_varies(family: Family, name: str, extent: Extent) -> None:
+    """Refuse a response from which nothing can be learned."""
+    least, most = extent.least, extent.most
+    if family is POISSON and 0 < most < limits.SMALLEST_AMOUNT:
+        raise InputError(f"The response {name!r} is at most {most:g}. Use smaller units.")
     at_bound = {POISSON: most == 0, COX: most == 0, BINOMIAL: most == 0 or least == 1}
-    if at_bound.get(family, least == most and not has_offset):
+    if at_bound.get(family, least == most and not extent.has_offset):
         what = "event" if family is COX else f"The response {name!r}"
         raise InputError(
             f"{what} is {'zero' if most == 0 else f'{most:g}'} in every row used, "

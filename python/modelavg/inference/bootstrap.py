@@ -50,6 +50,8 @@ class Bootstrap:
     """Resamples that lacked a level, or any other direction, which was filled in."""
     failures: dict[str, int]
     """The number of resamples that could not be fitted, for each reason."""
+    success: Any
+    """See `AveragedFit.success`."""
     _recipe: tuple[Floats, Ints | None, int]
 
     @property
@@ -86,9 +88,9 @@ class Bootstrap:
         failed = sum(self.failures.values())
         counts = f"{self.n_separated} separated, {self.n_lost_level} lost a level, {failed} failed"
         table = self.conf_int().assign(p_value=self.p_values)
-        return (
-            f"Bootstrap of {len(self.draws):,} resamples ({counts})\n{table.to_string(max_rows=60)}"
-        )
+        outcome = "" if self.success is None else f" for the log odds of {self.success!r}"
+        title = f"Bootstrap of {len(self.draws):,} resamples{outcome} ({counts})"
+        return f"{title}\n{table.to_string(max_rows=60)}"
 
 
 def bootstrap(
@@ -138,5 +140,6 @@ def bootstrap(
         n_separated=sum(result[2] for result in fitted),
         n_lost_level=sum(result[3] for result in fitted),
         failures=failures,
+        success=record.success,
         _recipe=(base, clusters, seed),
     )

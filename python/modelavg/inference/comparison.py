@@ -15,7 +15,7 @@ from modelavg.errors import EstimationError, InputError, ModelAvgError, choice, 
 from modelavg.inference.resampling import repeat
 from modelavg.progress import Job, monitor
 from modelavg.study import Study
-from modelavg.weights.registry import check_method, resolve, weigh
+from modelavg.weights.registry import check_method, check_used, resolve, weigh
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,11 +142,16 @@ def compare(
     with Job(request.options.threads, request.options.progress, "splits") as job:
         study = request.study(formula, data, [groups])
         design = study.design
+        check_used([resolve(study, name) for name in names], study.options.given())
         units: Ints = np.arange(design.rows)
         if groups is not None:
             units = design.groups(groups, "groups")
         count = int(units.max()) + 1
-        if not (isinstance(train_size, float) and 0 < train_size < 1 and int(train_size * count)):
+        if not (
+            isinstance(train_size, float | np.floating)
+            and 0 < train_size < 1
+            and int(train_size * count)
+        ):
             raise InputError(
                 f"train_size must be a share that leaves some of the {count} rows or groups on "
                 f"each side, not {train_size!r}."

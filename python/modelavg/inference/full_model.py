@@ -7,8 +7,7 @@ from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.design.design import Design
 from modelavg.engine import Engine
-from modelavg.errors import EstimationError
-from modelavg.models import survival
+from modelavg.errors import EstimationError, NoUsableCandidate
 from modelavg.progress import monitor
 
 
@@ -23,8 +22,12 @@ def invert(matrix: Floats) -> Floats:
 class FullModel:
     """Coefficients and matrices are those of the standardised columns."""
 
-    def __init__(self, design: Design, purpose: str, engine: Engine | None = None) -> None:
-        terms, columns = len(design.schema.terms), len(design.schema.columns)
+    def __init__(
+        self, design: Design, purpose: str, engine: Engine | None = None, terms: Ints | None = None
+    ) -> None:
+        """`purpose` says what needs the fit, should it not exist. By default it has all terms."""
+        terms = np.arange(len(design.schema.terms)) if terms is None else terms
+        columns = len(design.schema.columns_of(terms))
         size = design.totals()[1]
         refusal = EstimationError(
             f"{purpose} needs the full model, which cannot be estimated: "
@@ -37,17 +40,21 @@ class FullModel:
         if columns > limits.MODEL_COLUMNS or columns > max(size, min(2 * size, 200)):
             raise refusal
         reusable = (
-            engine is not None and len(engine.terms) == terms and engine.purpose != "holding out"
+            engine is not None
+            and len(engine.terms) == len(terms)
+            and engine.purpose != "holding out"
         )
         self.design = design
-        self.engine = engine if engine and reusable else Engine(design, np.arange(terms))
-        member = np.ones(terms, dtype=bool)
+        self.engine = engine if engine and reusable else Engine(design, terms)
+        member = np.ones(len(terms), dtype=bool)
         try:
             self.fits = fits = self.engine.fit(member[None])
-        except EstimationError as error:
-            raise (refusal if str(error).startswith("No candidate") else error) from None
+        except NoUsableCandidate:
+            raise refusal from None
         self.theta, self.loss = fits.coefs[0], float(fits.loss[0])
-        self.kept, self.aliased, self.separated, loose = self.engine.core.plan(monitor(), member)
+        plan = self.engine.core.plan(monitor(), member)
+        self.kept, self.aliased, self.separated = plan.kept, plan.aliased, plan.separated
+        self._determined, loose = plan.determined, plan.loose
         self.loose = np.array(loose).reshape(len(loose), columns)
         """Directions in which no row changes that is present and not separated."""
         # Separated rows tell nothing of the dispersion, and neither do the directions
@@ -101,7 +108,7 @@ class FullModel:
 
     @lazy
     def _survival_scores(self) -> Floats:
-        return survival.scores(self.engine, self.theta)
+        return self.engine.sample.cox_scores(monitor(), self.theta)
 
     def scores(self, rows: Ints) -> Floats:
         """The gradient of the loss of each of some rows."""
@@ -114,11 +121,44 @@ class FullModel:
         )
 
     @lazy
-    def pearson(self) -> float:
-        """Pearson's statistic over the residual degrees of freedom; one if there are none."""
+    def _dispersions(self) -> tuple[float, float]:
+        """The estimate by the ratio of sums, and Pearson's."""
+        if self.design.family.has_scale:
+            return self.scale, self.scale
         if self.freedom <= 0 or self.design.family.is_survival:
-            return 1.0
-        return self.engine.sample.pearson(monitor(), self.theta, self.separated) / self.freedom
+            return self.design.event_size, self.design.event_size
+        squares, expected, pearson = self.engine.sample.spread(
+            monitor(), self.theta, self._determined, self.separated
+        )
+        return (
+            squares / expected if expected > 0 else self.design.event_size,
+            pearson / self.freedom,
+        )
+
+    @property
+    def unfloored_dispersion(self) -> float:
+        """`sum (y - mu)^2 / sum V(mu) (1 - h)`, without the separated rows.
+
+        Pearson's statistic divides by each row's mean, so that one event on a tiny exposure can
+        multiply it many times. This divides once.
+        """
+        return self._dispersions[0]
+
+    @property
+    def pearson(self) -> float:
+        """Pearson's statistic over the residual degrees of freedom."""
+        return self._dispersions[1]
+
+    def floored(self, dispersion: float) -> float:
+        """At least one for counts. Amounts have arbitrary units, and only rounding as a floor."""
+        return max(dispersion, 1e-12 * self.design.extent.most if self.design.has_amounts else 1.0)
+
+    @property
+    def dispersion(self) -> float:
+        """What multiplies the model's variances: for Gaussian data, the error variance."""
+        if self.design.has_dispersion:
+            return self.floored(self.unfloored_dispersion)
+        return self.scale
 
     @property
     def scale(self) -> float:

@@ -40,7 +40,7 @@ def around_full_model(
 ) -> Floats:
     """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits. The
     `gradients` may be rows of the design, of which the data can say nothing at all."""
-    (errors, freedom), sides = estimate.errors(gradients), estimate.unbounded(gradients)
+    (errors, freedom), sides = estimate.errors(gradients, are_rows), estimate.unbounded(gradients)
     if are_rows:
         sides[estimate.unidentified(gradients)] = True
     reach = quantile(level, freedom) * errors
@@ -75,7 +75,7 @@ def around_average(
     own = (own - own[:, :1] * centre) / scale
     average, total = values(found.coefficients()), np.zeros(len(gradients))
     for candidate in (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0]:
-        kept = engine.core.plan(monitor(), found.candidates.members[candidate])[0]
+        kept = engine.core.plan(monitor(), found.candidates.members[candidate]).kept
         hessian = (
             engine.core.reference()[2]
             if design.family.has_scale

@@ -29,6 +29,10 @@ def _label(name: str) -> str:
     )
 
 
+def _coefficient_label(success: Any, name: str) -> str:
+    return name if success is None else f"{name} (odds of {_label(str(success))})"
+
+
 def _axes(ax: Any, names: Iterable[str] = (), row_height: float = 0.24) -> Any:
     """An Axes with one labelled row for each name, the first at the top."""
     labels = [_label(str(name)) for name in names]
@@ -104,7 +108,11 @@ class Plots:
         `standardise` shows each in units of its standard error. Other options go to `conf_int`.
         """
         table = self._fit.conf_int(level, **options).drop(index="Intercept", errors="ignore")
-        table = table.assign(full=self._uncertainty.estimate().beta[1:])
+        is_ratio, full = options.get("exponentiate"), self._uncertainty.estimate().beta[1:]
+        if options.get("focus") is not None or (is_ratio and standardise):
+            raise InputError("This plot takes no focus=, and ratios cannot be standardised.")
+        table = table.assign(full=np.exp(full) if is_ratio else full)
+        no_effect = 1.0 if is_ratio else 0.0
         inclusion = self._fit.inclusion.to_numpy()[self._record.predictor.schema.owners[1:]]
         table = table.iloc[
             np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
@@ -112,11 +120,11 @@ class Plots:
         table = table.div(table["se"], axis=0) if standardise else table
         ax, rows = _axes(ax, table.index), np.arange(len(table))
         finite = table[["coef", "full", "lower", "upper"]].to_numpy()
-        finite = np.append(finite[np.isfinite(finite)], 0.0)
+        finite = np.append(finite[np.isfinite(finite)], no_effect)
         low, high = np.array([finite.min(), finite.max()]) + np.array([-0.06, 0.06]) * (
             np.ptp(finite) or 1
         )
-        ax.axvline(0, color=_GREY, linewidth=0.8)
+        ax.axvline(no_effect, color=_GREY, linewidth=0.8)
         ax.hlines(
             rows,
             table["lower"].clip(lower=low),
@@ -137,7 +145,8 @@ class Plots:
             markeredgewidth=1.6,
             label="full model",
         )
-        ax.set(xlabel="coefficient" + " over its standard error" * standardise, xlim=(low, high))
+        name = _coefficient_label(self._record.success, "ratio" if is_ratio else "coefficient")
+        ax.set(xlabel=f"{name} over its standard error" if standardise else name, xlim=(low, high))
         _legend(ax)
         return ax
 
@@ -178,6 +187,7 @@ class Plots:
         if self._record.predictor.family is not POISSON:
             raise InputError("A rootogram is for the poisson family.")
         study, found = self._uncertainty.rows("A rootogram")
+        study.design.require_whole("y", "A rootogram is for whole counts.")
         design = study.design.in_memory("A rootogram")
         response, frequency = design.response, design.frequency
         eta = found.engine.sample.linear_predictor(monitor(), found.average())
@@ -246,7 +256,8 @@ def bootstrap(result: "Bootstrap", column: str | list[str] | None, ax: Any) -> A
         label="estimate",
     )
     ax.axvline(0, color=_GREY, linewidth=0.8)
-    ax.set_xlabel("coefficient" + " over its bootstrap standard error" * (len(names) > 1))
+    label = _coefficient_label(result.success, "coefficient")
+    ax.set_xlabel(f"{label} over its bootstrap standard error" if len(names) > 1 else label)
     _legend(ax)
     return ax
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.errors import whole
-from modelavg.families import BINOMIAL, POISSON
+from modelavg.inference.estimate import Estimate
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.record import Record
 from modelavg.report import formats
@@ -139,11 +139,15 @@ class Summary:
     _repr_html_ = to_html
 
 
-def _facts(record: Record, pearson: float | None) -> dict[str, str]:
+def _facts(record: Record, full: Estimate | None) -> dict[str, str]:
     def chosen(option: str) -> str:
         return " (chosen by auto)" * (option in record.automatic)
 
-    dropped = ", ".join(f"{count:,} for {reason}" for reason, count in record.dropped.items())
+    reasons = {reason: f"{count:,} for {reason}" for reason, count in record.dropped.items()}
+    if record.missing:
+        columns = tuple(f"{count:,} in {name}" for name, count in record.missing.items())
+        reasons["missing values"] += f" ({_named(columns)})"
+    dropped = ", ".join(reasons.values())
     weighted = int((record.weights > 0).sum())
     facts = {
         "Response": record.response
@@ -159,9 +163,12 @@ def _facts(record: Record, pearson: float | None) -> dict[str, str]:
         "Criterion": f"{record.criterion:.4f}"
         + f" (duality gap {record.gap:.0e})" * (record.gap > 0),
     }
-    if pearson is not None:
-        name = "Error variance" if record.predictor.family.has_scale else "Pearson dispersion"
-        facts[name] = f"{pearson:.3g} in the full model"
+    if full is not None and record.predictor.family.has_scale:
+        facts["Error variance"] = f"{full.pearson:.3g} in the full model"
+    elif full is not None:
+        if full.dispersion is not None:
+            facts["Dispersion"] = f"{full.dispersion:.3g} in the full model"
+        facts["Pearson dispersion"] = f"{full.pearson:.3g} in the full model"
     if (smooth := record.smooth) is not None:
         curves = ", ".join(["the intercept", *smooth["varying"]])
         facts["Smooth part"] = (
@@ -176,17 +183,19 @@ def _facts(record: Record, pearson: float | None) -> dict[str, str]:
         facts["Imputed tables"] = f"{record.imputations}, combined by Rubin's rules"
     if record.dispersion != 1:
         facts["Penalty scaled by"] = f"{record.dispersion:.3g}{chosen('dispersion')}"
+    if abs(record.balance) >= 5e-5:
+        facts["Intercept moved by"] = f"{record.balance:.4f}, to fit the observed total"
     return facts
 
 
-def _notes(record: Record, pearson: float | None) -> list[str]:
+def _notes(record: Record, full: Estimate | None) -> list[str]:
     notes = [
         f"Excluded {count:,} candidate{'s' * (count > 1)}: {reason}."
         for reason, count in record.excluded.items()
     ]
     if record.aliased:
         notes.append(
-            "Aliased, and so zero wherever the columns before them are present: "
+            "Aliased, and so zero wherever the columns that they repeat are present: "
             f"{_named(record.aliased)}."
         )
     if len(record.separated):
@@ -195,16 +204,14 @@ def _notes(record: Record, pearson: float | None) -> list[str]:
             "No maximum "
             "likelihood estimate exists there, so those rows are fitted to pseudo-counts."
         )
-    if record.predictor.family in (POISSON, BINOMIAL) and (pearson or 0) > _OVERDISPERSED:
-        allowed = record.dispersion != 1 or record.method in _UNPENALISED
+    if full is None or record.predictor.family.has_scale:
+        return notes
+    dispersion = full.pearson if full.dispersion is None else full.dispersion
+    if dispersion > _OVERDISPERSED and record.dispersion == 1 and record.method not in _UNPENALISED:
         notes.append(
-            "The counts are overdispersed. The intervals allow for it, "
-            + (
-                "and so do the weights."
-                if allowed
-                else "but the weights favour large models: "
-                "dispersion='pearson' scales the penalty to match."
-            )
+            f"The counts are overdispersed. The intervals allow for it, but the weights of "
+            f"{record.method} do not, and favour large models. method='auto', "
+            f"dispersion={dispersion:.3g} or dispersion='pearson' scales the penalty."
         )
     return notes
 
@@ -220,7 +227,7 @@ def summarise(
 ) -> Summary:
     """Gather the report. `intervals` is the refusal, where there are none."""
     refused = isinstance(intervals, Exception)
-    pearson = None if refused or fit.family == "cox" else uncertainty.estimate().pearson
+    full = None if refused or fit.family == "cox" else uncertainty.estimate()
     coefficients = fit.coef.to_frame() if isinstance(intervals, Exception) else intervals
     family, schema = record.predictor.family, record.predictor.schema
     owners = schema.owners
@@ -240,10 +247,10 @@ def summarise(
     )
     return Summary(
         f"{fit.family.capitalize()} model average",
-        pd.Series(_facts(record, pearson)),
+        pd.Series(_facts(record, full)),
         coefficients,
         models[models["weight"] > 0],
-        [*_notes(record, pearson), about],
+        [*_notes(record, full), about],
         level,
         None if max_rows is None else whole("max_rows", max_rows, 1),
         dict(

@@ -1,0 +1,101 @@
+"""How few rows a direction of the coefficients rests on.
+
+A sandwich variance collapses where that is only a few, so there the model's own variance is a floor
+under it. The floor is multiplied by `min(1, 10 g)^2`, and so fades as the rows grow many. With
+`s` a row's share of the direction's model variance, `w` its variance function and `h` its leverage,
+the thinness `g` is the lesser of
+
+    sum s h (1 + k / 2w)    and    2 sum s^2 (1 + k / 2w).
+
+The term in `k` counts a row with a small mean as less than one row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from modelavg._lazy import lazy
+from modelavg._types import Floats, Ints
+from modelavg.families import POISSON
+from modelavg.inference.full_model import FullModel
+from modelavg.progress import monitor
+
+_FEW_ROWS = 10
+_CHUNK = 2**22
+_MOST_HELD = 2**25
+
+
+def fade(thinness: Floats) -> Floats:
+    """The share of the floor that is left."""
+    return np.minimum(1.0, _FEW_ROWS * thinness) ** 2
+
+
+class Thinness:
+    """The passes behind a full model's floors. Gradients are in its standardised columns."""
+
+    def __init__(self, full: FullModel) -> None:
+        self._full = full
+        family, self._sample = full.design.family, full.engine.sample
+        self._inverse = full.inverse
+        self._k = 0.0 if family.has_scale else 1.0
+        if family is POISSON:
+            self._k = full.unfloored_dispersion
+        if family.is_survival:
+            # The shares are those of the equivalent Poisson model, with its columns centred.
+            self._sample = self._sample.as_poisson(monitor(), full.theta)
+            sums = self._sample.expand(monitor(), full.theta, True)[2][0]
+            self._inverse = full.inverse.copy()
+            self._inverse[:, 0] = -full.inverse @ (sums / sums[0])
+
+    def _variances(self, gradients: Floats) -> Floats:
+        return np.maximum((gradients @ self._full.inverse * gradients).sum(axis=1), 1e-150)
+
+    def matrix(self) -> Floats:
+        """The first form of g, times the direction's variance, is a quadratic form in this."""
+        full = self._full
+        moment = self._sample.leverage_moment(monitor(), full.theta, full.kept, self._k)
+        return self._inverse @ moment @ self._inverse.T
+
+    def by_squared_shares(self, gradients: Floats) -> Floats:
+        """The second form of g, which takes a pass."""
+        if not len(gradients):
+            return np.zeros(0)
+        directions = gradients @ self._inverse / np.sqrt(self._variances(gradients))[:, None]
+        return 2 * self._sample.fourth_moments(monitor(), self._full.theta, directions, self._k)
+
+    @lazy
+    def _weights(self) -> Floats:
+        """Each row's part in the Hessian."""
+        rows, size = self._full.design.rows, max(1, _CHUNK // len(self._inverse))
+        weights = np.zeros(rows)
+        for first in range(0, rows, size):
+            x, beside = self._sample.rows(list(range(first, min(first + size, rows))))
+            _, offset, weight, _ = beside.T
+            eta = np.where(weight > 0, x @ self._full.theta + offset, 0.0)
+            weights[first : first + size] = weight * self._full.design.family.variance(eta)
+        return weights
+
+    def _cluster_shares(self, direction: Floats, clusters: Ints) -> Any:
+        along = self._sample.linear_predictor(monitor(), direction)
+        return np.bincount(clusters, self._weights * along**2)
+
+    def by_clusters(self, gradients: Floats, clusters: Ints) -> Floats:
+        """The sum of the clusters' squared shares."""
+        directions = gradients @ self._inverse / np.sqrt(self._variances(gradients))[:, None]
+        width = len(self._inverse)
+        pairs = np.transpose(np.triu_indices(width))
+        if (
+            len(directions) <= len(pairs)
+            or len(pairs) * max(len(pairs), clusters.max()) > _MOST_HELD
+        ):
+            return np.array([(self._cluster_shares(u, clusters) ** 2).sum() for u in directions])
+        # For many predictions it is cheaper to sum each cluster's own Hessian once.
+        x = np.array([self._sample.linear_predictor(monitor(), unit) for unit in np.eye(width)])
+        hessians = np.array([np.bincount(clusters, self._weights * x[a] * x[b]) for a, b in pairs])
+        products = hessians @ hessians.T
+        first, second = pairs.T
+        sums = []
+        for part in np.array_split(directions, -(-len(directions) * len(pairs) // _CHUNK)):
+            squares = part[:, first] * part[:, second] * np.where(first == second, 1, 2)
+            sums.append((squares @ products * squares).sum(axis=1))
+        return np.concatenate(sums)

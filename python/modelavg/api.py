@@ -8,13 +8,15 @@ from modelavg.design.build import Recipe, from_arrays, from_formula
 from modelavg.design.design import Design
 from modelavg.design.formula import read_formula
 from modelavg.design.frames import Frame, is_dask
+from modelavg.design.idioms import check_expression
+from modelavg.design.schema import Schema
 from modelavg.errors import InputError, choice, unknown
 from modelavg.families import FAMILIES, Family
 from modelavg.options import Options, read_rule
 from modelavg.progress import Job
 from modelavg.result import AveragedFit
-from modelavg.study import Study
-from modelavg.weights.registry import check_method
+from modelavg.study import Study, default_rule
+from modelavg.weights.registry import check_method, check_used
 
 ROW_OPTIONS = ("exposure", "offset", "frequency", "trials", "event", "entry", "strata")
 _OTHERS = ("keep", "folds", "functions", "error_cov")
@@ -55,6 +57,8 @@ class Request:
             **{name: given[name] for name in _PLAIN if name in given},
         )
         check_method(options.method, choice("family", family, FAMILIES), options.dispersion)
+        if options.method != "auto":
+            check_used([options.method], replace(options, folds=given.get("folds")).given())
         smooth = [given.get(name) for name in _SMOOTH]
         beside = {name: given.get(name) for name in ROW_OPTIONS}
         return cls(
@@ -65,31 +69,35 @@ class Request:
             *map(given.get, _OTHERS),
         )
 
-    def recipe(self, formula: str, names: tuple[str, ...], reserved: Iterable[Any] = ()) -> Recipe:
-        """A dot in the formula leaves out the columns that options name."""
-        given = (*self.beside.values(), self.folds, *self.smooth[:1], *reserved)
-        named = {name for value in given if isinstance(name := getattr(value, "name", value), str)}
-        return Recipe(
-            self.family,
-            read_formula(formula, names, named),
-            self.beside,
-            dict(self.functions or {}),
-            self.error_cov,
-        )
+    def recipe(self, formula: str, frame: Frame, reserved: Iterable[Any] = ()) -> Recipe:
+        """A dot in the formula leaves out row labels, and the columns that options name."""
+        left_out = set(frame.row_labels)
+        for value in (*self.beside.values(), self.folds, *self.smooth[:1], *reserved):
+            # A Series is taken for the column of its name.
+            left_out.update(frame.columns_named(getattr(value, "name", value)))
+        parsed, own = read_formula(formula, frame.names, left_out), dict(self.functions or {})
+        for source in parsed.sources():
+            if not source.is_column:
+                check_expression(source.text, own, frame)
+        if not (parsed.has_intercept or self.family.is_survival):
+            raise InputError("Every candidate has an intercept. Remove the '0 +' or '- 1'.")
+        return Recipe(self.family, parsed, self.beside, own, self.error_cov, self._check_size)
+
+    def _kept(self, schema: Schema) -> list[int]:
+        return [] if self.keep is None else schema.find(self.keep, "keep")
+
+    def _check_size(self, schema: Schema, observations: float) -> None:
+        rule = self.options.rule or default_rule(schema, schema.with_parents(self._kept(schema)))
+        rule.check_columns(schema, observations)
 
     def study_of(self, design: Design, smooth: dict[str, Any] | None = None) -> Study:
         """The study of a design."""
-        options, keep = (
-            self.options,
-            [] if self.keep is None else design.schema.find(self.keep, "keep"),
-        )
+        options, keep = self.options, self._kept(design.schema)
         if smooth is not None:
-            keep, options = (
-                [*range(1 + 2 * len(smooth["varying"])), *keep],
-                replace(options, smooth=smooth),
-            )
+            keep = [*range(1 + 2 * len(smooth["varying"])), *keep]
+            options = replace(options, smooth=smooth)
         if keep:
-            options = replace(options, keep=design.schema.with_parents(keep))
+            design = replace(design, keep=tuple(design.schema.with_parents(keep)))
         if self.folds is not None:
             options = replace(options, folds=design.groups(self.folds, "folds"))
         return Study(design, options)
@@ -103,7 +111,7 @@ class Request:
     ) -> Study:
         """The study of a table in memory."""
         frame = Frame(data)
-        recipe = self.recipe(formula, frame.names, reserved)
+        recipe = self.recipe(formula, frame, reserved)
         if not self.smooth:
             return self.study_of(from_formula(recipe, frame, states))
         from modelavg.models.smooth import smooth_design
@@ -126,7 +134,7 @@ class Request:
                 f"{what} does not run on a Dask table. Use a table in memory, "
                 "such as a sample of it."
             )
-        recipe = self.recipe(formula, tuple(map(str, data.columns)))
+        recipe = self.recipe(formula, Frame(data._meta))
         return self.study_of(PartitionedDesign.of(recipe, data, self.folds))
 
 
@@ -168,7 +176,7 @@ def fit(
         data: A pandas, polars, Arrow or Dask table, or a dict of columns.
         family: `"poisson"`, `"gaussian"`, `"binomial"` or `"cox"`.
         method: How the weights are chosen. `"auto"` is the family's default, or `"cv"` after
-            heavy screening.
+            heavy screening or with `folds`. An option that the method does not use is refused.
         candidates: `"auto"`, `"all"`, `"nested"`, a list of lists of terms, or a rule from
             `modelavg.candidates`.
         keep: Terms that every candidate has, beside the intercept.
@@ -178,7 +186,8 @@ def fit(
         trials: Likewise, the trials of which a binomial response counts the successes.
         event: Likewise, for Cox: 1 where the response is the time of an event, 0 where censored.
         entry: Likewise, for Cox: the time after which the row is at risk.
-        strata: Likewise, for Cox: labels, each with a baseline hazard of its own.
+        strata: Likewise, for Cox: labels, each with a baseline hazard of its own. A list of
+            columns stands for their combinations.
         error_cov: For Gaussian data: the variances of measurement errors by column, or a data
             frame of their covariances.
         smooth: For Gaussian data: a column whose effect is a smooth curve in every candidate.
@@ -186,7 +195,8 @@ def fit(
         smooth_df: The curves' degrees of freedom. By default the data choose them.
         refit: `"auto"`, or `"all"` to refit every row of every candidate to convergence.
         dispersion: A number, or `"pearson"` for the full model's. It multiplies the penalty.
-            `"auto"` is `"pearson"` under `method="auto"` for counts, and otherwise 1.
+            `"auto"` is estimated for amounts, and under `method="auto"` for counts and trials.
+            Otherwise it is 1.
         focus: For the focused methods: a coefficient's name, one row of data, or a function of
             the coefficients.
         folds: For `"cv"` and `"arm"`: a column's name or an array that assigns rows to folds.

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from modelavg.candidates import Listed, Nested, Subsets
 from modelavg.candidates.sets import Rule
 from modelavg.errors import InputError, choice, whole
@@ -23,6 +25,18 @@ def read_rule(candidates: Any) -> Rule | None:
     return _NAMED[choice("candidates", candidates, _NAMED)]
 
 
+def _read_dispersion(dispersion: Any) -> float | str:
+    if isinstance(dispersion, np.ndarray | np.generic) and np.ndim(dispersion) == 0:
+        dispersion = dispersion.item()
+    if isinstance(dispersion, str) and dispersion in ("auto", "pearson"):
+        return dispersion
+    if isinstance(dispersion, Real) and 0 < float(dispersion) < math.inf:
+        return float(dispersion)
+    raise InputError(
+        f"dispersion must be a positive number, 'pearson' or 'auto', not {dispersion!r}."
+    )
+
+
 @dataclass(frozen=True)
 class Options:
     """See `modelavg.fit`."""
@@ -30,7 +44,6 @@ class Options:
     method: str = "auto"
     method_options: Mapping[str, Any] = field(default_factory=dict)
     rule: Rule | None = None
-    keep: list[int] = field(default_factory=list)
     refit: str = "auto"
     dispersion: float | str = "auto"
     focus: Any = None
@@ -44,16 +57,20 @@ class Options:
 
     def __post_init__(self) -> None:
         choice("refit", self.refit, ("auto", "all"))
-        whole("seed", self.seed, 0)
-        if not (
-            self.dispersion in ("auto", "pearson")
-            or (isinstance(self.dispersion, Real) and 0 < float(self.dispersion) < math.inf)
-        ):
-            raise InputError(
-                "dispersion must be a positive number, 'pearson' or 'auto', "
-                f"not {self.dispersion!r}."
-            )
+        object.__setattr__(self, "seed", whole("seed", self.seed, 0))
+        object.__setattr__(self, "dispersion", _read_dispersion(self.dispersion))
         if self.threads is not None and whole("threads", self.threads, 1) > _MOST_THREADS:
             raise InputError(f"threads must be at most {_MOST_THREADS}, not {self.threads}.")
         if not isinstance(self.method_options, Mapping):
             raise InputError("method_options must be a dict, such as {'prior': 'weibull'}.")
+
+    def given(self) -> list[str]:
+        """Of the options that only some methods use, those that differ from their defaults."""
+        differs = {
+            "candidates": self.rule is not None,
+            "refit": self.refit != "auto",
+            "dispersion": self.dispersion not in ("auto", 1),
+            "focus": self.focus is not None,
+            "folds": self.folds is not None,
+        }
+        return [option for option, is_given in differs.items() if is_given]

@@ -1,19 +1,21 @@
 """The one way from new rows and coefficients to means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from modelavg import _core
 from modelavg._types import Floats, Ints
+from modelavg.design.columns import is_placeholder
 from modelavg.design.encoder import Block, Codes, as_matrix
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.response import check_size, check_suits, total_offset
 from modelavg.design.rows import array_columns, as_table, column_names, incomplete_rows, scope_of
 from modelavg.design.schema import Schema
 from modelavg.design.values import as_numbers, is_pandas
-from modelavg.errors import InputError, listing
+from modelavg.errors import InputError, RowError, listing
 from modelavg.families import POISSON, Family
 from modelavg.progress import monitor
 
@@ -71,9 +73,9 @@ class Predictor:
 
     schema: Schema
     family: Family
-    needs: dict[str, str | None]
-    """The exposure, offset and strata, if the fit had them: each a column's name, or None for
-    an array."""
+    needs: dict[str, str | list[str] | None]
+    """The exposure, offset and strata, if the fit had them: each a column's name, a list of
+    several, or None for an array."""
     from_arrays: bool
     names: tuple[str, ...] | None = None
     """The columns of X, if it was a table."""
@@ -90,14 +92,14 @@ class Predictor:
         if has_offset and "exposure" not in self.needs and (rate or "exposure" in sources):
             raise InputError(
                 "The fit has an offset and no exposure, "
-                "so set the offset's values instead of rate= or exposure=."
+                "so pass offset= instead of rate= or exposure=. For rates, pass offset=0."
             )
         if rate and "exposure" in sources:
             raise InputError("rate=True predicts per unit of exposure, so leave out exposure=.")
         for option, column in self.needs.items():
             if option in (*sources, "strata") or (rate and option == "exposure"):
                 continue
-            if frame is not None and column is not None and column in frame:
+            if frame is not None and isinstance(column, str) and column in frame:
                 sources[option] = column
             elif rate is not None:
                 where = "" if column is None else f" the column {column!r}, or"
@@ -108,6 +110,11 @@ class Predictor:
                     f"The fit has an {option}, so a prediction needs{where} {option}={per_unit}."
                 )
         return sources
+
+    def frame(self, data: Any) -> Frame:
+        """New rows. Only a fit from a format 1 file can have a blank level, and it keeps it."""
+        levels = self.schema.encoder.levels.values() if self.schema.encoder else ()
+        return Frame(data, as_spelled=any(map(is_placeholder, chain(*levels))))
 
     def _array(self, data: Any) -> Floats:
         width = len(self.schema.terms)
@@ -128,6 +135,9 @@ class Predictor:
     ) -> Rows:
         """Encode a table or an array."""
         encoder, given = self.schema.encoder, {"exposure": exposure, "offset": offset}
+        if encoder is not None and offset is not None and "offset" not in self.needs:
+            # The given offset takes the place of the formula's.
+            encoder = replace(encoder, offsets=())
         if self.from_arrays:
             matrix, index = self._array(data), data.index if is_pandas(data, "DataFrame") else None
             count = len(matrix)
@@ -137,7 +147,7 @@ class Predictor:
             }
             columns = [np.where(np.isnan(matrix).any(axis=1), np.nan, 0.0)]
         else:
-            frame = Frame(data)
+            frame = self.frame(data)
             count, index = len(frame), frame.index
             beside = {o: frame.beside(v, o) for o, v in self._beside(given, frame, rate).items()}
             sources = [*encoder.sources(), *encoder.offsets] if encoder else []
@@ -158,12 +168,19 @@ class Predictor:
             blocks = [matrix if used is None else matrix[used]]
             if np.isinf(matrix).any():
                 row, column = np.argwhere(np.isinf(matrix))[0]
-                raise InputError(
-                    f"'x{column}' is {matrix[row, column]} in row {row}. Values must be finite."
+                raise RowError(
+                    f"'x{column}' is {matrix[row, column]}", row, ". Values must be finite."
                 )
         elif count if used is None else len(used):
             scope = scope_of(
-                frame, count, used, extra=encoder.extra, states=dict(encoder.states), whole=False
+                frame,
+                count,
+                used,
+                extra=encoder.extra,
+                states=dict(encoder.states),
+                compared=encoder.compared,
+                whole=False,
+                training=False,
             )
             blocks = encoder.encode(scope)
             offsets.append(encoder.offset(scope))

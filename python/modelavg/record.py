@@ -34,6 +34,8 @@ class Record:
     automatic: tuple[str, ...]
     """The options that were left at "auto"."""
     dispersion: float
+    balance: float
+    """What was added to the averaged intercept."""
     beta: Floats
     candidates: CandidateSet
     weights: Floats
@@ -46,6 +48,7 @@ class Record:
     rows: int
     observations: float
     dropped: dict[str, int]
+    missing: dict[str, int]
     excluded: dict[str, int]
     aliased: tuple[str, ...]
     separated: Ints
@@ -84,17 +87,19 @@ class Record:
             len(found.candidates),
         )
         schema, columns = design.schema, found.engine.columns
-        automatic = ("method",) * (options.method == "auto") + ("candidates",) * (
-            options.rule is None
-        )
-        automatic += ("dispersion",) * (options.dispersion == "auto")
+        is_automatic = {
+            "method": options.method == "auto",
+            "candidates": options.rule is None,
+            "dispersion": options.dispersion == "auto",
+        }
         return cls(
             predictor=design.predictor,
             response=design.name,
             success=design.success,
             method=method,
-            automatic=automatic,
-            dispersion=study.dispersion(),
+            automatic=tuple(option for option, flag in is_automatic.items() if flag),
+            dispersion=found.dispersion,
+            balance=found.balance,
             beta=found.coefficients(),
             candidates=found.candidates,
             weights=found.weights,
@@ -107,6 +112,7 @@ class Record:
             rows=design.rows,
             observations=design.observations,
             dropped=design.dropped,
+            missing=design.missing,
             excluded=found.exclusions(),
             aliased=tuple(schema.columns[columns[k]] for k in fits.aliased),
             baseline=survival.baseline(found.engine, fits.coefs[:count], found.weights),

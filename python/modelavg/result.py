@@ -1,6 +1,6 @@
 """The result of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -11,13 +11,13 @@ import numpy as np
 from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import Models
 from modelavg.design.frames import is_dask
-from modelavg.errors import EstimationError, InputError, listing
+from modelavg.errors import EstimationError, InputError, listing, whole
 from modelavg.inference.intervals import check_level
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
 from modelavg.record import Record, inclusion
 from modelavg.study import Study
-from modelavg.weights.registry import METHODS, check_method, resolve, weigh
+from modelavg.weights.registry import METHODS, check_method, check_used, resolve, weigh
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,9 +37,10 @@ class AveragedFit:
         self.__dict__.update(_record=record, _uncertainty=uncertainty)
 
     @classmethod
-    def of(cls, study: Study) -> "AveragedFit":
-        """Apply a study's method."""
+    def of(cls, study: Study, given: Iterable[str] | None = None) -> "AveragedFit":
+        """Apply a study's method, which must use the options `given`: by default, all."""
         method = resolve(study, study.options.method)
+        check_used([method], study.options.given() if given is None else given)
         found = weigh(study, method)
         record = Record.of(study, method, found)
         return cls(record, Uncertainty(record, (study, found)))
@@ -56,7 +57,8 @@ class AveragedFit:
     def __repr__(self) -> str:
         record = self._record
         size = f"{len(record.weights):,} candidates, {record.rows:,} rows"
-        return f"<AveragedFit: {self.family}, {record.method}, {size}>"
+        outcome = "" if record.success is None else f" for {record.success!r}"
+        return f"<AveragedFit: {self.family}{outcome}, {record.method}, {size}>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
@@ -113,6 +115,11 @@ class AveragedFit:
         return self._record.predictor.family.name
 
     @property
+    def success(self) -> Any:
+        """The label whose probability is modelled, if the response had two labels; else None."""
+        return self._record.success
+
+    @property
     def inclusion(self) -> "pd.Series":
         """The summed weight of each term."""
         import pandas as pd
@@ -135,13 +142,18 @@ class AveragedFit:
         return dict(self._record.dropped)
 
     @property
+    def missing(self) -> dict[str, int]:
+        """For each column with missing values, the number of rows that it lacks."""
+        return dict(self._record.missing)
+
+    @property
     def separated(self) -> Ints:
         """The positions in the input of the rows that are separated in some candidate."""
         return self._record.separated
 
     @property
     def aliased(self) -> tuple[str, ...]:
-        """The columns that repeat earlier ones in some candidate, where their
+        """The columns that repeat others in some candidate, where their
         coefficient is zero."""
         return self._record.aliased
 
@@ -163,7 +175,8 @@ class AveragedFit:
         import pandas as pd
 
         record = self._record
-        order = np.argsort(-record.weights, kind="stable")[:top]
+        order = np.argsort(-record.weights, kind="stable")
+        order = order if top is None else order[: whole("top", top, 0)]
         columns = {
             "weight": record.weights,
             "rank": record.rank.astype(int),
@@ -183,7 +196,7 @@ class AveragedFit:
 
         study, found = self._uncertainty.rows("candidate_coefs()")
         with self._uncertainty.job():
-            fits = study.fits() if self.method == "kl" else found.fits
+            fits = study.under(study.options).fits() if self.method == "kl" else found.fits
         # Those with weight are precise already, and must be the very ones that were averaged.
         thetas = np.where(found.weights[:, None] > 0, found.fits.coefs, fits.coefs)
         coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(thetas), np.nan)
@@ -209,13 +222,17 @@ class AveragedFit:
         Args:
             data: A table, or for a fit from arrays an array.
             exposure: A column's name or an array. By default, the column that the fit used.
-            offset: Likewise.
+            offset: Likewise. It replaces the fit's `offset`, or else the formula's `offset()`.
             rate: Predict per unit of exposure.
             interval: A level, or True for 0.95. The result is then a frame with `mean`, `lower`
                 and `upper`, by the default method of `conf_int`.
             cluster: As for `conf_int`.
         """
         record = self._record
+        if isinstance(interval, bool | np.bool_):
+            interval = 0.95 if interval else None
+        if cluster is not None and interval is None:
+            raise InputError("cluster= changes only the intervals. Pass interval= too.")
         if is_dask(data):
             if cluster is not None or not all(
                 isinstance(v, str | None) for v in (exposure, offset)
@@ -234,10 +251,10 @@ class AveragedFit:
                 interval=interval,
             )
             return data.map_partitions(own, meta=own(data._meta))
-        if interval is None or interval is False:
+        if interval is None:
             return record.predictor.means(record.beta, data, exposure, offset, rate)
         rows = record.predictor.read(data, exposure, offset, rate)
-        return self._uncertainty.of_means(rows, 0.95 if interval is True else interval, cluster)
+        return self._uncertainty.of_means(rows, check_level(interval), cluster)
 
     def predict_survival(
         self, data: Any, times: Any = None, *, strata: Any = None, offset: Any = None
@@ -327,7 +344,8 @@ class AveragedFit:
         )
         check_method(method, self.family, options.dispersion)
         with self._uncertainty.job():
-            return AveragedFit.of(study.under(options))
+            given = [name for name in options.given() if changed.get(name) is not None]
+            return AveragedFit.of(study.under(options), given)
 
     def confidence_set(self, level: float = 0.95) -> "pd.DataFrame":
         """The fewest models that hold `level` of the weight, as rows of `model_table`."""

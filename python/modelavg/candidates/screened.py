@@ -8,6 +8,7 @@ import numpy as np
 from modelavg.candidates.ranking import RANKINGS
 from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
 from modelavg.design.design import Design
+from modelavg.design.schema import Schema
 from modelavg.errors import InputError, choice, whole
 
 
@@ -35,19 +36,25 @@ class Nested(Rule):
         choice("ranking", self.ranking, RANKINGS)
         check_term_bounds(self.min_terms, self.max_terms)
 
+    def _is_too_wide(self, schema: Schema, observations: float) -> bool:
+        return self.max_terms is None and len(schema.columns) - 1 > observations / 2
+
+    def check_columns(self, schema: Schema, observations: float) -> None:
+        if self.max_terms is None and not self._is_too_wide(schema, observations):
+            check_size(1, len(schema.columns))
+
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None
     ) -> CandidateSet:
         schema, n = design.schema, design.observations
         if like is not None:
             added = _ranked(design, keep, self.ranking, self.min_terms + len(like) - 1)
-        elif self.max_terms is None and len(schema.columns) - 1 > n / 2:
+        elif self._is_too_wide(schema, n):
             most = int(n / math.log(max(n, 2)))
             added = _ranked(design, keep, self.ranking, most)
             added = added[: max(1, int(schema.widths[added].cumsum().searchsorted(most, "right")))]
         else:
-            if self.max_terms is None:
-                check_size(1, len(schema.columns))
+            self.check_columns(schema, n)
             added = _ranked(design, keep, self.ranking, self.max_terms)
         if len(added) < self.min_terms:
             raise InputError(
@@ -71,6 +78,10 @@ class Union(Rule):
             raise InputError("Union takes rules, such as Union(Nested(), Nested('wald')).")
         object.__setattr__(self, "rules", (first, *others))
         object.__setattr__(self, "ranks", any(rule.ranks for rule in self.rules))
+
+    def check_columns(self, schema: Schema, observations: float) -> None:
+        for rule in self.rules:
+            rule.check_columns(schema, observations)
 
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None

@@ -89,6 +89,10 @@ class Rule(ABC):
     ranks = False
     """Whether it looks at the response, so that each fold must apply it afresh."""
 
+    def check_columns(self, schema: Schema, observations: float) -> None:
+        """Refuse, before any row is encoded, if the candidates are sure to use too many columns."""
+        return
+
     @abstractmethod
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None
@@ -111,6 +115,10 @@ class Listed(Rule):
                 "candidates must be a list of lists of terms, such as [['a'], ['a', 'b']]."
             )
         object.__setattr__(self, "models", tuple(map(tuple, models)))
+
+    def check_columns(self, schema: Schema, observations: float) -> None:
+        terms = {term for model in self.models for term in schema.find(model, "candidates")}
+        check_size(1, 1 + int(schema.widths[list(terms)].sum()))
 
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None

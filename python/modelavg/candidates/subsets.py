@@ -10,6 +10,7 @@ from modelavg import limits
 from modelavg._types import Flags
 from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
 from modelavg.design.design import Design
+from modelavg.design.schema import Schema
 from modelavg.errors import InputError
 
 _Parents = tuple[tuple[int, tuple[int, ...]], ...]
@@ -57,14 +58,17 @@ class Subsets(Rule):
     def __post_init__(self) -> None:
         check_term_bounds(self.min_terms, self.max_terms)
 
+    def check_columns(self, schema: Schema, observations: float) -> None:
+        check_size(1, len(schema.columns))
+
     def build(
         self, design: Design, keep: list[int], like: CandidateSet | None = None
     ) -> CandidateSet:
         schema = design.schema
         terms, columns = len(schema.terms), len(schema.columns)
-        most = terms if self.max_terms is None else self.max_terms
+        most = terms if self.max_terms is None else int(self.max_terms)
         unconditional = terms - len({*keep, *schema.parents})
-        check_size(1, columns)
+        self.check_columns(schema, design.observations)
         check_size(_count(unconditional, most), columns, at_least=bool(schema.parents))
         make = _remembered if terms <= 12 else _enumerate
         members = make(

@@ -20,10 +20,20 @@ from modelavg.design.response import (
     read_response,
     total_offset,
 )
-from modelavg.design.rows import array_columns, as_table, column_names, incomplete_rows, scope_of
+from modelavg.design.risk_sets import never_at_risk
+from modelavg.design.rows import array_columns, as_table, column_names, scope_of
 from modelavg.design.schema import Schema, array_schema
-from modelavg.design.values import Basis, Column, as_labels, as_numbers, is_pandas, missing
-from modelavg.errors import InputError
+from modelavg.design.values import (
+    Basis,
+    Column,
+    Labels,
+    as_labels,
+    as_numbers,
+    is_dates,
+    is_pandas,
+    missing,
+)
+from modelavg.errors import InputError, RowError
 from modelavg.families import Family
 from modelavg.models.measurement import read_noise
 from modelavg.prediction import Predictor
@@ -39,29 +49,50 @@ class Recipe:
     """The options with a value for each row."""
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     error_cov: Any = None
+    check: Callable[[Schema, float], None] | None = None
+    """Given the schema and the observations, this may refuse before the columns are made."""
 
     def columns(self) -> list[str]:
         """The columns that the formula reads."""
-        formula = self.formula
-        sources = [formula.response, *formula.offsets, *(s for term in formula.terms for s in term)]
+        sources = self.formula.sources()
         return list(dict.fromkeys(name for source in sources for name in source.columns()))
+
+    def learn(self, scope: Scope, rows: int | None = None) -> tuple[Encoder, list[Block]]:
+        """See `Encoder.learn`."""
+
+        def check(encoder: Encoder) -> None:
+            observations = scope.rows if scope.frequency is None else scope.frequency.sum()
+            if self.check is not None:
+                self.check(Schema.of_encoder(encoder), rows or float(observations))
+
+        return Encoder.learn(self.formula, scope, rows, check)
 
     def response(self, scope: Scope) -> Column:
         """The response of some rows."""
         value = value_of(self.formula.response, scope)
         if isinstance(value, Basis):
             raise InputError(f"The response {self.formula.response.text!r} must be one column.")
+        if is_dates(value) and self.family.is_survival and self.beside.get("entry") is None:
+            raise InputError(
+                f"The time {self.formula.response.text!r} is a date, so each row needs the date "
+                "of its start too. Pass it as entry=, or subtract it."
+            )
         return value
 
 
 def _choose_rows(
     count: int,
-    incomplete: Flags | None,
+    read: Mapping[str, Column],
     beside: dict[str, Any],
     y: Callable[[], Column],
     index: Any,
 ) -> Origin:
-    """Drop and count the rows that are incomplete or that stand for no observation."""
+    """Drop and count the rows that are incomplete or that stand for no observation.
+
+    A row is incomplete if any of the columns `read` is missing in it.
+    """
+    gaps = {name: flags for name, column in read.items() if (flags := missing(column)) is not None}
+    incomplete = np.logical_or.reduce(list(gaps.values())) if gaps else None
     reasons: dict[str, Flags] = {}
     skip = None
     if (frequency := beside.get("frequency")) is not None:
@@ -74,9 +105,14 @@ def _choose_rows(
             check_size(beside[option], None, option, skip)
             if option != "frequency" and (beside[option] == 0).any():
                 reasons[f"zero {option}"] = empty_rows(y(), beside[option], option, skip)
+    if "entry" in beside:
+        reasons["no time at risk"] = never_at_risk(y(), beside["event"], beside["entry"], skip)
+    by_column = {
+        name: int((flags & reasons["missing values"]).sum()) for name, flags in gaps.items()
+    }
     dropped = {reason: n for reason, flags in reasons.items() if (n := int(flags.sum()))}
     used = (~np.logical_or.reduce(list(reasons.values()))).nonzero()[0] if dropped else None
-    return Origin(count, used, dropped, index)
+    return Origin(count, used, dropped, {k: n for k, n in by_column.items() if n}, index)
 
 
 def check_rows_left(rows: int, dropped: dict[str, int]) -> None:
@@ -93,21 +129,24 @@ def _read_beside(
 ) -> dict[str, Any]:
     given = {option: value for option, value in options.items() if value is not None}
     check_options(family, given)
-    return {
-        option: as_labels(read(value, option))
-        if option == "strata"
-        else as_numbers(
-            read(value, option), f"{option} {value!r}" if isinstance(value, str) else option
-        )
-        for option, value in given.items()
-    }
+    beside: dict[str, Any] = {}
+    for option, value in given.items():
+        column = read(value, option)
+        name = f"{option} {value!r}" if isinstance(value, str) else option
+        if is_dates(column) and option not in ("entry", "strata"):
+            raise InputError(f"{name} holds dates. For a duration, subtract the start.")
+        beside[option] = as_labels(column) if option == "strata" else as_numbers(column, name)
+    return beside
 
 
-def _needs(options: Mapping[str, Any]) -> dict[str, str | None]:
-    given = {option: options.get(option) for option in ("exposure", "offset", "strata")}
-    return {
-        option: v if isinstance(v, str) else None for option, v in given.items() if v is not None
-    }
+def _needs(options: Mapping[str, Any], frame: Frame | None) -> dict[str, str | list[str] | None]:
+    """See `Predictor.needs`."""
+    needs: dict[str, str | list[str] | None] = {}
+    for option in ("exposure", "offset", "strata"):
+        if options.get(option) is not None:
+            names = [] if frame is None else frame.columns_named(options[option])
+            needs[option] = names[0] if len(names) == 1 else names or None
+    return needs
 
 
 def _take(beside: dict[str, Any], origin: Origin) -> dict[str, Any]:
@@ -134,14 +173,15 @@ class UsedRows:
                 f"The response {formula.response.text!r} is also a term. Remove it there."
             )
         beside = _read_beside(recipe.family, recipe.beside, frame.beside)
-        incomplete = incomplete_rows(
-            [*(frame[name] for name in recipe.columns()), *beside.values()]
-        )
+        read = {name: frame[name] for name in recipe.columns()}
+        for option, column in beside.items():
+            names = frame.columns_named(recipe.beside[option])
+            read |= {name: frame[name] for name in names} or {option: column}
         origin = _choose_rows(
             count,
-            incomplete,
+            read,
             beside,
-            lambda: recipe.response(scope_of(frame, count, None, extra=recipe.extra)),
+            lambda: recipe.response(scope_of(frame, count, None, extra=recipe.extra, whole=False)),
             frame.index,
         )
         beside = _take(beside, origin)
@@ -179,9 +219,8 @@ class UsedRows:
             used,
             labels,
         )
-        predictor = Predictor(
-            Schema.of_encoder(encoder), recipe.family, _needs(recipe.beside), from_arrays=False
-        )
+        needs = _needs(recipe.beside, self.origin.frame)
+        predictor = Predictor(Schema.of_encoder(encoder), recipe.family, needs, from_arrays=False)
         return MemoryDesign.of_blocks(
             predictor,
             blocks,
@@ -193,8 +232,7 @@ class UsedRows:
 
 
 def _varying(design: MemoryDesign) -> MemoryDesign:
-    y = design.response.y
-    check_varies(design.family, design.name, y.min(), y.max(), design.response.offset is not None)
+    check_varies(design.family, design.name, design.extent)
     return design
 
 
@@ -208,13 +246,13 @@ def from_formula(
             if (flags := missing(frame[name])) is not None and flags.all():
                 raise InputError(f"Column {name!r} is missing in every row. Leave it out.")
     check_rows_left(len(frame), rows.origin.dropped)
-    return _varying(rows.design(*Encoder.learn(recipe.formula, rows.scope)))
+    return _varying(rows.design(*recipe.learn(rows.scope)))
 
 
 def _refuse_missing(column: Column, name: str, origin: Origin) -> None:
     if (flags := missing(column)) is not None:
         row = flags.argmax() if origin.used is None else origin.used[flags.argmax()]
-        raise InputError(f"{name} is missing in row {row}. Mend or drop the row.")
+        raise RowError(f"{name} is missing", row, ". Mend or drop the row.")
 
 
 def _encode_factors(
@@ -252,13 +290,13 @@ def from_arrays(
         return per_row(value, name, len(matrix), index)
 
     column, beside = read(y, "y"), _read_beside(family, options, read)
-    origin = _choose_rows(len(matrix), None, beside, lambda: column, index)
+    origin = _choose_rows(len(matrix), {}, beside, lambda: column, index)
     check_rows_left(len(matrix), origin.dropped)
     beside, used = _take(beside, origin), origin.used
     if used is not None:
         matrix, column = matrix[used], column[used]
     for name, labels in (("y", column), ("strata", beside.get("strata"))):
-        if labels is not None and not isinstance(labels, np.ndarray):
+        if isinstance(labels, Labels):
             _refuse_missing(labels, name, origin)
     offset = total_offset(family, [beside.get("offset")], beside.get("exposure"), used)
     response = read_response(family, "y", column, offset, beside, used)
@@ -268,7 +306,9 @@ def from_arrays(
         if factors is None
         else _encode_factors(matrix, factors, origin)
     )
-    predictor = Predictor(schema, family, _needs(options), from_arrays=True, names=column_names(x))
+    predictor = Predictor(
+        schema, family, _needs(options, None), from_arrays=True, names=column_names(x)
+    )
     return _varying(
         MemoryDesign.of_blocks(
             predictor, blocks, response, origin, read_noise(error_cov, predictor)

@@ -107,14 +107,16 @@ class _Averager(BaseEstimator):
             self.method == "auto" and len(X) <= _MERGED_UP_TO * X.shape[1]
         )
 
-    def _fit(self, X: Floats, y: Floats, fallback: str | None, **beside: Any) -> Self:
-        """`fallback` replaces the family's default method, where these rows do not suit that."""
+    def _fit(self, X: Floats, y: Floats, **beside: Any) -> Self:
         options = self.get_params()
         if not isinstance(self.candidates, str | Rule):
             options["candidates"] = [self._terms(model) for model in self.candidates]
         options["keep"] = None if self.keep is None else self._terms(self.keep)
-        if self.method == "auto" and fallback is not None:
-            options["method"] = "cv" if X.shape[1] > max(12, len(X) / 10) else fallback
+        frequency = beside.get("frequency")
+        is_jackknife = self.method == "auto" and self._family == "gaussian"
+        if is_jackknife and frequency is not None and (frequency % 1).any():
+            # A fractional weight has no copy of its row to leave out.
+            options["method"] = "cv" if X.shape[1] > max(12, len(X) / 10) else "opt-aic"
         self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **beside)
         coefficients = self.result_.coef.to_numpy()
         self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
@@ -129,7 +131,7 @@ class _Averager(BaseEstimator):
         if self._draws_folds(X):
             rows, weights = _distinct(np.column_stack([X, y]), weights)
             X, y = rows[:, :-1], rows[:, -1]
-        return self._fit(X, y, "opt-aic" if fractional else None, frequency=weights)
+        return self._fit(X, y, frequency=weights)
 
     def _rows(self, X: Any) -> Floats:
         check_is_fitted(self)
@@ -144,7 +146,7 @@ class PoissonAverager(RegressorMixin, _Averager):
     """Poisson regression by model averaging.
 
     As in `PoissonRegressor`, `y` may be a rate, with its exposure as `sample_weight`. Where their
-    product is not a whole count, `method="auto"` means the jackknife, which ignores y's scale.
+    product is not a whole count, they are amounts, whose units change no slope.
     """
 
     _family = "poisson"
@@ -165,7 +167,7 @@ class PoissonAverager(RegressorMixin, _Averager):
             and (X.shape[1] > 12 or self.method != "auto")
         ):
             X, exposure, counts = _distinct(X, exposure, counts)
-        return self._fit(X, counts, None if whole else "jackknife", exposure=exposure)
+        return self._fit(X, counts, exposure=exposure)
 
     def predict(self, X: Any) -> Floats:
         """The mean per unit of exposure."""

@@ -23,4 +23,9 @@ def upgrade(body: dict[str, Any]) -> dict[str, Any]:
     """What format 1 lacks is filled in so that the fit answers as it always did."""
     if (formula := body["design"]["formula"]) is not None:
         formula["states"] = {call: _upgrade_state(s) for call, s in formula["states"].items()}
+        formula |= {"dates": [], "compared": {}}
+    body["result"] |= {"missing": {}, "balance": 0.0}
+    if isinstance(body["full_model"], dict):
+        # Without a thinness, the floor under the sandwich stays whole.
+        body["full_model"] |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
     return body

@@ -7,9 +7,9 @@ import numpy as np
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
 from modelavg.design.encoder import Encoder
-from modelavg.design.expression import calls_in, parse, spelling
 from modelavg.design.formula import Source
 from modelavg.design.schema import Schema, array_schema
+from modelavg.design.syntax import calls_in, parse, spelling
 from modelavg.errors import InputError, choice, listing
 from modelavg.families import FAMILIES
 from modelavg.inference.estimate import Estimate
@@ -61,6 +61,8 @@ def _write_formula(encoder: Encoder) -> Json:
         "fields": encoder.fields,
         "states": encoder.states,
         "text": encoder.text,
+        "dates": encoder.dates,
+        "compared": encoder.compared,
     }
 
 
@@ -73,6 +75,8 @@ def _read_formula(saved: Json) -> Encoder:
         # Another version of Python may have spelled the calls otherwise.
         states={spelling(parse(call)): state for call, state in saved["states"].items()},
         text=saved["text"],
+        dates=saved["dates"],
+        compared=saved["compared"],
     )
 
 
@@ -127,6 +131,7 @@ def _write_result(record: Record) -> Json:
         "method": record.method,
         "automatic": record.automatic,
         "dispersion": record.dispersion,
+        "balance": record.balance,
         "beta": _write_numbers(record.beta),
         "weights": _write_numbers(record.weights),
         "penalties": _write_numbers(record.penalties),
@@ -138,6 +143,7 @@ def _write_result(record: Record) -> Json:
         "rows": record.rows,
         "observations": record.observations,
         "dropped": record.dropped,
+        "missing": record.missing,
         "excluded": record.excluded,
         "aliased": record.aliased,
         "separated": record.separated.tolist(),
@@ -159,6 +165,7 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         method=choice("method", saved["method"], METHODS),
         automatic=tuple(saved["automatic"]),
         dispersion=saved["dispersion"],
+        balance=saved["balance"],
         beta=_read_numbers(saved["beta"], len(predictor.schema.columns)),
         weights=_read_numbers(saved["weights"], count),
         penalties=_read_numbers(saved["penalties"], count),
@@ -170,6 +177,7 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         rows=saved["rows"],
         observations=saved["observations"],
         dropped=saved["dropped"],
+        missing=saved["missing"],
         excluded=saved["excluded"],
         aliased=tuple(saved["aliased"]),
         separated=np.array(saved["separated"], dtype=np.intp),
@@ -189,6 +197,9 @@ def _write_estimate(estimate: Estimate) -> Json:
         "model": _write_numbers(estimate.model),
         "sandwich": _write_numbers(estimate.sandwich),
         "freedom": estimate.freedom,
+        "thinness": _write_numbers(estimate.thinness),
+        "coefficient_thinness": _write_numbers(estimate.coefficient_thinness),
+        "dispersion": estimate.dispersion,
         "pearson": _write_numbers(estimate.pearson),
         "aliased": estimate.aliased,
         "unseen": _write_numbers(estimate.unseen),
@@ -208,6 +219,9 @@ def _read_estimate(saved: Json, width: int) -> Estimate:
         model=_read_numbers(saved["model"], width, width),
         sandwich=_read_numbers(saved["sandwich"], width, width),
         freedom=saved["freedom"],
+        thinness=_read_optional(saved["thinness"], width, width),
+        coefficient_thinness=_read_optional(saved["coefficient_thinness"], width),
+        dispersion=saved["dispersion"],
         pearson=float(saved["pearson"]),
         aliased=saved["aliased"],
         unseen=_read_numbers(saved["unseen"], len(saved["aliased"]), width),

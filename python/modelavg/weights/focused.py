@@ -28,7 +28,7 @@ class Risks:
         slope = target.slope(beta, errors) * target.derivative(beta)
         direction = (slope - slope[0] * centre) / scale
         narrow_and_full = (
-            np.isin(np.arange(len(schema.terms)), study.options.keep),
+            np.isin(np.arange(len(schema.terms)), study.design.keep),
             np.ones(len(schema.terms), dtype=bool),
         )
         members = np.vstack([candidates.padded(len(schema.terms)), *narrow_and_full])

@@ -21,7 +21,7 @@ _FOLD_FIT = 1e-7
 def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
     """Minimise the held-out loss of the averaged linear predictors."""
     splits = study.design.folds(whole("folds", folds, 2), study.options.seed, study.options.folds)
-    fits, engine, scale = study.fits(), study.engine(), study.scale()
+    fits, engine, scale = study.fits(), study.engine(), study.loss_unit()
     failed, tests, blocks = np.zeros(len(fits.loss), dtype=bool), [], []
     for train, test in splits:
         part = study.resample(train, holding_out=True)

@@ -32,11 +32,11 @@ class _Jackknife:
     """Losses and prices are over the study's scale."""
 
     def __init__(self, study: Study, relaxed: bool) -> None:
-        self._study, self._relaxed, self._scale = study, relaxed, study.scale()
+        self._study, self._relaxed, self._scale = study, relaxed, study.loss_unit()
         self._fits, self.left_out = study.fits(), LeftOut(study)
         self._magnitude = study.engine().magnitude(self._scale)
         # OPT's weights are close to the jackknife's, so the search begins there.
-        self._guide = by_size(study, 2.0)
+        self._guide = by_size(study, 2.0, self._scale)
         self.weights = self._guide.weights.copy()
         self._priced: tuple[Floats, Floats] | None = None
         self.own_level = 0.0
@@ -180,7 +180,7 @@ def jackknife(study: Study, *, relaxed: bool = False) -> Weighting:
     """With `relaxed`, each weight lies in [0, 1] and they need not add up to one."""
     search, engine = _Jackknife(study, relaxed), study.engine()
     loss, gap = search.run()
-    failed, criterion = search.left_out.failed, 2 * (study.scale() * loss + engine.constant)
+    failed, criterion = search.left_out.failed, 2 * (study.loss_unit() * loss + engine.constant)
     return Weighting(
         engine,
         study.candidates,

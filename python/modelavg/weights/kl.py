@@ -35,7 +35,7 @@ def _check_counts(design: Design) -> None:
     design.require_whole(
         "y",
         "method='kl' needs whole counts. For rates, give the counts and pass exposure=; for other "
-        "fractional data use method='jackknife'.",
+        "fractional data use method='auto'.",
     )
     design.require_whole(
         "frequency",
@@ -135,7 +135,7 @@ def kl(study: Study) -> Weighting:
     """The weights that minimise equation (8)."""
     _check_counts(study.design)
     engine, exact = study.engine(lowering=True), study.options.refit == "all"
-    fits, dispersion = study.fits(LOOSE_FIT), study.dispersion()
+    fits, dispersion = study.own_fits(LOOSE_FIT), study.dispersion()
     penalties = Penalties(engine, study.candidates.members, fits)
     if penalties.events < 1.5:
         raise EstimationError(

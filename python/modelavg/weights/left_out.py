@@ -28,7 +28,10 @@ class LeftOut:
 
     def __init__(self, study: Study) -> None:
         self._design, self._engine, self._fits = study.design, study.engine(), study.fits()
-        self._members, self._core = study.candidates.members, _core.LeftOut(self._engine.core)
+        self._members, self._core = (
+            study.candidates.members,
+            _core.LeftOut(self._engine.core, study.loss_unit()),
+        )
         self._design.require_whole(
             "frequency", "The jackknife leaves out one copy of a row. Use method='cv' or 'opt-aic'."
         )

@@ -31,29 +31,23 @@ def penalised(
     return minimise(objective, fits.coefs, linear, start, engine.magnitude(scale), gap)
 
 
-def by_size(study: Study, price: float) -> Solution:
-    """The solution for `price` times half the number of coefficients."""
+def by_size(study: Study, price: float, scale: float) -> Solution:
+    """Minimise the loss over `scale`, plus `price` times half the number of coefficients."""
     fits = study.fits()
     linear = np.where(fits.status == 0, price / 2 * study.sizes(), np.inf)
-    return penalised(study.engine(), fits, linear, study.scale())
+    return penalised(study.engine(), fits, linear, scale)
 
 
 def _optimal(study: Study, price: float) -> Weighting:
-    price *= study.dispersion()
-    solution, engine, fits, scale = (
-        by_size(study, price),
-        study.engine(),
-        study.fits(),
-        study.scale(),
-    )
-    criterion = 2 * (scale * solution.value + engine.constant)
+    engine, scale = study.engine(), study.scale() * study.dispersion()
+    solution = by_size(study, price, scale)
     return Weighting(
         engine,
         study.candidates,
-        fits,
+        study.fits(),
         solution.weights,
         price * scale * study.sizes(),
-        criterion,
+        2 * (scale * solution.value + engine.constant),
         solution.gap,
     )
 

@@ -1,7 +1,7 @@
 """The methods by name, the families that each suits, and what "auto" means."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 
 from modelavg.errors import InputError, choice, listing, unknown
 from modelavg.families import FAMILIES
@@ -18,31 +18,35 @@ class Method:
     """A way to weigh candidates. Its keyword arguments are the `method_options`."""
 
     weigh: Callable[..., Weighting]
+    uses: Collection[str]
+    """Its options among those of `Options.given`."""
     families: Collection[str] = tuple(FAMILIES)
     smoothed: bool = False
     """Whether a weight can be read as a candidate's share of the evidence."""
 
 
+_PENALISED = ("candidates", "dispersion")
+_FOCUSED = (*_PENALISED, "focus")
 METHODS = {
-    "kl": Method(kl.kl, ["poisson"]),
-    "opt-aic": Method(optimal.opt_aic, GLMS),
-    "opt-bic": Method(optimal.opt_bic, GLMS),
-    "mallows": Method(optimal.opt_aic, ["gaussian"]),
-    "jackknife": Method(jackknife.jackknife, GLMS),
-    "cv": Method(held_out.cross_validation, GLMS),
+    "kl": Method(kl.kl, (*_PENALISED, "refit"), ["poisson"]),
+    "opt-aic": Method(optimal.opt_aic, _PENALISED, GLMS),
+    "opt-bic": Method(optimal.opt_bic, _PENALISED, GLMS),
+    "mallows": Method(optimal.opt_aic, _PENALISED, ["gaussian"]),
+    "jackknife": Method(jackknife.jackknife, ("candidates", "refit"), GLMS),
+    "cv": Method(held_out.cross_validation, ("candidates", "folds"), GLMS),
     **{
-        f"s{name}": Method(criteria.by_criterion(name, True), smoothed=True)
+        f"s{name}": Method(criteria.by_criterion(name, True), _PENALISED, smoothed=True)
         for name in criteria.PENALTIES
     },
-    **{name: Method(criteria.by_criterion(name, False)) for name in criteria.PENALTIES},
-    "full": Method(criteria.full),
-    "equal": Method(criteria.equal),
-    "fic": Method(focused.fic),
-    "sfic": Method(focused.sfic, smoothed=True),
-    "focused-risk": Method(focused.focused_risk),
-    "wals": Method(wals.wals, GLMS),
-    "arm": Method(held_out.arm, GLMS),
-    "arms": Method(held_out.arms, GLMS),
+    **{name: Method(criteria.by_criterion(name, False), _PENALISED) for name in criteria.PENALTIES},
+    "full": Method(criteria.full, ()),
+    "equal": Method(criteria.equal, ("candidates",)),
+    "fic": Method(focused.fic, _FOCUSED),
+    "sfic": Method(focused.sfic, _FOCUSED, smoothed=True),
+    "focused-risk": Method(focused.focused_risk, _FOCUSED),
+    "wals": Method(wals.wals, ("dispersion",), GLMS),
+    "arm": Method(held_out.arm, (*_PENALISED, "folds"), GLMS),
+    "arms": Method(held_out.arms, (*_PENALISED, "folds"), GLMS),
 }
 
 
@@ -59,6 +63,17 @@ def check_method(name: str, family: str, dispersion: float | str = "auto") -> No
         )
 
 
+def check_used(names: Collection[str], options: Iterable[str]) -> None:
+    """Refuse an option that none of the methods `names` uses."""
+    for option in options:
+        if not any(option in METHODS[name].uses for name in names):
+            users = [name for name, method in METHODS.items() if option in method.uses]
+            raise InputError(
+                f"{option}= has no effect on the method {listing(names, 30)}. Leave it out, "
+                f"or name a method that uses it: {listing(users, 30)}."
+            )
+
+
 def resolve(study: Study, name: str) -> str:
     """The method that `name` stands for."""
     design = study.design
@@ -66,7 +81,11 @@ def resolve(study: Study, name: str) -> str:
         return name
     if design.noise is not None:
         return "mallows"
-    return "cv" if study.heavily_screened else design.family.default_method
+    has_folds = study.options.folds is not None and not design.family.is_survival
+    if has_folds or study.heavily_screened:
+        return "cv"
+    # KL-MA lowers counts one by one, which amounts do not have.
+    return "opt-aic" if design.has_amounts else design.family.default_method
 
 
 def weigh(study: Study, name: str) -> Weighting:
@@ -85,4 +104,13 @@ def weigh(study: Study, name: str) -> Weighting:
                 if known
                 else InputError(f"method={name!r} has no options.")
             )
-    return method.weigh(study, **options)
+    if study.options.folds is not None and (drawn := {"folds", "splits"} & options.keys()):
+        raise InputError(
+            f"folds= gives the folds, so leave {listing(drawn)} out of method_options."
+        )
+    found = method.weigh(study, **options)
+    if "dispersion" in method.uses:
+        found = replace(found, dispersion=study.dispersion())
+    if study.options.method == "auto" and study.design.family.needs_balance:
+        found = replace(found, balance=found.engine.balance(found.average()))
+    return found

@@ -60,7 +60,7 @@ def wals(
     choice("prior", prior, PRIORS)
     full, design = study.full("method='wals'"), study.design
     engine, kept = full.engine, np.array(full.kept)
-    is_focus = np.isin(design.schema.owners[kept], [-1, *study.options.keep])
+    is_focus = np.isin(design.schema.owners[kept], [-1, *study.design.keep])
     focus, other = kept[is_focus], kept[~is_focus]
     sigma = math.sqrt(full.scale * study.dispersion())
     theta = full.theta

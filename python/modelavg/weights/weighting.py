@@ -7,7 +7,7 @@ import numpy as np
 from modelavg._types import Flags, Floats
 from modelavg.candidates.sets import CandidateSet
 from modelavg.engine import REASONS, Engine, Fits
-from modelavg.errors import EstimationError
+from modelavg.errors import NoUsableCandidate
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +27,16 @@ class Weighting:
     """The candidates that the method itself had to exclude, by reason."""
     theta: Floats | None = None
     """The coefficients, where they are not the weighted mean of the candidates'."""
+    dispersion: float = 1.0
+    """What multiplied the penalty."""
+    balance: float = 0.0
+    """What is added to the intercept so that the fitted total is the observed one."""
 
     def average(self) -> Floats:
         """The averaged coefficients of the engine's standardised columns."""
-        return self.weights @ self.fits.coefs if self.theta is None else self.theta
+        theta = self.weights @ self.fits.coefs if self.theta is None else self.theta.copy()
+        theta[0] += self.balance
+        return theta
 
     def coefficients(self) -> Floats:
         """The averaged coefficients, in the columns' own units."""
@@ -53,7 +59,7 @@ class Weighting:
 def require_any(scores: Floats, why: str) -> None:
     """Refuse if no candidate has a finite score."""
     if not scores.min() < np.inf:
-        raise EstimationError(
+        raise NoUsableCandidate(
             f"No candidate can be used: {why}. Use another method, or fewer terms."
         )
 

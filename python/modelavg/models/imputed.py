@@ -14,7 +14,7 @@ from modelavg.design.build import Recipe, UsedRows, check_rows_left
 from modelavg.design.encoder import Encoder, as_matrix
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
-from modelavg.design.values import Labels, as_numbers, is_pandas, missing
+from modelavg.design.values import Labels, as_numbers, is_dates, is_pandas, missing
 from modelavg.errors import InputError, whole
 from modelavg.families import BINOMIAL, POISSON
 from modelavg.inference.estimate import Estimate
@@ -22,7 +22,7 @@ from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
 from modelavg.record import Record
 from modelavg.result import AveragedFit
-from modelavg.weights.registry import resolve, weigh
+from modelavg.weights.registry import check_used, resolve, weigh
 
 _REMEDY = (
     "An imputer must draw from its posterior, with a new seed for each table, as "
@@ -47,15 +47,49 @@ def _known(recipe: Recipe, frame: Frame, gaps: list[str]) -> tuple[Ints, Floats]
     if recipe.family is BINOMIAL:
         linear = [y, offset]
     else:
-        linear = [(np.log(y + 0.5) if recipe.family is POISSON else y) - offset]
+        linear = [(np.log(y + design.event_size / 2) if recipe.family is POISSON else y) - offset]
     return design.positions(np.arange(design.rows)), np.column_stack(
         [*linear, *map(as_matrix, blocks)]
     )
 
 
+def _whitened(columns: Floats) -> Floats:
+    """Uncorrelated columns of unit variance with the same span. A ridge regression on those ignores
+    the original columns' units, order and baseline levels."""
+    vectors, sizes, _ = np.linalg.svd(_standardised(columns)[0], full_matrices=False)
+    return vectors[:, sizes > 1e-7 * sizes.max(initial=0)] * np.sqrt(len(columns))
+
+
+def _standardised(columns: Floats) -> tuple[Floats, Floats, Floats]:
+    """The columns over their observed values, with their centres and scales."""
+    centre, span = (
+        np.nanmean(columns, axis=0),
+        np.nanmax(columns, axis=0) - np.nanmin(columns, axis=0),
+    )
+    # Dividing by the span first keeps the squares in range.
+    unit = np.where(span > 0, span, 1.0)
+    scale = unit * np.where(span > 0, np.nanstd((columns - centre) / unit, axis=0, ddof=1), 1.0)
+    return np.where(span > 0, (columns - centre) / scale, 0 * columns), centre, scale
+
+
+def _seeded(imputer: Any, state: int, centre: Floats, scale: Floats) -> Any:
+    """A copy that draws from its posterior, with any bounds in standardised units."""
+    from sklearn.base import clone
+
+    settings: dict[str, Any] = {}
+    for key, value in imputer.get_params().items():
+        match key.split("__")[-1]:
+            case "sample_posterior":
+                settings[key] = True
+            case "random_state":
+                settings[key] = state
+            case "min_value" | "max_value" if value is not None and np.isfinite(value).any():
+                settings[key] = (value - centre) / scale
+    return clone(imputer).set_params(**settings)
+
+
 def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> list[Any]:
     """Tables in which the covariates are filled in. The imputer sees the response too."""
-    from sklearn.base import clone
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
@@ -71,7 +105,11 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
         for name in (
             name for source in term for name in source.columns() if missing(frame[name]) is not None
         ):
-            if term != (Source(name, True),) or isinstance(frame[name], Labels):
+            if (
+                term != (Source(name, True),)
+                or isinstance(frame[name], Labels)
+                or is_dates(frame[name])
+            ):
                 raise InputError(
                     f"{name!r} has missing values and is not just a numeric term, "
                     "so a linear imputer would bias "
@@ -81,31 +119,29 @@ def _impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> l
             gaps.append(name)
     if not gaps:
         return [data]
+    # The draws follow the order of the columns, which must not be the formula's.
+    gaps.sort()
     used, others = _known(recipe, frame, gaps)
     given = np.column_stack([as_numbers(frame[name], name)[used] for name in gaps])
-    if (empty := np.isnan(given).all(axis=0)).any():
-        raise InputError(f"Column {gaps[empty.argmax()]!r} is missing in every row. Leave it out.")
+    if (empty := (~np.isnan(given)).sum(axis=0) < 2).any():
+        raise InputError(
+            f"Column {gaps[empty.argmax()]!r} is missing in nearly every row. Leave it out."
+        )
     if imputer is None:
         # One incomplete column depends on complete ones alone, so a second round adds nothing.
         imputer = IterativeImputer(skip_complete=True, max_iter=1 if len(gaps) == 1 else 10)
-    tables = []
+        others = _whitened(others)
+    # An imputer's penalty or distance would otherwise depend on the columns' units.
+    columns, centre, scale = _standardised(np.hstack([given, others]))
+    observed, own, tables = ~np.isnan(given), slice(len(gaps)), []
     for state in np.random.SeedSequence(seed).generate_state(count).tolist():
-        settings = {"sample_posterior": True, "random_state": state}
-        drawn = clone(imputer).set_params(
-            **{
-                key: settings[key.split("__")[-1]]
-                for key in imputer.get_params()
-                if key.split("__")[-1] in settings
-            }
-        )
-        filled = np.full((len(frame), len(gaps)), np.nan)
-        filled[used] = np.asarray(drawn.fit_transform(np.hstack([given, others])))[:, : len(gaps)]
-        if not np.allclose(
-            filled[used][~np.isnan(given)], given[~np.isnan(given)], rtol=1e-6, atol=0
-        ):
+        drawn = np.asarray(_seeded(imputer, state, centre, scale).fit_transform(columns))[:, own]
+        if not np.allclose(drawn[observed], columns[:, own][observed], rtol=1e-6, atol=1e-9):
             raise InputError(
                 "The imputer changed values that were not missing. Leave any scaling out of it."
             )
+        filled = np.full((len(frame), len(gaps)), np.nan)
+        filled[used] = np.where(observed, given, centre[own] + scale[own] * drawn)
         tables.append(data.assign(**dict(zip(gaps, filled.T, strict=True))))
     return tables
 
@@ -134,6 +170,8 @@ def _pool_records(records: list[Record]) -> Record:
         loglik=total("loglik") / seen,
         rank=total("rank") / seen,
         scores=None,
+        dispersion=float(np.mean([record.dispersion for record in records])),
+        balance=float(np.mean([record.balance for record in records])),
         criterion=float(np.mean([record.criterion for record in records])),
         gap=max(record.gap for record in records),
         excluded={
@@ -167,13 +205,15 @@ def fit_imputed(
         )
     with Job(request.options.threads, request.options.progress):
         given = isinstance(data, Sequence)
-        if given and (len(data) < 2 or imputer is not None):
-            raise InputError("Pass at least two imputed tables, or else one table and an imputer.")
+        if given and (len(data) < 2 or imputer is not None or imputations not in (20, len(data))):
+            raise InputError(
+                "Pass at least two imputed tables, or else one table and the imputer's options."
+            )
         tables = (
             data
             if given
             else _impute(
-                request.recipe(formula, Frame(data).names),
+                request.recipe(formula, Frame(data)),
                 data,
                 imputer,
                 whole("imputations", imputations, 2),
@@ -185,6 +225,7 @@ def fit_imputed(
         for table in tables:
             study = request.study(formula, table, states=states)
             method = records[0].method if records else resolve(study, study.options.method)
+            check_used([method], study.options.given())
             records.append(Record.of(study, method, found := weigh(study, method)))
             if len(tables) == 1:
                 return AveragedFit(records[0], Uncertainty(records[0], (study, found)))

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modelavg.design.build import Recipe, from_formula
-from modelavg.design.expression import Scope, quoted
+from modelavg.design.expression import Scope
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign
+from modelavg.design.syntax import quoted
 from modelavg.design.values import Basis, as_floats, as_numbers
 from modelavg.errors import EstimationError, InputError, unknown, whole
 from modelavg.inference import intervals

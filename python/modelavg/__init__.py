@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from modelavg import candidates as candidates
+    from modelavg._core import __version__ as __version__
     from modelavg.api import fit as fit
     from modelavg.api import fit_arrays as fit_arrays
     from modelavg.errors import EstimationError as EstimationError

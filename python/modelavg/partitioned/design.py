@@ -1,7 +1,6 @@
 """A design whose rows are the partitions of a Dask table."""
 
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,15 +10,18 @@ import dask
 import numpy as np
 import pandas as pd
 
+import modelavg
 from modelavg import _core
 from modelavg._types import Floats, Ints
 from modelavg.design.build import Recipe, UsedRows
 from modelavg.design.design import Design
-from modelavg.design.encoder import Encoder
+from modelavg.design.encoder import Codes, Encoder
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign
-from modelavg.design.response import check_varies
-from modelavg.errors import InputError, unknown
+from modelavg.design.response import Extent, check_varies
+from modelavg.design.values import as_labels
+from modelavg.errors import InputError, RowError, unknown
+from modelavg.partitioned import guards
 from modelavg.partitioned.survey import Survey, for_each, raise_first
 from modelavg.progress import monitor, monitored
 
@@ -50,9 +52,15 @@ class _Partition:
                 False,
                 None if coding.ranges is None else (first, coding.ranges),
             )
-            self.design = rows.design(
-                coding.encoder, coding.encoder.encode(rows.scope), coding.labels, place
-            )
+            blocks = coding.encoder.encode(rows.scope)
+            self.design = rows.design(coding.encoder, blocks, coding.labels, place)
+        response = self.design.response
+        columns: list[Any] = [response.y, response.offset, response.frequency, response.trials]
+        for block in blocks:
+            columns.extend([block.codes] if isinstance(block, Codes) else block.T)
+        self.fingerprint = guards.fingerprint(
+            (c for c in columns if c is not None), len(response.y)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Partition, (self.table, self._coding, self.first)
@@ -70,24 +78,48 @@ def _bytes_per_row(coding: _Coding) -> int:
 Frequency = Callable[[_Partition], Floats]
 
 
-def _describe(table: Any, coding: _Coding) -> tuple[Any, ...]:
-    design = _Partition(table, coding, 0).design
-    response = design.response
-    whole = [
-        values is None or bool((values == np.floor(values)).all())
-        for values in (response.y, response.frequency)
-    ]
-    return (
-        design.sample.ranges(),
-        (response.y.min(), response.y.max()),
-        design.totals(),
-        whole,
-        response.offset is not None,
+@dataclass(frozen=True)
+class _Description:
+    """What the driver must know of a partition before any pass."""
+
+    rows: int
+    ranges: list[list[float]]
+    extent: Extent
+    totals: tuple[float, float]
+    has_whole_frequencies: bool
+    fingerprint: int
+
+
+def _describe(table: Any, coding: _Coding) -> _Description:
+    partition = _Partition(table, coding, 0)
+    design = partition.design
+    return _Description(
+        rows=design.rows,
+        ranges=design.sample.ranges(),
+        extent=design.extent,
+        totals=design.totals(),
+        has_whole_frequencies=not (design.frequency % 1).any(),
+        fingerprint=partition.fingerprint,
     )
 
 
-def _answer(partition: _Partition, request: bytes, frequency: Frequency | None) -> bytes:
-    sample = partition.design.sample
+def _identify(partition: _Partition) -> tuple[int, int]:
+    return partition.design.rows, partition.fingerprint
+
+
+def _steady(partition: _Partition, fingerprint: int, version: str) -> _Partition:
+    """The partition, if it is the one that was described. It may have been computed again, on a
+    worker that has joined since."""
+    guards.check_version(version, modelavg.__version__)
+    if partition.fingerprint != fingerprint:
+        raise guards.unsteady()
+    return partition
+
+
+def _answer(
+    partition: _Partition, expected: tuple[int, str], request: bytes, frequency: Frequency | None
+) -> bytes:
+    sample = _steady(partition, *expected).design.sample
     return _core.answer(
         _ONE_THREAD,
         sample if frequency is None else sample.with_frequency(frequency(partition)),
@@ -100,10 +132,17 @@ def _merge(*answers: bytes) -> bytes:
 
 
 def _ask(
-    partitions: Sequence[Any], passes: Any, frequency: Frequency | None, request: bytes
+    partitions: Sequence[Any],
+    fingerprints: Sequence[int],
+    passes: Any,
+    frequency: Frequency | None,
+    request: bytes,
 ) -> bytes:
     shared = dask.delayed(request, traverse=False)
-    answers = [dask.delayed(_answer)(partition, shared, frequency) for partition in partitions]
+    answers = [
+        dask.delayed(_answer)(partition, (fingerprint, modelavg.__version__), shared, frequency)
+        for partition, fingerprint in zip(partitions, fingerprints, strict=True)
+    ]
     while len(answers) > 1:
         answers = [
             dask.delayed(_merge)(*answers[k : k + _FAN_IN]) for k in range(0, len(answers), _FAN_IN)
@@ -124,7 +163,7 @@ def _in_fold(
             % count
         )
     else:
-        folds = partition.table[column].to_numpy()[design.positions(np.arange(design.rows))]
+        folds = _folds_of(partition, column)
     return design.frequency * ((folds == label) == held)
 
 
@@ -132,25 +171,41 @@ def _without(row: int, partition: _Partition) -> Floats:
     return partition.design.frequency - (np.arange(partition.design.rows) == row - partition.first)
 
 
-def _fold_labels(partition: _Partition, column: str) -> list[Any]:
-    labels = partition.table[column].iloc[
-        partition.design.positions(np.arange(partition.design.rows))
-    ]
-    if labels.isna().any():
-        raise InputError(
-            "folds is missing in row "
-            f"{partition.design.positions(np.flatnonzero(labels.isna()))[0]}. "
-            "Give every used row a label."
-        )
-    return list(labels.unique())
+def _folds_of(partition: _Partition, column: str) -> Any:
+    """Each used row's label."""
+    used = partition.design.positions(np.arange(partition.design.rows))
+    labels = as_labels(Frame(partition.table)[column][used])
+    if (lacking := labels.codes < 0).any():
+        raise RowError("folds is missing", used[lacking.argmax()], ". Give every used row a label.")
+    return np.array(labels.labels, dtype=object)[labels.codes]
+
+
+def _fold_labels(partition: _Partition, column: str) -> set[Any]:
+    return set(_folds_of(partition, column))
 
 
 def _memory() -> float:
-    try:
-        workers = sys.modules["distributed"].get_client().scheduler_info(n_workers=-1)["workers"]
-    except (KeyError, ValueError):
+    if (cluster := guards.client()) is None:
         return _LOCAL_MEMORY
+    workers = cluster.scheduler_info(n_workers=-1)["workers"]
     return sum(worker["memory_limit"] or _LOCAL_MEMORY for worker in workers.values())
+
+
+def _needed_columns(recipe: Recipe, table: Any, folds: Any) -> Any:
+    """The table without the columns that the fit does not read, and with their names as text."""
+    frame, wanted = Frame(table._meta), recipe.columns()
+    for option, value in {**recipe.beside, "folds": folds}.items():
+        if value is not None and len(frame.columns_named(value)) != 1:
+            raise InputError(f"With a Dask table, {option} is one column's name.")
+        wanted += frame.columns_named(value)
+    for name in wanted:
+        if name not in frame:
+            raise unknown("column", name, frame.names)
+    if not set(wanted) <= set(map(str, table.columns)):
+        table = table.reset_index()
+    keys = {str(key): key for key in table.columns}
+    chosen = table[[keys[name] for name in dict.fromkeys(wanted)]]
+    return chosen.rename(columns={key: name for name, key in keys.items() if key != name})
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,10 +213,11 @@ class PartitionedDesign(Design):
     """The driver holds a sample of one row, which describes the columns and sends the passes on."""
 
     partitions: list[Any]
+    fingerprints: list[int]
     lengths: list[int]
     """The input rows from the start of each partition in use to that of the next; first, those
     before any."""
-    whole: dict[str, bool]
+    has_whole_frequencies: bool
     known_totals: list[tuple[float, float]]
     frequency: Frequency | None = None
     passes: Any = field(default_factory=lambda: itertools.count(1))
@@ -169,33 +225,16 @@ class PartitionedDesign(Design):
     @classmethod
     def of(cls, recipe: Recipe, table: Any, folds: Any) -> "PartitionedDesign":
         """Survey a Dask table, and keep its partitions in the core if the workers have room."""
-        named = [value for value in (*recipe.beside.values(), folds) if value is not None]
-        if not all(isinstance(value, str) for value in named):
-            raise InputError(
-                "With a Dask table, an exposure, offset, frequency, "
-                "trials or folds is a column's name."
-            )
-        wanted, present = (
-            list(dict.fromkeys([*recipe.columns(), *named])),
-            [str(name) for name in table.columns],
-        )
-        for name in wanted:
-            if name not in present:
-                raise unknown("column", name, present)
-        parts = table[wanted].to_delayed()
+        parts = _needed_columns(recipe, table, folds).to_delayed()
+        guards.check_workers()
         survey = Survey.of(parts, recipe)
         kept = np.flatnonzero(survey.used)
         parts, coding = [parts[k] for k in kept], _Coding(recipe, survey.encoder, survey.labels)
         lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
         raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
-        ranges, extremes, totals, whole, offsets = map(np.array, zip(*described, strict=True))
-        check_varies(
-            recipe.family,
-            recipe.formula.response.text,
-            extremes.min(),
-            extremes.max(),
-            bool(offsets.any()),
-        )
+        extent = Extent.merged([part.extent for part in described])
+        check_varies(recipe.family, recipe.formula.response.text, extent)
+        ranges = np.array([part.ranges for part in described])
         centres = np.median(ranges[:, :, 0], axis=0)
         coding = replace(
             coding,
@@ -214,26 +253,34 @@ class PartitionedDesign(Design):
         ]
         if rows * _bytes_per_row(coding) < _SHARE_KEPT * _memory():
             partitions = list(dask.persist(*partitions))
+            # Kept partitions need only keep the order that they have now.
+            identities = for_each(_identify, partitions)
+        else:
+            identities = [(part.rows, part.fingerprint) for part in described]
+        if [count for count, _ in identities] != [survey.used[k] for k in kept]:
+            raise guards.unsteady()
         like = _Partition(survey.exemplar[:1], coding, 0).design
-        flags = dict(zip(("y", "frequency"), map(all, whole.T), strict=True))
         design = cls(
-            like.predictor,
-            like.sample,
-            like.name,
-            like.success,
-            rows,
-            survey.dropped,
-            like.has_trials,
-            None,
-            partitions,
-            lengths,
-            flags,
-            [],
+            predictor=like.predictor,
+            sample=like.sample,
+            name=like.name,
+            success=like.success,
+            rows=rows,
+            dropped=survey.dropped,
+            missing=survey.missing,
+            extent=extent,
+            noise=None,
+            partitions=partitions,
+            fingerprints=[fingerprint for _, fingerprint in identities],
+            lengths=lengths,
+            has_whole_frequencies=all(part.has_whole_frequencies for part in described),
+            known_totals=[],
         )
-        return design._under(None, [tuple(totals.sum(axis=0).tolist())])
+        totals = np.sum([part.totals for part in described], axis=0)
+        return design._under(None, [tuple(totals.tolist())])
 
     def _under(self, frequency: Frequency | None, totals: list[Any]) -> "PartitionedDesign":
-        ask = partial(_ask, self.partitions, self.passes)
+        ask = partial(_ask, self.partitions, self.fingerprints, self.passes)
         sample = _core.distribute(
             self.sample, self.rows, partial(ask, None), frequency and partial(ask, frequency)
         )
@@ -254,15 +301,16 @@ class PartitionedDesign(Design):
         return self.known_totals[0]
 
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
-        if not self.whole[what]:
+        if not (self.extent.is_whole if what == "y" else self.has_whole_frequencies):
             self._each(lambda part: MemoryDesign.require_whole(part.design, what, remedy))
 
     def groups(self, values: Any, option: str) -> tuple[str, list[Any]]:
         """The column's name and its labels."""
-        labels = sorted({label for found in self._each(_fold_labels, values) for label in found})
+        column = values if isinstance(values, str) else values[0]
+        labels = sorted(set().union(*self._each(_fold_labels, column)))
         if len(labels) < 2:
             raise InputError(f"{option} needs at least two different labels.")
-        return values, labels
+        return column, labels
 
     def can_fold(self) -> bool:
         return self.rows >= 50

@@ -3,9 +3,8 @@
 Each partition sends one row for each level that it has. Those few rows stand in for the table.
 """
 
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,13 +17,14 @@ from modelavg import limits
 from modelavg._core import Monitor
 from modelavg.design.build import Recipe, UsedRows, check_rows_left
 from modelavg.design.encoder import Encoder, value_of
-from modelavg.design.expression import calls_in
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
+from modelavg.design.response import outcomes
 from modelavg.design.rows import scope_of
+from modelavg.design.syntax import calls_in
 from modelavg.design.transforms import TRANSFORMS
 from modelavg.design.values import Labels
-from modelavg.errors import LimitError, ModelAvgError, listing
+from modelavg.errors import LimitError, ModelAvgError, RowError, listing
 from modelavg.progress import monitored
 
 
@@ -46,21 +46,16 @@ def for_each(work: Callable[..., Any], parts: Sequence[Any], *arguments: Any) ->
 def raise_first(results: Sequence[Any], lengths: Sequence[int]) -> None:
     """Raise the first partition's refusal, with its row counted from the start of the table."""
     for number, result in enumerate(results):
+        if isinstance(result, RowError):
+            raise result.moved(sum(lengths[:number]))
         if isinstance(result, ModelAvgError):
-            if row := re.search(r"(?<=in row )\d+", message := str(result)):
-                shifted = int(row[0]) + sum(lengths[:number])
-                message = f"{message[: row.start()]}{shifted}{message[row.end() :]}"
-            raise type(result)(message)
+            raise result
 
 
 def _sources(recipe: Recipe, stateful: bool) -> list[Source]:
-    formula = recipe.formula
-    sources = dict.fromkeys(
-        [formula.response, *formula.offsets, *(s for term in formula.terms for s in term)]
-    )
     return [
         s
-        for s in sources
+        for s in recipe.formula.sources()
         if stateful == (not s.is_column and bool(calls_in(s.text) & set(TRANSFORMS)))
     ]
 
@@ -69,11 +64,20 @@ def _used(table: Any, rows: UsedRows) -> Any:
     return table if rows.origin.used is None else table.iloc[rows.origin.used]
 
 
-def _look(table: Any, recipe: Recipe) -> tuple[dict[str, int], Any]:
-    """The rows dropped; and the first row, with a row for each level."""
+@dataclass(frozen=True)
+class _Look:
+    """What one partition tells."""
+
+    dropped: dict[str, int]
+    missing: dict[str, int]
+    exemplar: Any
+    """Its first row, with a row for each level."""
+
+
+def _look(table: Any, recipe: Recipe) -> _Look:
     rows, picked = UsedRows.of(recipe, Frame(table)), {0}
     if not rows.scope.rows:
-        return rows.origin.dropped, table[:0]
+        return _Look(rows.origin.dropped, rows.origin.missing, table[:0])
     for source in {
         *_sources(recipe, stateful=False),
         *(Source(name, True) for name in recipe.columns()),
@@ -82,7 +86,28 @@ def _look(table: Any, recipe: Recipe) -> tuple[dict[str, int], Any]:
             firsts = np.full(len(value.labels), -1)
             firsts[value.codes[::-1]] = np.arange(len(value))[::-1]
             picked.update(firsts[firsts >= 0][: limits.LEVELS + 1].tolist())
-    return rows.origin.dropped, _used(table, rows).iloc[sorted(picked)]
+    return _Look(rows.origin.dropped, rows.origin.missing, _used(table, rows).iloc[sorted(picked)])
+
+
+def _joined(tables: list[Any]) -> Any:
+    """One table of some partitions' rows. Categories on which they differ have no declared order,
+    and are sorted."""
+    joined = concat(tables, ignore_index=True, ignore_order=True)
+    for name, column in joined.items():
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            continue
+        dtypes = [table[name].dtype for table in tables]
+        if len({tuple(getattr(dtype, "categories", ())) for dtype in dtypes}) == 1:
+            joined[name] = column.cat.set_categories(
+                dtypes[0].categories, ordered=dtypes[0].ordered
+            )
+        else:
+            joined[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    return joined
+
+
+def _total(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, counts), Counter[str]()))
 
 
 def _measured(table: Any, recipe: Recipe) -> tuple[int, Any]:
@@ -132,6 +157,7 @@ class Survey:
     lengths: list[int]
     used: list[int]
     dropped: dict[str, int]
+    missing: dict[str, int]
     exemplar: Any
     encoder: Encoder
     labels: list[Any] | None
@@ -142,21 +168,19 @@ class Survey:
         """Look at the partitions."""
         lengths, looks = zip(*for_each(_measured, parts, recipe), strict=True)
         raise_first(looks, lengths)
-        dropped = dict(sum((Counter(dropped) for dropped, _ in looks), Counter()))
+        dropped = _total(look.dropped for look in looks)
         check_rows_left(sum(lengths), dropped)
-        used = [
-            length - sum(dropped.values())
-            for length, (dropped, _) in zip(lengths, looks, strict=True)
-        ]
-        exemplar = concat([rows for _, rows in looks if len(rows)], ignore_index=True)
+        used = [n - sum(look.dropped.values()) for n, look in zip(lengths, looks, strict=True)]
+        exemplar = _joined([look.exemplar for look in looks if len(look.exemplar)])
         scope = UsedRows.of(recipe, Frame(exemplar), _learn_states(parts, recipe, sum(used))).scope
         y = recipe.response(scope)
-        encoder = Encoder.learn(recipe.formula, scope, sum(used))[0]
+        encoder = recipe.learn(scope, sum(used))[0]
         return cls(
             list(lengths),
             used,
             dropped,
+            _total(look.missing for look in looks),
             exemplar,
             encoder,
-            y.used().labels if isinstance(y, Labels) else None,
+            outcomes(y) if isinstance(y, Labels) else None,
         )

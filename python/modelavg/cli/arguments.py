@@ -18,6 +18,11 @@ def _method_option(text: str) -> tuple[str, Any]:
     return name, _number_or_text(value)
 
 
+def _date_option(text: str) -> tuple[str, str]:
+    name, _, layout = text.partition("=")
+    return name, layout or "ISO8601"
+
+
 def _add_file(command: ArgumentParser) -> None:
     command.add_argument(
         "file",
@@ -26,17 +31,19 @@ def _add_file(command: ArgumentParser) -> None:
         "a folder or quoted glob of Parquet files",
     )
     add = command.add_argument_group("reading the file").add_argument
-    add("--sep", help="the separator; by default a comma, or a tab in .tsv (write 'tab')")
-    add("--decimal", default=".", help="the decimal mark (default: .)")
-    add("--thousands", help="the thousands separator, if numbers have one")
-    add("--encoding", default="utf-8", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--sep", help="the separator; by default the header's comma, semicolon, 'tab' or bar")
+    add("--decimal", help="the decimal mark, where the numbers leave it open")
+    add("--thousands", help="the thousands separator, likewise")
+    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
     add(
         "--na",
         action="append",
         metavar="CODE",
         help="a missing-value code; repeatable (default: NA, N/A, NaN, #N/A and NULL)",
     )
-    add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    add(
+        "--skip-rows", type=int, default=0, metavar="N", help="lines to pass over before the header"
+    )
     add(
         "--skip-footer",
         type=int,
@@ -51,6 +58,14 @@ def _add_file(command: ArgumentParser) -> None:
         default=[],
         metavar="COLUMN",
         help="keep a column of codes as it is spelled; repeatable",
+    )
+    add(
+        "--date",
+        action="append",
+        type=_date_option,
+        default=[],
+        metavar="COLUMN[=FORMAT]",
+        help="a column of dates written as text, by default like 2020-01-31; repeatable",
     )
     add("--sheet", help="a workbook's sheet, by name")
 
@@ -74,11 +89,11 @@ def _add_model(command: ArgumentParser) -> None:
         "trials",
         "event",
         "entry",
-        "strata",
         "folds",
         "smooth",
     ):
         add(f"--{option}", metavar="COLUMN")
+    add("--strata", action="append", metavar="COLUMN", help="repeatable, for combinations")
     add(
         "--varying",
         action="append",

@@ -10,15 +10,12 @@ from typing import Any
 
 import modelavg
 from modelavg._files import write_atomically
-from modelavg.cli.tables import (
-    as_csv,
-    parquet_files,
-    read_for_fitting,
-    read_partitioned,
-    read_table,
-    with_remedy,
-)
-from modelavg.errors import InputError, unknown
+from modelavg.cli.files.formats import MISSING
+from modelavg.cli.files.needs import Needs
+from modelavg.cli.files.tables import parquet_files, read_partitioned, read_table, with_remedy
+from modelavg.cli.output import as_csv
+from modelavg.design.formula import Source, Written
+from modelavg.errors import InputError
 from modelavg.result import AveragedFit
 
 _MODEL_OPTIONS = (
@@ -46,6 +43,20 @@ _MODEL_OPTIONS = (
 )
 
 
+_FACTS = (
+    "family",
+    "success",
+    "method",
+    "n_obs",
+    "dropped",
+    "missing",
+    "criterion",
+    "gap",
+    "aliased",
+)
+_NUMERIC_OPTIONS = ("exposure", "offset", "frequency", "trials", "event", "entry", "smooth")
+
+
 def _check_output(output: Path | None, *inputs: Path) -> None:
     if output is None:
         return
@@ -53,6 +64,55 @@ def _check_output(output: Path | None, *inputs: Path) -> None:
         raise InputError(f"{output} is an input, and would be overwritten. Choose another name.")
     if not output.resolve().parent.is_dir():
         raise InputError(f"The folder of {output} does not exist.")
+
+
+def _needs_of_model(arguments: Namespace) -> Needs:
+    written = Written.of(arguments.formula)
+    given = [getattr(arguments, option) for option in _NUMERIC_OPTIONS] + (arguments.varying or [])
+    labels: list[Any] = [
+        arguments.folds,
+        getattr(arguments, "groups", None),
+        *(arguments.strata or ()),
+    ]
+    named = [*written.columns, *given, *labels, *arguments.text, *dict(arguments.date)]
+    return Needs(
+        columns={name for name in named if name is not None},
+        has_dot=written.has_dot,
+        numbers={*written.numbers, *given},
+        factors={*written.factors, *labels},
+        text=arguments.text,
+        spelled=arguments.text,
+        dates=dict(arguments.date),
+    )
+
+
+def _needs_of_prediction(arguments: Namespace, result: AveragedFit) -> Needs:
+    predictor = result._record.predictor
+    if predictor.from_arrays or (encoder := predictor.schema.encoder) is None:
+        return Needs({*(predictor.names or ()), *arguments.copy}, copied=arguments.copy)
+    beside: list[Any] = [
+        getattr(arguments, o) or predictor.needs.get(o) for o in ("exposure", "offset")
+    ]
+    beside += [name for source in encoder.offsets for name in source.columns()]
+    columns = {*encoder.columns_read(), *(name for name in beside if isinstance(name, str))}
+    with_na_level = [
+        name
+        for text, labels in {**encoder.levels, **encoder.compared}.items()
+        if not set(MISSING).isdisjoint(labels)
+        for name in Source(text, text in columns).columns()
+    ]
+    return Needs(
+        columns={*columns, *arguments.copy},
+        numbers=columns - set(encoder.text),
+        text={*encoder.text, *arguments.text},
+        spelled={*with_na_level, *arguments.text},
+        copied=arguments.copy,
+        dates=dict.fromkeys(encoder.dates, "ISO8601") | dict(arguments.date),
+    )
+
+
+def _read_for_fitting(arguments: Namespace) -> Any:
+    return read_table(arguments, _needs_of_model(arguments))[0].dropna(how="all")
 
 
 @contextmanager
@@ -78,10 +138,7 @@ def _report(result: AveragedFit, arguments: Namespace) -> None:
         return
     heaviest = result.model_table(min(int((result.weights > 0).sum()), 1000))
     found = {
-        **{
-            name: getattr(result, name)
-            for name in ("family", "method", "n_obs", "dropped", "criterion", "gap", "aliased")
-        },
+        **{name: getattr(result, name) for name in _FACTS},
         **{
             name: _by_name(report.coefficients[name])
             for name in report.coefficients
@@ -103,16 +160,16 @@ def fit(arguments: Namespace) -> None:
     """Fit a file."""
     files = parquet_files(arguments)
     _check_output(arguments.save, arguments.file, *files)
-    table, own = (
-        read_partitioned(files, arguments.scheduler) if files else read_for_fitting(arguments),
-        dict(arguments.method_option),
-    )
+    if files:
+        table = read_partitioned(arguments, files, _needs_of_model(arguments))
+    else:
+        table = _read_for_fitting(arguments)
     with _reading():
         result = modelavg.fit(
             arguments.formula,
             table,
             method=arguments.method,
-            method_options=own,
+            method_options=dict(arguments.method_option),
             **_model_options(arguments),
         )
     if arguments.save is not None:
@@ -129,18 +186,17 @@ def predict(arguments: Namespace) -> None:
     """Predict a file's rows."""
     _check_output(arguments.output, arguments.file, arguments.fit)
     result = modelavg.load(arguments.fit)
-    table = read_table(arguments, result.text_columns)
+    table, copied = read_table(arguments, _needs_of_prediction(arguments, result))
     options = {
         name: getattr(arguments, name) for name in ("exposure", "offset", "rate", "interval")
     }
     with _reading():
         predicted = result.predict(table, **options)
     predicted = predicted if arguments.interval is not None else predicted.to_frame()
-    copied = read_table(arguments, verbatim=True) if arguments.copy else table
-    for position, name in enumerate(dict.fromkeys(arguments.copy)):
-        if name not in copied:
-            raise unknown("column", name, list(copied), " in --copy")
-        predicted.insert(position, f"{name}_input" if name in predicted else name, copied[name])
+    for position, (name, column) in enumerate(copied.items()):
+        predicted.insert(position, f"{name}_input" if name in predicted else name, column)
+    if result.success is not None:
+        print(f"modelavg: the mean is the probability of {result.success!r}", file=sys.stderr)
     if arguments.output is None:
         sys.stdout.write(as_csv(predicted))
     else:
@@ -149,7 +205,7 @@ def predict(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     """Compare methods on a file."""
-    table = read_for_fitting(arguments)
+    table = _read_for_fitting(arguments)
     options = {
         name: getattr(arguments, name)
         for name in ("methods", "splits", "train_size", "groups", "loss")

@@ -1,0 +1,1 @@
+"""Reads users' files. Each format gives its cells, and one tidying serves them all."""

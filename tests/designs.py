@@ -110,3 +110,12 @@ def in_order_of(fit, models):
     position = {frozenset(model): k for k, model in enumerate(fit.models)}
     assert len(position) == len(models)
     return [position[frozenset(model)] for model in models]
+
+
+def suited(method, **options):
+    """Those of some options that a method uses."""
+    from modelavg.weights.registry import METHODS
+
+    particular = {option for known in METHODS.values() for option in known.uses}
+    unused = particular - set(METHODS[method].uses if method != "auto" else ["candidates"])
+    return {"method": method} | {k: v for k, v in options.items() if k not in unused}

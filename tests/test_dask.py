@@ -10,7 +10,7 @@ import modelavg
 import numpy as np
 import pandas as pd
 import pytest
-from designs import table
+from designs import suited, table
 from distributed import Client, LocalCluster
 from modelavg.cli import main
 from modelavg.partitioned import design as partitioned
@@ -82,7 +82,7 @@ def test_every_family_agrees_with_the_fit_in_memory(cluster, family, method):
     )
     data.loc[::97, "a"] = np.nan
     data["y"] = data["y"].map({0: "no", 1: "yes"}) if family == "binomial" else data["y"]
-    options = {"family": family, "method": method, "frequency": "f", "folds": "fold"}
+    options = suited(method, family=family, frequency="f", folds="fold")
     assert_agrees(
         "y ~ bs(a, df=4) + scale(b) + C(g, contr.treatment('r'))",
         data,
@@ -175,7 +175,7 @@ def test_predictions_are_lazy_and_nothing_collects_the_table(cluster):
 
 def test_the_command_line_takes_a_folder_or_a_glob(client, tmp_path, capsys, monkeypatch):
     cut(table(), 50).to_parquet(tmp_path / "parts")
-    monkeypatch.setattr("modelavg.cli.tables._CLIENTS", opened := [])
+    monkeypatch.setattr("modelavg.cli.files.tables._CLIENTS", opened := [])
     for source in (["parts"], ["parts/*.parquet", "--scheduler", client.scheduler.address]):
         assert main(["fit", str(tmp_path / source[0]), "y ~ a + g", "--json", *source[1:]]) == 0
         assert json.loads(capsys.readouterr().out)["coef"] == pytest.approx(

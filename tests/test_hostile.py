@@ -1,125 +1,84 @@
-"""Any table gives a finite fit that meets its optimality conditions, or a named error."""
+"""Any table gives a finite fit that meets its optimality conditions, or is refused for a cause
+that the table itself confirms."""
 
 import os
 
+import hostile
 import modelavg
 import numpy as np
 import pandas as pd
-from hypothesis import event, example, given, settings
-from hypothesis import strategies as st
+import pytest
 
-EXAMPLES = int(os.environ.get("HOSTILE_EXAMPLES", "300"))
-COLUMNS = ["normal", "constant", "copy", "near copy", "outlier", "rare", "factor", "sorted"]
-
-
-OUTLIER = pd.DataFrame(
-    {
-        "x0": [2262331, 0.3566, 0.0869, -0.0024, 0.5096, -0.3445],
-        "y": [4, 8, 113, 1, 442, 899],
-        "e": 1.0,
-    }
-)
+EXAMPLES = int(os.environ.get("HOSTILE_EXAMPLES", "1000"))
+BATCH = 100
 
 
-@st.composite
-def tables(draw):
-    rows = draw(st.sampled_from([1, 2, 3, 4, 6, 9, 17, 40, 90]))
-    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    columns, last = {}, rng.normal(size=rows)
-    for k, kind in enumerate(draw(st.lists(st.sampled_from(COLUMNS), max_size=4))):
-        if kind == "factor":
-            columns[f"x{k}"] = pd.Categorical(
-                rng.geometric(draw(st.sampled_from([0.15, 0.6])), rows)
-            )
-            continue
-        last = {
-            "normal": rng.normal(size=rows),
-            "constant": np.full(rows, 0.1),
-            "copy": last,
-            "near copy": last + 10.0 ** -rng.integers(2, 13) * rng.normal(size=rows),
-            "outlier": rng.normal(size=rows)
-            * np.where(np.arange(rows) == 0, 10.0 ** rng.integers(1, 7), 1),
-            "rare": 1.0 * (rng.random(rows) < 0.1),
-            "sorted": np.arange(rows, dtype=float),
-        }[kind]
-        columns[f"x{k}"] = last * draw(st.sampled_from([1, 1, 1e-150, 1e-9, 1e9, 1e150]))
-    mean = draw(st.sampled_from([0.05, 0.3, 2, 50, 1e7])) * rng.lognormal(
-        0, draw(st.sampled_from([0, 0, 3])), rows
-    )
-    table = pd.DataFrame(
-        {
-            **columns,
-            "y": rng.poisson(mean),
-            "e": rng.lognormal(0, draw(st.sampled_from([0, 0, 4])), rows),
-        }
-    )
-    return table.iloc[rng.integers(rows, size=rows)] if draw(st.booleans()) else table
-
-
-@settings(max_examples=EXAMPLES)
-@given(tables(), st.sampled_from(["auto", "all"]))
-@example(OUTLIER, "auto")
-def test_kl(table, refit):
-    try:
-        fit = modelavg.fit("y ~ .", table, exposure="e", refit=refit, threads=1)
-    except modelavg.ModelAvgError as error:
-        event(str(error)[:30])
-        return
-    y, mean, coefs = (
-        table["y"].to_numpy(),
-        fit.predict(table).to_numpy(),
-        fit.candidate_coefs().fillna(0).to_numpy(),
-    )
-    assert np.isfinite([*fit.coef, *mean, fit.criterion, *fit.penalties[fit.weights > 0]]).all()
-    assert not np.isnan(fit.penalties).any()
-    assert fit.weights.min() >= 0
-    assert abs(fit.weights.sum() - 1) < 1e-12
-    event("some candidate excluded" if "converge" in fit.summary() else "fitted")
-    # The duality gap, from the raw columns.
-    parts = [
-        pd.get_dummies(c.cat.remove_unused_categories(), drop_first=True)
-        if c.dtype == "category"
-        else c
-        for _, c in table.iloc[:, :-2].items()
-    ]
-    x = np.column_stack([np.ones(len(y)), *parts]).astype(float)
+def assert_kl_optimum(case, fit):
+    """The duality gap, from the raw columns."""
+    x, y, mean = case.x, case.y, fit.predict(case.table).to_numpy()
+    coefs, used = fit.candidate_coefs().fillna(0).to_numpy(), fit.weights > 0
     prices = (coefs - fit.coef.to_numpy()) @ x.T @ (mean - y) + fit.penalties
     sizes = np.abs(coefs) @ np.abs(x.T)
-    rounding = 1e-13 * (
-        (1 + sizes.max(axis=0)) * (1 + sizes[fit.weights > 0].max(axis=0)) @ (y + mean)
-    )
-    assert fit.weights[fit.weights > 0] @ prices[fit.weights > 0] - prices.min() < 1e-5 + rounding
+    rounding = 1e-13 * ((1 + sizes.max(axis=0)) * (1 + sizes[used].max(axis=0)) @ (y + mean))
+    assert fit.weights[used] @ prices[used] - prices.min() < 1e-5 + rounding
 
 
-METHODS = [
-    "auto",
-    "opt-bic",
-    "jackknife",
-    "cv",
-    "saicc",
-    "bic",
-    "equal",
-    "full",
-    "wals",
-    "arms",
-    "sfic",
-    "focused-risk",
-]
+def assert_scores_vanish(case, fit, columns):
+    """The score equations of some columns, to within the rounding of the linear predictor."""
+    trials = np.asarray(case.table.get("trials", 1))
+    x, y, mean = case.scaled[:, columns], case.y, fit.predict(case.table).to_numpy()
+    rounding = 1e-12 * (np.abs(case.x) @ np.abs(fit.coef.to_numpy())).max()
+    size = np.sum(trials * (np.abs(y) + np.abs(mean)))
+    assert np.abs(trials * (y - mean) @ x).max() <= (1e-6 + rounding) * size
 
 
-@settings(max_examples=EXAMPLES)
-@given(tables(), st.sampled_from(["poisson", "gaussian", "binomial"]), st.sampled_from(METHODS))
-def test_every_family_and_method(table, family, method):
-    table = table.drop(columns="e").assign(
-        y=table["y"] > table["y"].median() if family == "binomial" else table["y"]
-    )
+def check(case):
+    """Whether the case is fitted. Raises if its fit or its refusal is wrong."""
     try:
-        fit = modelavg.fit(
-            "y ~ .", table, family=family, method=method, focus="Intercept", threads=1
-        )
-    except modelavg.ModelAvgError as error:
-        event(f"{str(error)[:30]}")
-        return
-    assert np.isfinite([*fit.coef, fit.criterion, *fit.weights]).all()
-    assert not np.isnan(fit.predict(table)).any()
-    assert fit.method in fit.summary()
+        fit = modelavg.fit(case.formula, case.table, threads=1, **case.options)
+    except modelavg.ModelAvgError as refusal:
+        assert hostile.is_confirmed(case, refusal), f"refused without cause: {refusal}"
+        return False
+    assert np.isfinite([*fit.coef, fit.criterion, *fit.penalties[fit.weights > 0]]).all()
+    assert not np.isnan([*fit.predict(case.table), *fit.penalties]).any()
+    if fit.method != "wals":
+        assert fit.weights.min() >= 0
+        assert abs(fit.weights.sum() - 1) < 1e-12
+    summary = fit.summary()
+    assert "converge" not in summary, summary.notes[0]
+    if "se" in summary.coefficients:
+        assert not summary.coefficients.drop(index=list(fit.aliased)).isna().any(axis=None)
+    method = case.options["method"]
+    if method == "kl":
+        assert_kl_optimum(case, fit)
+    elif method == "auto" and fit.family != "cox":
+        assert_scores_vanish(case, fit, slice(1))
+    elif method == "full" and fit.family != "cox" and not len(fit.separated):
+        assert_scores_vanish(case, fit, slice(None))
+    return True
+
+
+@pytest.mark.parametrize("first", range(0, EXAMPLES, BATCH))
+def test_hostile_tables(first):
+    fitted = 0
+    for seed in range(first, first + BATCH):
+        try:
+            fitted += check(hostile.case(seed))
+        except Exception as error:
+            error.add_note(f"hostile.case({seed})")
+            raise
+    assert fitted > 0.7 * BATCH
+
+
+def test_a_capped_mean_does_not_let_the_loss_fall_without_bound():
+    x, y = [2262331, 0.3566, 0.0869, -0.0024, 0.5096, -0.3445], [4, 8, 113, 1, 442, 899]
+    table = pd.DataFrame({"x0": x, "y": y})
+    assert check(hostile.Case(table, "y ~ x0", {"family": "poisson", "method": "kl"}))
+
+
+@pytest.mark.parametrize("refusal", ["The weights did not converge.", *hostile.CAUSES])
+def test_no_refusal_of_a_tame_table_is_confirmed(refusal):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x0": rng.normal(size=50), "y": rng.poisson(2, 50), "event": 1})
+    family = "cox" if refusal == "monotone" else "poisson"
+    assert not hostile.is_confirmed(hostile.Case(table, "y ~ x0", {"family": family}), refusal)

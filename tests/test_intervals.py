@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from designs import matrix, rough, table
+from designs import matrix, rough, suited, table
 from modelavg import InputError, fit
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -130,7 +130,8 @@ def test_default_intervals_cover_overdispersed_counts():
 def test_a_draw_is_a_fresh_fit_on_the_resample(options, clustered):
     x, y, exposure = rough(5, 300, 5)
     folds = np.arange(300) % 4
-    found = modelavg.fit_arrays(x, y, exposure=exposure, folds=folds, **options)
+    method, options = options["method"], {k: v for k, v in options.items() if k != "method"}
+    found = modelavg.fit_arrays(x, y, exposure=exposure, **suited(method, folds=folds, **options))
     result, errors = (
         found.bootstrap(4, seed=1, cluster=np.arange(300) // 5 if clustered else None),
         found.reweight("full").conf_int(method="revised")["se"],
@@ -140,7 +141,10 @@ def test_a_draw_is_a_fresh_fit_on_the_resample(options, clustered):
         assert not clustered or (frequency.reshape(-1, 5).std(axis=1) == 0).all()
         rows = np.repeat(np.arange(300), frequency)
         fresh = modelavg.fit_arrays(
-            x[rows], y[rows], exposure=exposure[rows], folds=folds[rows], **options
+            x[rows],
+            y[rows],
+            exposure=exposure[rows],
+            **suited(method, folds=folds[rows], **options),
         )
         assert ((result.draws.iloc[draw] - fresh.coef) / errors).abs().max() < 1e-3
 

@@ -3,7 +3,7 @@
 import modelavg
 import numpy as np
 import pytest
-from designs import table
+from designs import suited, table
 from modelavg.weights.registry import METHODS
 from numpy.testing import assert_allclose
 
@@ -25,7 +25,7 @@ def fit(family, method, data, **options):
         "keep": ["a"],
         **options,
     }
-    return modelavg.fit("y ~ a + b + g + e", data, family=family, method=method, **options)
+    return modelavg.fit("y ~ a + b + g + e", data, family=family, **suited(method, **options))
 
 
 def test_row_order(family, method):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
-from designs import table
+from designs import suited, table
 from modelavg import InputError, fit
 from modelavg.design.functions import ELEMENTWISE
 from modelavg.storage import _checksum
@@ -49,8 +49,7 @@ def test_a_new_process_predicts_bit_for_bit(tmp_path):
             "y ~ a + b + g",
             table(family),
             family=family,
-            method=name,
-            focus="a",
+            **suited(name, focus="a"),
             **({"event": "event"} if family == "cox" else {}),
         )
         for name, method in METHODS.items()
@@ -148,8 +147,8 @@ def assert_released_answers(found, name):
     expected = json.loads((SAVED / "answers.json").read_text())[name]
     assert (found["names"], found["facts"]) == (expected["names"], expected["facts"])
     assert found["numbers"].keys() == expected["numbers"].keys()
-    for table, numbers in expected["numbers"].items():
-        np.testing.assert_allclose(found["numbers"][table], numbers, rtol=1e-11, err_msg=table)
+    for part, numbers in expected["numbers"].items():
+        np.testing.assert_allclose(found["numbers"][part], numbers, rtol=1e-11, err_msg=part)
 
 
 @pytest.mark.parametrize("name", released.NAMES)

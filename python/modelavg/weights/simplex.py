@@ -5,7 +5,7 @@ Each step minimises a quadratic model of f, which needs no rows, and then asks f
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,6 +63,25 @@ def _linear_part(weights: Floats, linear: Floats) -> float:
     return float(weights[support] @ linear[support])
 
 
+def price_noise(rounding: float, distances: Floats) -> Floats:
+    """How far rounding can move the price of a candidate so many standard errors away."""
+    return 16 * rounding * (1 + distances)
+
+
+def _gap_beyond_rounding(at: Solution, points: Floats, linear: Floats, rounding: float) -> float:
+    """The part of the gap that rounding cannot explain.
+
+    Where the data are all but noiseless, a poor candidate lies billions of standard errors away,
+    and the last bit of the gradient moves its price by more than any tolerance.
+    """
+    prices = points @ at.gradient + linear
+    level = at.theta @ at.gradient + _linear_part(at.weights, linear)
+    cheaper = np.flatnonzero(prices < level)
+    moves = points[cheaper] - at.theta
+    distances = np.sqrt(np.abs((moves @ at.hessian * moves).sum(axis=1)))
+    return float((level - prices[cheaper] - price_noise(rounding, distances)).max(initial=0))
+
+
 def minimise(
     objective: Objective,
     points: Floats,
@@ -86,7 +105,7 @@ def minimise(
             theta = weights @ points
             value, gradient, hessian = objective(theta, fresh)
             value += (penalty := _linear_part(weights, linear))
-            if value <= at.value + rounding * (1 + abs(theta).sum()) or length < 1e-12:
+            if value <= at.value + 16 * rounding or length < 1e-12:
                 break
             length /= 4
         prices = points @ gradient + linear
@@ -100,11 +119,9 @@ def minimise(
         if slow and not fresh and at.gap > 1:
             at = Solution(weights, theta, gradient, objective(theta, True)[2], value, found)
         fresh = slow
-    if not at.gap <= max(
-        _PROMISED_GAP,
-        gap,
-        16 * rounding * (1 + np.abs(points).sum(axis=1).max()) if at.gap > _PROMISED_GAP else 0,
-    ):
+    if at.gap > max(_PROMISED_GAP, gap):
+        at = replace(at, gap=_gap_beyond_rounding(at, points, linear, rounding))
+    if not at.gap <= max(_PROMISED_GAP, gap):
         raise EstimationError(
             f"The weights did not converge: the duality gap is {at.gap:.3g}. Look for extreme "
             "values or nearly collinear columns, or use another method."

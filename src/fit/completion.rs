@@ -13,6 +13,8 @@ use crate::linalg::{Basis, Cholesky, Matrix, add_scaled};
 const TRIAL: f64 = 1e-8;
 /// A row is extreme if the trial moves it more than this many times as far as the median row.
 const EXTREME: f64 = 3.0;
+/// Newton's method is quick from within this distance on the scale of the link.
+const NEAR: f64 = 8.0;
 
 /// A separated row, seen from the side on which its response is zero.
 pub struct Separated {
@@ -41,37 +43,62 @@ fn gram(rows: &[Separated], shares: &[f64], size: usize) -> Matrix {
     gram
 }
 
-/// Fits the pseudo-counts times `factor`. The rows have these `shares` in the leverages.
+/// The steps along the directions that fit the pseudo-counts times `factor`, if they are found.
+/// The rows have these `shares` in the leverages.
+///
+/// An extreme value in another column can leave a row hundreds of units from its pseudo-count,
+/// where Newton's method crawls. So the rows start only a part of their way out, which is doubled
+/// after each fit.
 fn fit(
     sample: &Sample,
     rows: &[Separated],
     shares: &[f64],
     size: usize,
     factor: f64,
-) -> Result<Problem> {
+) -> Result<Option<Vec<f64>>> {
     let cholesky = Cholesky::new(&gram(rows, shares, size));
     let inverse = cholesky.inverse();
-    let tolerance = if factor < 1.0 { 1e-6 } else { 1e-12 };
-    let mut problem = Problem { beta: vec![0.0; size], tolerance, ..Problem::default() };
+    let (mut pseudo_counts, mut targets, mut steps) = (Vec::new(), Vec::new(), vec![0.0; size]);
     for (row, share) in rows.iter().zip(shares) {
         let pairs = row.entries.iter().flat_map(|a| row.entries.iter().map(move |b| (a, b)));
         let form: f64 = pairs.map(|(a, b)| a.1 * b.1 * inverse[a.0][b.0]).sum();
         let pseudo_count = row.null_mean / (1.0 + 2.0 / (sample.event_size * share * form));
-        // Newton's method starts from the least squares fit of the pseudo-counts' links.
         let target = sample.family().link(pseudo_count).clamp(-200.0, 200.0);
         let pull = share * row.weight * row.null_mean * (target - row.start);
-        row.entries.iter().for_each(|&(k, value)| problem.beta[k] += pull * value);
-        problem.extra.push(ExtraRow {
+        row.entries.iter().for_each(|&(k, value)| steps[k] += pull * value);
+        pseudo_counts.push(factor * pseudo_count);
+        targets.push(target);
+    }
+    // The first steps are the least squares fit of the pseudo-counts' links.
+    cholesky.solve(&mut steps);
+    let misses: Vec<f64> = rows
+        .iter()
+        .zip(&targets)
+        .map(|(row, target)| row.linear_predictor(&steps) - target)
+        .collect();
+    let doublings =
+        (misses.iter().fold(1.0, |most, miss| (miss.abs() / NEAR).max(most))).log2().ceil();
+    let mut further = vec![0.0; size];
+    for left in (0..=doublings as i32).rev() {
+        let extra = rows.iter().enumerate().map(|(k, row)| ExtraRow {
             entries: row.entries.clone(),
-            y: factor * pseudo_count,
-            offset: row.start,
+            y: pseudo_counts[k],
+            offset: targets[k] + misses[k] * 0.5f64.powi(left),
             weight: row.weight,
         });
+        let mut problem = [Problem {
+            extra: extra.collect(),
+            beta: further.iter().map(|step| 2.0 * step).collect(),
+            tolerance: if left == 0 && factor == 1.0 { 1e-12 } else { 1e-3 * factor.sqrt() },
+            ..Problem::default()
+        }];
+        let magnitude = 10.0 * size as f64 * sample.event_size * factor;
+        newton::solve(sample, magnitude, &mut problem)?;
+        let [Problem { state: State::Converged, beta, .. }] = problem else { return Ok(None) };
+        further = beta;
     }
-    cholesky.solve(&mut problem.beta);
-    let magnitude = 10.0 * size as f64 * sample.event_size * factor;
-    newton::solve(sample, magnitude, std::slice::from_mut(&mut problem))?;
-    Ok(problem)
+    add_scaled(&mut steps, 1.0, &further);
+    Ok(Some(steps))
 }
 
 /// One far row would take nearly all the leverage, and its pseudo-count would flatten the slope.
@@ -83,10 +110,7 @@ fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> 
         // Each kind of row has a direction to itself, as empty levels do, so shares cancel.
         return Ok(equal);
     }
-    let trial = fit(sample, rows, &equal, size, TRIAL)?.accepted;
-    if trial.is_empty() {
-        return Ok(equal);
-    }
+    let Some(trial) = fit(sample, rows, &equal, size, TRIAL)? else { return Ok(equal) };
     let moved =
         |row: &Separated| row.linear_predictor(&trial) - sample.family().link(row.null_mean);
     let moves: Vec<f64> = rows.iter().map(|row| moved(row).abs()).collect();
@@ -115,9 +139,9 @@ pub fn complete(
         row.entries.retain_mut(|(k, _)| needed.binary_search(k).map(|place| *k = place).is_ok());
     }
     let shares = shares(sample, &rows, needed.len())?;
-    let problem = fit(sample, &rows, &shares, needed.len(), 1.0)?;
-    for (&k, &step) in needed.iter().zip(&problem.beta) {
+    let Some(steps) = fit(sample, &rows, &shares, needed.len(), 1.0)? else { return Ok(false) };
+    for (&k, step) in needed.iter().zip(steps) {
         add_scaled(beta, step, &directions[k]);
     }
-    Ok(problem.state == State::Converged)
+    Ok(true)
 }

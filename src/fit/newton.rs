@@ -17,6 +17,8 @@ use crate::pass::evaluate::{Evaluation, Query, gradient_cost};
 pub const MOST_EVALUATIONS: usize = 400;
 
 const MOST_SECANTS: usize = 12;
+/// A step is at most this many times the size of the coefficients.
+const LONGEST_STEP: f64 = 1e3;
 
 /// A row that counts beside the sample's. A negative weight takes one out.
 pub struct ExtraRow {
@@ -171,7 +173,7 @@ impl Problem {
             self.state = State::Failed;
             return;
         }
-        let length = (decrement / sample.event_size).sqrt();
+        let mut length = (decrement / sample.event_size).sqrt();
         let events = magnitude / sample.event_size;
         let ratio = self.last_step.map(|last| length / last);
         // The share of this step that will be left to do after it, with a margin.
@@ -201,6 +203,10 @@ impl Problem {
             if held > 0.4 || steps_left > 2.0 + 1.5 * self.hessian_cost(sample.rows()) {
                 self.factor = None;
             }
+            // Where all curvature has vanished, a step can be too long for backtracking to undo.
+            let shrink = (LONGEST_STEP * (1.0 + norm1(&self.beta)) / norm1(&step)).min(1.0);
+            step.iter_mut().for_each(|entry| *entry *= shrink);
+            length *= shrink;
         }
         self.accepted.clone_from(&self.beta);
         add_scaled(&mut self.beta, -1.0, &step);

@@ -163,7 +163,7 @@ def _is_monotone(case):
     axes, sizes, _ = np.linalg.svd(pairs, full_matrices=False)
     pairs = axes[:, sizes > 1e-9 * sizes[0]]
     lengths = np.linalg.norm(pairs, axis=1, keepdims=True)
-    pairs = (pairs / np.maximum(lengths, 1e-300))[lengths[:, 0] > 1e-12]
+    pairs = (pairs / np.maximum(lengths, 1e-300))[lengths[:, 0] > 1e-9]
     return -linprog(-pairs.sum(axis=0), -pairs, np.zeros(len(pairs)), bounds=(-1, 1)).fun > 1e-6
 
 
@@ -172,9 +172,9 @@ CAUSES = {
     "one event in all": lambda case: case.y.sum() == 1,
     "has no events, or nothing else": _has_one_informative_row,
     "folds need at least as many rows": lambda case: len(case.y) < 5,
-    "rank equals the number of observations": lambda case: case.observations == 1,
-    "needs the full model": _is_saturated,
-    "too few rows": lambda case: len(case.y) < 4,
+    "can be used: its rank equals": lambda case: case.observations == 1,
+    "cannot be estimated: (its rank equals|it has .* columns for)": _is_saturated,
+    "too few rows": lambda case: len(case.y) < 3,
     "AICc is undefined": _is_too_small_for_aicc,
     "nearly a combination": _nearly_repeats,
     "monotone": _is_monotone,

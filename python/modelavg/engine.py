@@ -126,10 +126,7 @@ class Engine:
         if self.design.noise is not None and found["loss"].min() <= 0:
             raise too_large("the errors would explain more than all of the residual variance")
         if found["status"].all():
-            raise NoUsableCandidate(
-                f"No candidate can be used: {REASONS[int(found['status'][0])]}. "
-                "Use fewer terms, or keep fewer."
-            )
+            raise NoUsableCandidate(REASONS[int(found["status"][0])])
         return Fits(**found)
 
     def _refuse_monotone(self, fits: Fits) -> None:

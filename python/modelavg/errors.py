@@ -56,7 +56,14 @@ class DatesAsText(InputError):
 
 
 class NoUsableCandidate(EstimationError):
-    """Every candidate was excluded."""
+    """Every candidate was excluded, for the `reason`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"No candidate can be used: {self.reason}. Use fewer terms, or another method."
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

@@ -265,3 +265,21 @@ impl Ranking {
         Some(self.rows.iter().take(taken).map(|row| (*row, chance(row))).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Such a row was counted but never listed, so the search for a long enough list never ended.
+    #[test]
+    fn a_row_whose_priority_is_not_a_number_is_always_drawn() {
+        let mut ranking = Ranking::default();
+        ranking.offer(Ranked::new(0, 1.0, 0.01, scramble(0)));
+        ranking.offer(Ranked::new(1, f64::INFINITY, 0.0, scramble(1)));
+        ranking.offer(Ranked::new(2, 1.0, f64::NAN, scramble(2)));
+        ranking.order(usize::MAX);
+        let drawn = ranking.draw(16).expect("every row is listed");
+        let rows: Vec<_> = drawn.iter().map(|(ranked, chance)| (ranked.row, *chance)).collect();
+        assert_eq!(rows, [(1, 1.0), (2, 1.0), (0, 1.0)]);
+    }
+}

@@ -29,16 +29,17 @@ class FullModel:
         terms = np.arange(len(design.schema.terms)) if terms is None else terms
         columns = len(design.schema.columns_of(terms))
         size = design.totals()[1]
-        refusal = EstimationError(
-            f"{purpose} needs the full model, which cannot be estimated: "
-            f"it has {columns:,} columns "
-            f"for {size:,.0f} observations. A screened model is no substitute, "
-            "since it understates "
-            "the dispersion and the errors. Use fewer terms."
-        )
+
+        def refusal(reason: str) -> EstimationError:
+            return EstimationError(
+                f"{purpose} needs the full model, which cannot be estimated: {reason}. A screened "
+                "model is no substitute, since it understates the dispersion and the errors. "
+                "Use fewer terms."
+            )
+
         # A few more columns than rows may still have a lower rank.
         if columns > limits.MODEL_COLUMNS or columns > max(size, min(2 * size, 200)):
-            raise refusal
+            raise refusal(f"it has {columns:,} columns for {size:,.0f} observations")
         reusable = (
             engine is not None
             and len(engine.terms) == len(terms)
@@ -49,8 +50,8 @@ class FullModel:
         member = np.ones(len(terms), dtype=bool)
         try:
             self.fits = fits = self.engine.fit(member[None])
-        except NoUsableCandidate:
-            raise refusal from None
+        except NoUsableCandidate as error:
+            raise refusal(error.reason) from None
         self.theta, self.loss = fits.coefs[0], float(fits.loss[0])
         plan = self.engine.core.plan(monitor(), member)
         self.kept, self.aliased, self.separated = plan.kept, plan.aliased, plan.separated

@@ -7,12 +7,12 @@ import numpy as np
 from modelavg._types import Floats
 from modelavg.design.design import Design
 from modelavg.engine import Expansion
-from modelavg.errors import whole
+from modelavg.errors import EstimationError, whole
 from modelavg.progress import monitor
 from modelavg.study import Study
 from modelavg.weights.criteria import information
-from modelavg.weights.simplex import minimise, start_at
-from modelavg.weights.weighting import Weighting, require_any, smooth
+from modelavg.weights.simplex import evaluated, minimise
+from modelavg.weights.weighting import Weighting, require_any, select, smooth
 
 _FAILED = "its fit to part of the rows failed"
 _FOLD_FIT = 1e-7
@@ -43,9 +43,7 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
         return total / scale, gradient / scale, hessian / scale
 
     # A small model cannot have run wild on the rows that it did not see.
-    first = linear + fits.rank
-    theta = points[first.argmin()]
-    start = start_at(theta, *objective(theta, True)[1:], first)
+    start = evaluated(objective, points, linear, select(linear + fits.rank))
     at = minimise(objective, points, linear, start, engine.magnitude(scale))
     criterion = 2 * (scale * at.value + engine.constant)
     return Weighting(
@@ -70,6 +68,8 @@ def _halves(study: Study, splits: int) -> Iterator[tuple[Design, Design]]:
 
 def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
     fits, halves, dispersion = study.fits(), _halves(study, splits), study.dispersion()
+    if study.design.family.has_scale and study.design.observations < 3:
+        raise EstimationError("There are too few rows to estimate a variance from half of them.")
     weights, best = np.zeros(len(fits.loss)), []
     for train, test in halves:
         part = study.resample(train, holding_out=True)

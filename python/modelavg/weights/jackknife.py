@@ -14,7 +14,7 @@ from modelavg.errors import EstimationError
 from modelavg.study import Study
 from modelavg.weights.left_out import LeftOut
 from modelavg.weights.optimal import by_size
-from modelavg.weights.simplex import Objective, Solution, minimise, strain
+from modelavg.weights.simplex import SUM_ERROR, Objective, Solution, evaluated, minimise, strain
 from modelavg.weights.weighting import Weighting, require_any
 
 _FAILED = "a left-out refit did not converge"
@@ -62,16 +62,18 @@ class _Jackknife:
             weights = np.eye(len(working))[self._fits.rank[working].argmin()]
         if not self._relaxed:
             weights, vertices = weights / weights.sum(), np.eye(len(working))
-            start = Solution(weights, weights, *objective(weights, True)[1:])
+            start = evaluated(objective, vertices, linear, weights)
             return minimise(objective, vertices, linear, start, self._magnitude, _GAP), vertices
         # The corners of the cube are generated as the gradient asks for them.
         levels = np.unique([0.0, *weights, 1.0])
         vertices, mix = (weights >= levels[1:, None]).astype(np.float64), np.diff(levels)
         for _ in range(_MOST_ROUNDS):
-            start = Solution(mix, mix @ vertices, *objective(mix @ vertices, True)[1:])
+            start = evaluated(objective, vertices, vertices @ linear, mix)
             at = minimise(objective, vertices, vertices @ linear, start, self._magnitude, _GAP)
             prices = at.gradient + linear
-            if prices @ (at.theta - (prices < 0)) <= 2 * max(_GAP, at.gap):
+            # A corner that lowers nothing looked cheap only by rounding.
+            stalled = mix[-1] == 0 and at.value >= start.value - _GAP / 100
+            if stalled or prices @ (at.theta - (prices < 0)) <= 2 * max(_GAP, at.gap):
                 return at, vertices
             vertices, mix = (
                 np.vstack([vertices[at.weights > 0], prices < 0]),
@@ -88,11 +90,11 @@ class _Jackknife:
             2 * float(np.abs(left_out.price_corrections(residuals)[1]).max(initial=0)) / self._scale
         )
         slack = np.full(len(outside), -np.inf)
+        excess = np.where(outside, fits.loss - fits.loss.min(), 0) / self._scale
         if self._priced is not None:
             # A price moves by at most the mixture's move times the candidate's distance.
             shift = theta - self._priced[0]
             reach = 2 * math.sqrt(abs(shift @ self._guide.hessian @ shift))
-            excess = np.where(outside, fits.loss - fits.loss.min(), 0) / self._scale
             slack = self._priced[1] - reach * np.sqrt(2 * excess + 4 * fits.rank.max())
         if (stale := (outside & (slack <= margin)).nonzero()[0]).size:
             slack[stale] = (
@@ -100,6 +102,8 @@ class _Jackknife:
                 - level
             )
         self._priced = (theta, np.where(outside, slack, -np.inf))
+        # A price that is lower only by rounding, as all are on noiseless data, is no bargain.
+        slack = slack + SUM_ERROR * self._magnitude * (1 + np.sqrt(2 * excess))
         while True:
             examined, corrections = left_out.price_corrections(residuals)
             sharp, unsure = slack.copy(), outside & ~left_out.failed
@@ -166,13 +170,7 @@ class _Jackknife:
                 )
                 working = np.union1d(working[~idle], entering)
             else:
-                return at.value, max(
-                    0.0,
-                    float(
-                        prices @ weights
-                        - (prices[prices < 0].sum() if self._relaxed else prices.min())
-                    ),
-                )
+                return at.value, at.gap
         raise EstimationError("The jackknife's weights did not converge. Use method='cv'.")
 
 

@@ -1,6 +1,7 @@
 """Weights that minimise the loss of the average plus a multiple of its mean size."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,10 @@ def penalised(
     if start is None:
         theta, gradient, hessian = engine.core.reference()
         start = start_at(theta, gradient / scale, hessian / scale, fits.loss / scale + linear)
-    return minimise(objective, fits.coefs, linear, start, engine.magnitude(scale), gap)
+    # An earlier solution's value was under other penalties.
+    return minimise(
+        objective, fits.coefs, linear, replace(start, value=np.inf), engine.magnitude(scale), gap
+    )
 
 
 def by_size(study: Study, price: float, scale: float) -> Solution:

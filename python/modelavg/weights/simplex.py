@@ -3,6 +3,7 @@
 Each step minimises a quadratic model of f, which needs no rows, and then asks for one pass.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,6 +21,9 @@ Objective = Callable[[Floats, bool], Expansion]
 GAP = 1e-9
 _PROMISED_GAP = 1e-5
 _MOST_STEPS = 200
+SUM_ERROR = 8 * sys.float_info.epsilon
+"""The usual relative error of a long sum."""
+_MARGIN = 16
 # The accuracy contract in the criterion's curvature, and the share of it left to sampling error.
 _SHIFT, _EXCESS, _SAFETY = 1e-3, 1e-5, 3.0
 
@@ -51,6 +55,13 @@ def start_at(theta: Floats, gradient: Floats, hessian: Floats, scores: Floats) -
     return Solution(weights, theta, gradient, hessian)
 
 
+def evaluated(objective: Objective, points: Floats, linear: Floats, weights: Floats) -> Solution:
+    """A start at some weights, with its value."""
+    theta = weights @ points
+    value, gradient, hessian = objective(theta, True)
+    return Solution(weights, theta, gradient, hessian, value + _linear_part(weights, linear))
+
+
 def step(at: Solution, points: Floats, linear: Floats, weights: Floats, tolerance: float) -> Floats:
     """The weights that minimise the quadratic model."""
     return _core.solve_subproblem(
@@ -63,9 +74,13 @@ def _linear_part(weights: Floats, linear: Floats) -> float:
     return float(weights[support] @ linear[support])
 
 
-def price_noise(rounding: float, distances: Floats) -> Floats:
-    """How far rounding can move the price of a candidate so many standard errors away."""
-    return 16 * rounding * (1 + distances)
+def _rounding(at: Solution, magnitude: float) -> float:
+    """The criterion's rounding error near a point, if its terms are of the size `magnitude`."""
+    # Coefficients that cancel, as those of nearly collinear columns do, cost as many digits.
+    apart = np.abs(at.theta) @ np.abs(at.hessian) @ np.abs(at.theta)
+    cancellation = math.sqrt(apart / (1 + abs(at.theta @ at.hessian @ at.theta)))
+    size = magnitude * (1 + cancellation) + (abs(at.value) if at.value < np.inf else 0)
+    return _MARGIN * SUM_ERROR * size
 
 
 def _gap_beyond_rounding(at: Solution, points: Floats, linear: Floats, rounding: float) -> float:
@@ -77,9 +92,9 @@ def _gap_beyond_rounding(at: Solution, points: Floats, linear: Floats, rounding:
     prices = points @ at.gradient + linear
     level = at.theta @ at.gradient + _linear_part(at.weights, linear)
     cheaper = np.flatnonzero(prices < level)
-    moves = points[cheaper] - at.theta
-    distances = np.sqrt(np.abs((moves @ at.hessian * moves).sum(axis=1)))
-    return float((level - prices[cheaper] - price_noise(rounding, distances)).max(initial=0))
+    moves = np.abs(points[cheaper] - at.theta)
+    distances = np.sqrt((moves @ np.abs(at.hessian) * moves).sum(axis=1))
+    return float((level - prices[cheaper] - rounding * (1 + distances)).max(initial=0))
 
 
 def minimise(
@@ -91,13 +106,13 @@ def minimise(
     gap: float = GAP,
 ) -> Solution:
     """Solve to the duality gap `gap`, or to rounding if the terms that f sums are of the size
-    `magnitude`. An infinite entry of `linear` excludes its candidate."""
-    rounding = 8 * sys.float_info.epsilon * magnitude
+    `magnitude`. An infinite entry of `linear` excludes its candidate. If the start has a value,
+    no step may rise above it."""
+    rounding = SUM_ERROR * magnitude
     gap = max(gap, rounding)
-    weights = start.weights
-    if _linear_part(weights, linear) == np.inf:
-        weights = start_at(start.theta, start.gradient, start.hessian, linear).weights
-    at, fresh, stalls = Solution(weights, start.theta, start.gradient, start.hessian), False, 0
+    if _linear_part(start.weights, linear) == np.inf:
+        start = start_at(start.theta, start.gradient, start.hessian, linear)
+    at, fresh, stalls = replace(start, gap=np.inf), False, 0
     for _ in range(_MOST_STEPS):
         target, length = step(at, points, linear, at.weights, gap / 8), 1.0
         while True:
@@ -105,7 +120,7 @@ def minimise(
             theta = weights @ points
             value, gradient, hessian = objective(theta, fresh)
             value += (penalty := _linear_part(weights, linear))
-            if value <= at.value + 16 * rounding or length < 1e-12:
+            if value <= at.value or value <= at.value + _rounding(at, magnitude) or length < 1e-12:
                 break
             length /= 4
         prices = points @ gradient + linear
@@ -120,7 +135,7 @@ def minimise(
             at = Solution(weights, theta, gradient, objective(theta, True)[2], value, found)
         fresh = slow
     if at.gap > max(_PROMISED_GAP, gap):
-        at = replace(at, gap=_gap_beyond_rounding(at, points, linear, rounding))
+        at = replace(at, gap=_gap_beyond_rounding(at, points, linear, _rounding(at, magnitude)))
     if not at.gap <= max(_PROMISED_GAP, gap):
         raise EstimationError(
             f"The weights did not converge: the duality gap is {at.gap:.3g}. Look for extreme "

@@ -59,9 +59,7 @@ class Weighting:
 def require_any(scores: Floats, why: str) -> None:
     """Refuse if no candidate has a finite score."""
     if not scores.min() < np.inf:
-        raise NoUsableCandidate(
-            f"No candidate can be used: {why}. Use another method, or fewer terms."
-        )
+        raise NoUsableCandidate(why)
 
 
 def smooth(scores: Floats) -> Floats:

@@ -10,7 +10,8 @@ from designs import table
 from modelavg import EstimationError, InputError, fit_imputed
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.impute import KNNImputer
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -97,9 +98,7 @@ def test_corrected_least_squares_literally(data, tmp_path):
         n * (np.log(2 * np.pi * squares / n) + 1) + 2 * (sizes + 1),
     )
     scores, inverse = x * (x @ betas[-1] - y)[:, None] - bias, np.linalg.inv(hessian)
-    errors = np.sqrt(
-        np.maximum(*((inverse @ m @ inverse).diagonal() for m in (meat, scores.T @ scores)))
-    )
+    errors = np.sqrt((inverse @ scores.T @ scores @ inverse).diagonal())
     assert_allclose(found.conf_int()["se"], errors)
     assert_allclose(found.conf_int(cluster=np.arange(n))["se"], errors, rtol=1e-3)
     assert "Corrected for error in" in round_trip(found, data, tmp_path).summary()
@@ -190,6 +189,18 @@ def test_an_imputer_sees_the_response_and_draws(data):
     for formula in ("plain ~ C(a)", "plain ~ exp(a)", "plain ~ a * b"):
         with pytest.raises(InputError, match="'a' has missing values"):
             fit_imputed(formula, gaps, family="gaussian")
+
+
+@pytest.mark.parametrize("imputer", [None, IterativeImputer(min_value=0)])
+def test_an_imputed_slope_is_right_in_dollars(imputer):
+    rng = np.random.default_rng(7)
+    rent = rng.normal(12_000, 3_000, 1500)
+    wage = 30_000 + 2 * rent + rng.normal(0, 9_000, 1500)
+    y = rng.poisson(np.exp(5e-5 * (wage - 54_000)))
+    gaps = pd.DataFrame({"y": y, "rent": rent, "wage": np.where(rent % 1 < 0.4, np.nan, wage)})
+    found = fit_imputed("y ~ wage + rent", gaps, imputer=imputer).conf_int().loc["wage"]
+    assert imputer is not None or found["lower"] < 5e-5 < found["upper"]
+    assert found["coef"] == pytest.approx(5e-5, rel=0.1)
 
 
 def test_counts_are_imputed_from_their_log_rate(data):

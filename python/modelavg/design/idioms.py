@@ -1,6 +1,7 @@
 """Expressions that mean something else here than in R or patsy, or than they seem to."""
 
 import ast
+import re
 from collections.abc import Collection, Container
 
 from modelavg.design.syntax import dotted, parse
@@ -43,7 +44,10 @@ _TREATMENT = ("contr.treatment", "Treatment")
 
 
 def advice_on_operators(text: str) -> str:
-    """What to write for any operator of R's in some text that could not be parsed."""
+    """What to write for any of R's spellings in some text that could not be parsed."""
+    for name in re.findall(r"([\w.]+)\(", text):
+        if name in _FUNCTIONS and "." in name:
+            return f" There is no {name}() here. {_FUNCTIONS[name]}"
     text = text.replace("!=", "")
     return next((f" {advice}" for mark, advice in _OPERATORS.items() if mark in text), "")
 

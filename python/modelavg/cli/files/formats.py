@@ -107,7 +107,7 @@ def _read_delimited(arguments: Namespace, needs: Needs) -> Cells:
         table = pd.read_csv(
             io.BytesIO(body.encode()),
             sep=header.separator,
-            names=names,
+            names=[*names, ""],
             dtype=dict.fromkeys(as_text, str),
             na_values={
                 name: [""] if name in as_text or arguments.na else ["", *MISSING] for name in names
@@ -118,6 +118,9 @@ def _read_delimited(arguments: Namespace, needs: Needs) -> Cells:
             low_memory=False,
             index_col=False,
         )
+    # One more column is read, since some programs end each row with a separator.
+    if (beyond := table.pop("").fillna("").astype(str).str.strip() != "").any():
+        raise ValueError(f"row {beyond.argmax()} has more values than the header has names")
     if header.separator == " ":
         _refuse_short_rows(table[: len(table) - arguments.skip_footer])
     return Cells(table, separator=header.separator)

@@ -116,10 +116,10 @@ class Engine:
         found["separated"] = found["separated"].astype(np.intp)
         if near := [k for k in self.core.near_repeats if k in found["aliased"]]:
             raise EstimationError(
-                f"{self._names(near)} is so nearly a combination of other columns that it cannot "
-                "be fitted, yet it is no exact repeat. Centre a column before taking its powers or "
-                "products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a repeat, "
-                "leave it out."
+                f"{self._names(near[:1])} is so nearly a combination of other columns that it "
+                "cannot be fitted, yet it is no exact repeat. Centre a column before taking its "
+                "powers or products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a "
+                "repeat, leave it out."
             )
         if self.design.family.is_survival:
             self._refuse_monotone(Fits(**found))

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::{Block, Sample, Scaling, Shape};
+use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::linalg::{Basis, Matrix, add_scaled, dot, gather, scatter};
@@ -15,7 +15,10 @@ use crate::pass::{Pass, Scratch};
 
 /// The relative error of values that were computed in double precision, or written to 15 digits.
 const DOUBLE: f64 = 2e-14;
-const SINGLE: f64 = f32::EPSILON as f64;
+/// The same for values that were once held in single precision, or written to 7 digits.
+const SINGLE: f64 = 1e-6;
+/// Values this many standard deviations from zero lose digits in their powers and products.
+const FAR_FROM_ZERO: f64 = 25.0;
 /// Each refinement of a null vector gains at least one digit.
 const MOST_REFINEMENTS: usize = 8;
 
@@ -46,16 +49,23 @@ impl Pass for Remainders<'_> {
 }
 
 /// How large a row's product with a null vector can be from the rounding of its values alone.
+///
+/// Published tables often hold a total beside its parts, each rounded to about 7 digits. So that is
+/// assumed, unless the columns are all far from zero and show more digits, as powers of a year do.
 fn rounding(sample: &Sample, null: &[f64]) -> f64 {
-    let is_single = |s: Scaling| [s.least, s.most].iter().all(|&x| f64::from(x as f32) == x);
-    let (mut size, mut all_single) = (0.0, true);
-    for (&column, entry) in sample.columns.iter().zip(null) {
+    let is_single = |x: f64| (f64::from(x as f32) - x).abs() <= DOUBLE * x.abs();
+    let (mut size, mut all_single, mut all_far) = (0.0, true, true);
+    // The intercept, which comes first, is exact.
+    for (&column, entry) in sample.columns.iter().zip(null).skip(1) {
         let scaling = sample.table.scaling(column);
-        size +=
-            entry.abs() * (1.0 + scaling.least.abs().max(scaling.most.abs()) * scaling.factor());
-        all_single &= entry.abs() < 1e-5 || is_single(scaling);
+        let distance = scaling.least.abs().max(scaling.most.abs()) * scaling.factor();
+        size += entry.abs() * (1.0 + distance);
+        if entry.abs() > 1e-5 {
+            all_single &= is_single(scaling.least) && is_single(scaling.most);
+            all_far &= distance > FAR_FROM_ZERO;
+        }
     }
-    size * if all_single { SINGLE } else { DOUBLE }
+    (size + null[0].abs()) * if all_far && !all_single { DOUBLE } else { SINGLE }
 }
 
 /// The columns that `gram` cannot tell from those before them in `order`, though the rows can.

@@ -1,6 +1,7 @@
 """Formulas mean what they say, and run nothing."""
 
 import formulaic
+import modelavg
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -33,6 +34,8 @@ def data():
         "C(g, contr.treatment('q'))",
         "C(k, levels=[3, 1, 0, 2, 4])",
         "(a + b + g) ** 2",
+        "cc(a, df=3, constraints='center') + standardize(b) + scale(e, center=False)",
+        "bs(a, knots=[0, 1], degree=2) + poly(b, 4)",
     ],
 )
 def test_columns_and_names_are_formulaics(data, terms):
@@ -152,7 +155,11 @@ def test_a_misspelt_name_gets_the_nearest(data, options):
         (lambda n: [f"{k % 7},5" for k in range(n)], "numbers read as text"),
         (lambda n: [str(k % 2) if k else "?" for k in range(n)], r"numbers read as text.*'\?'"),
         (lambda n: np.resize(["North", "South", "north "], n), "differ only"),
-        (lambda n: pd.date_range("2020", periods=n), "type datetime"),
+        (lambda n: [f"{k % 60} yrs" for k in range(n)], "numbers read as text.*unit"),
+        (lambda n: [f"2020-01-{10 + k % 9}" for k in range(n)], "dates read as text"),
+        (lambda n: [f"{1 + k % 9}/12/2020" for k in range(n)], "dates read as text"),
+        (lambda n: [f"{1 + k % 9} Jan 2020" for k in range(n)], "dates read as text"),
+        (lambda n: np.resize(["a", "b", "nan"], n), "'nan' in row 2"),
     ],
 )
 def test_columns_that_cannot_be_meant_as_factors(values, message):
@@ -182,6 +189,77 @@ def test_columns_that_cannot_be_meant_as_factors(values, message):
 def test_a_formula_runs_no_code(data, term):
     with pytest.raises(InputError):
         fit(f"y ~ {term}", data)
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        ("y ~ a + a**2", r"I\(a\*\*2\)"),
+        ("y ~ a^3", r"I\(a\*\*3\)"),
+        ("y ~ log(e)**2", r"I\(log\(e\)\*\*2\)"),
+        ("y ~ a + a:a", r"I\(a\*\*2\)"),
+        ("y ~ a * a", r"I\(a\*\*2\)"),
+        ("y ~ I(a > 1 & b > 0)", "brackets"),
+        ("y ~ I((a > 1) | b > 0)", "brackets"),
+        ("y ~ I(k & 1)", "for booleans"),
+        ("y ~ I(~k)", "for booleans"),
+        ("y ~ . - flga", "Did you mean 'flag'"),
+        ("y ~ a - b", r"I\(a - b\)"),
+        ("y ~ . - log(e)", "not among the terms"),
+        ("y - b ~ a", r"I\(y - b\)"),
+        ("y ~ factor(g)", r"C\(g\)"),
+        ("y ~ as.factor(k)", r"C\(g\)"),
+        ("cbind(y, k) ~ a", "trials="),
+        ("Surv(e, flag) ~ a", "event="),
+        ("y ~ a + strata(g)", "strata="),
+        ("y ~ I(a^2)", r"\*\*"),
+        ("y ~ a + (1|g)", "random effect.*keep="),
+        ("y ~ a + (1 + a | g)", "random effect"),
+        ("y ~ poly(a, 2, raw=TRUE)", "Write True"),
+        ("y ~ I(g %in% c('p'))", r"in \['a'"),
+        ("y ~ I(a > 0 && b > 0)", "Write &"),
+        ("y ~ C(g, Sum)", "treatment contrasts"),
+        ("y ~ C(g, Poly())", "treatment contrasts"),
+        ("y ~ np.power(a, 2)", r"\*\*"),
+        ("y ~ a.astype(float)", "as a column"),
+    ],
+)
+def test_what_would_be_misread_is_refused_with_our_spelling(data, formula, advice):
+    with pytest.raises(InputError, match=advice):
+        fit(formula, data)
+
+
+@pytest.mark.parametrize("name", ["b", "ph.ecog", "b 2"])
+def test_a_minus_finds_a_column_however_it_is_written(data, name):
+    data = data[["y", "a", "b"]].rename(columns={"b": name})
+    for written in {f"`{name}`", name if " " not in name else f"`{name}`"}:
+        assert list(fit(f"y ~ . - {written}", data).inclusion.index) == ["a"]
+        assert list(fit(f"y ~ . + {written}", data).inclusion.index) == ["a", name]
+
+
+def test_a_compared_label_must_have_been_seen(data, tmp_path):
+    fit("y ~ I(g == 'p')", data, method="full").save(tmp_path / "fit.json")
+    found = modelavg.load(tmp_path / "fit.json")
+    assert found.predict({"g": "q"}).iloc[0] == pytest.approx(data["y"][data["g"] != "p"].mean())
+    with pytest.raises(InputError, match="level 'P' in row 1"):
+        found.predict({"g": ["p", "P"]})
+    with pytest.raises(InputError, match="differ only in case"):
+        fit("y ~ I(g == 'p')", data.assign(g=data["g"].replace("q", "P")))
+
+
+def test_raw_powers_are_named_by_their_degree(data):
+    found = fit("y ~ poly(a, 2, raw=True)", data, method="full").coef
+    expected = fit("y ~ a + I(a ** 2)", data, method="full").coef
+    assert found["poly(a, 2, raw=True)[2]"] == pytest.approx(expected["I(a ** 2)"])
+
+
+def test_an_offset_at_prediction_replaces_the_formulas(data):
+    inside, beside = (
+        fit("y ~ a + offset(log(e))", data),
+        fit("y ~ a", data, offset=np.log(data["e"])),
+    )
+    assert_allclose(inside.predict(data[["a"]], offset=0), beside.predict(data, offset=0))
+    assert_allclose(inside.predict(data, offset="b"), beside.predict(data, offset="b"))
 
 
 def test_a_caller_may_pass_functions(data):

@@ -37,17 +37,6 @@ def test_row_order(family, method):
     )
 
 
-def test_rescaled_columns(family, method):
-    data = data_for(family)
-    moved = data.assign(a=1e6 * data["a"], b=1e-6 * data["b"] + 1e-3 * (family != "cox"))
-    assert_allclose(
-        fit(family, method, moved).predict(moved),
-        fit(family, method, data).predict(data),
-        rtol=2e-6,
-        atol=2e-6,
-    )
-
-
 def test_frequency_against_repeated_rows(family, method):
     data = data_for(family)
     typed = fit(

@@ -72,7 +72,7 @@ def test_opt(oracle, method, price):
 
 def test_equal_and_full(oracle):
     assert_allclose(oracle.ours("equal").coef, oracle.betas.mean(axis=0), atol=1e-8)
-    assert_allclose(oracle.ours("full", candidates=[["a"]]).coef, oracle.betas[-1], atol=1e-8)
+    assert_allclose(oracle.ours("full").coef, oracle.betas[-1], atol=1e-8)
 
 
 def test_cv(oracle):
@@ -254,7 +254,7 @@ def test_binomial_responses_in_every_form():
     for y in (data["y"] == 1, data["y"].map({0: "no", 1: "yes"})):
         assert fit("y ~ a + g", data.assign(y=y), family="binomial").coef.equals(expected.coef)
     grouped = data.groupby(["a", "g"])["y"].agg(["sum", "count"]).reset_index()
-    found = fit("sum ~ a + g", grouped, family="binomial", trials="count")
+    found = fit("sum ~ a + g", grouped, family="binomial", trials="count", dispersion=1)
     assert_allclose(found.coef, expected.coef, atol=1e-7)
     full = sm.GLM(
         np.column_stack([grouped["sum"], grouped["count"] - grouped["sum"]]),

@@ -62,7 +62,7 @@ def test_a_rate_with_its_exposure_as_weight_is_the_fit_of_the_counts():
     )
     assert full.score(x, rate, exposure) == pytest.approx(peer.score(x, rate, exposure))
     fractional = PoissonAverager().fit(x, rate)
-    assert fractional.result_.method == "jackknife"
+    assert fractional.result_.method == "opt-aic"
     assert_allclose(PoissonAverager().fit(x, np.pi * rate).coef_, fractional.coef_, atol=1e-6)
 
 

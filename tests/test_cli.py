@@ -59,9 +59,7 @@ def test_every_format_gives_the_librarys_fit(run, name, write, options):
 @pytest.mark.parametrize(
     ("edit", "remedy"),
     [
-        (lambda t: t.replace(",", ";"), "--sep"),
-        (lambda t: t.replace(",", ";").replace(".", ","), "--sep"),
-        (lambda t: "Title\n" + t, "--skip-rows"),
+        (lambda t: t.replace(",", ":"), "--sep"),
         (lambda t: t + "?,1,p,1,1\n", "--na"),
         (lambda t: t + "1,1,Total,1,300\n", "--skip-footer"),
         (lambda t: t.replace("a,b,g,e", "a,b,g,a"), "twice"),

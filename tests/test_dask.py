@@ -1,5 +1,6 @@
 """Fits on a cluster of two worker processes against fits in memory."""
 
+import itertools
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def assert_agrees(formula, data, split, **options):
         modelavg.fit(formula, split, **options),
     )
     intervals = expected.conf_int()
+    assert found.missing == expected.missing
     assert (found.method, found.n_obs, found.dropped, found.aliased) == (
         expected.method,
         expected.n_obs,
@@ -131,9 +133,52 @@ def test_bad_data_gives_the_same_error_as_in_memory(cluster, column, value):
     messages = []
     for given in (data, cut(data, 0, 40, 40, 90)):
         with pytest.raises(modelavg.InputError, match="row 100") as caught:
-            modelavg.fit("y ~ a + b", given, exposure="e")
+            modelavg.fit("y ~ a + b", given, exposure="e", method="kl")
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_a_row_is_named_rightly_whatever_the_columns_are_called():
+    data = table().rename(columns={"a": "seats in row 3"})
+    data.loc[100, "seats in row 3"] = np.inf
+    with pytest.raises(modelavg.InputError, match="'seats in row 3' is inf in row 100") as caught:
+        modelavg.fit("y ~ `seats in row 3`", cut(data, 40, 90))
+    assert caught.value.row == 100
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_rows_that_move_between_passes_give_the_same_fit_or_a_refusal(monkeypatch, kept):
+    data, seeds = table(), itertools.count()
+
+    def shuffled(part):
+        return part.sample(frac=1, random_state=next(seeds))
+
+    moving = cut(data, 50).map_partitions(shuffled, meta=data[:0])
+    if kept:
+        assert_agrees("y ~ a + b + g", data, moving)
+        return
+    monkeypatch.setattr(partitioned, "_SHARE_KEPT", 0)
+    with pytest.raises(modelavg.InputError, match=r"their order, change.*to_parquet"):
+        modelavg.fit("y ~ a + b + g", moving, method="cv")
+
+
+def test_a_worker_with_another_version_is_refused(cluster):
+    def pretend(version):
+        import modelavg
+
+        modelavg.__version__ = version
+
+    cluster.run(pretend, "0.0.7")
+    try:
+        with pytest.raises(modelavg.InputError, match=rf"0\.0\.7.*{modelavg.__version__}"):
+            modelavg.fit("y ~ a", cut(table(), 50))
+    finally:
+        cluster.run(pretend, modelavg.__version__)
+
+
+def test_whole_numbers_as_names_and_amounts_as_response():
+    data = table()[["y", "a"]].assign(y=lambda d: d["y"] / 700).set_axis([0, 1], axis=1)
+    assert assert_agrees("`0` ~ `1`", data, cut(data, 50)).method == "opt-aic"
 
 
 def unreadable():

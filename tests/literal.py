@@ -21,7 +21,7 @@ def loss(family, eta, y):
         return (CUMULANT[family](eta) - y * eta).sum()
 
 
-def glm(x, y, offset=0.0, family="poisson"):
+def glm(x, y, offset=0.0, family="poisson", tol=1e-9):
     """A fresh fit by damped Newton steps; of least norm where the columns are dependent."""
     start = np.log(y + y.mean()) if family == "poisson" else np.zeros(len(y))
     beta = np.linalg.lstsq(x, start - offset, rcond=1e-11)[0]
@@ -34,7 +34,7 @@ def glm(x, y, offset=0.0, family="poisson"):
         while not loss(family, x @ (beta + step) + offset, y) <= now + 1e-12 * (1 + abs(now)):
             step /= 2
         beta = beta + step
-        if size < 1e-9:
+        if size < tol:
             return beta
     raise AssertionError("the literal fit did not converge")
 
@@ -57,10 +57,18 @@ def completed(x, y, offset):
     z = separated_rows(x, y)
     beta = glm(x[~z], y[~z], offset[~z])
     if z.any():
+        event = 1 if (y % 1 == 0).all() else max(y[y > 0].min(), 1e-6 * y.max())
         directions = null_space(x[~z], rcond=1e-11)
         a, m = x[z] @ directions, (np.exp(offset) * y.sum() / np.exp(offset).sum())[z]
-        leverage = m * np.einsum("ij,jk,ik->i", a, np.linalg.pinv(a.T * m @ a, rcond=1e-12), a)
-        beta = beta + directions @ glm(a, 1 / (2 / leverage + 1 / m), offset[z] + x[z] @ beta)
+        start = offset[z] + x[z] @ beta
+
+        def pseudo_counts(shares):
+            inverse = np.linalg.pinv(a.T * (shares * m) @ a, rcond=1e-12)
+            return 1 / (2 / (shares * m * np.einsum("ij,jk,ik->i", a, inverse, a) * event) + 1 / m)
+
+        moves = np.abs(start + a @ glm(a, 1e-8 * pseudo_counts(1), start, tol=1e-13) - np.log(m))
+        shares = np.minimum(1, 3 * np.quantile(moves, 0.5, method="lower") / moves) ** 4
+        beta = beta + directions @ glm(a, pseudo_counts(shares), start)
     return beta
 
 
@@ -165,3 +173,55 @@ def assert_contract(fit, oracle, refit):
         1e-7 if exact else 1e-5
     )
     assert fit.gap < 1e-5
+
+
+def dispersion(x, y, beta, family="poisson", offset=0.0, trials=1.0):
+    """The ratio of sums in docs/methods.md. A binomial `y` counts successes."""
+    mean = MEAN[family](x @ beta + offset)
+    w = trials * VARIANCE[family](mean)
+    h = w * np.einsum("ij,jk,ik->i", x, np.linalg.inv(x.T * w @ x), x)
+    return ((y - trials * mean) ** 2).sum() / (w * (1 - h)).sum()
+
+
+def errors(x, y, family, gradients, clusters=None, are_coefficients=False):
+    """The sandwich with its fading floor, as in docs/intervals.md, one direction at a time."""
+    beta = glm(x, y, family=family)
+    mean = MEAN[family](x @ beta)
+    w, estimate = VARIANCE[family](mean), dispersion(x, y, beta, family)
+    phi, k = {
+        "poisson": (max(estimate, 1), estimate),
+        "gaussian": (estimate, 0),
+        "binomial": (1, 1),
+    }[family]
+    inverse = np.linalg.inv(x.T * w @ x)
+    h, found = w * np.einsum("ij,jk,ik->i", x, inverse, x), []
+    for a in gradients:
+        along, v = x @ inverse @ a, a @ inverse @ a
+        s, scores = w * along**2 / v, (y - mean) * along
+        g = (s * h * (1 + k / (2 * w))).sum()
+        if are_coefficients:
+            g = min(g, 2 * (s**2 * (1 + k / (2 * w))).sum())
+        sandwich = (scores**2).sum()
+        if clusters is not None:
+            count = len(set(clusters))
+            sandwich = (np.bincount(clusters, scores) ** 2).sum() * count / (count - 1)
+            g = max(g, (np.bincount(clusters, s) ** 2).sum())
+        found.append(np.sqrt(max(sandwich, phi * v * min(1, 10 * g) ** 2)))
+    return np.array(found)
+
+
+def cox_parts(x, time, event, beta, strata=0, entry=-np.inf):
+    """Efron's information, and each row's score residual, one event at a time."""
+    strata, eta = np.broadcast_to(strata, time.shape), x @ beta
+    information, scores = 0, np.zeros_like(x)
+    for stratum, now in set(zip(strata[event], time[event], strict=True)):
+        at_risk = (strata == stratum) & (entry < now) & (now <= time)
+        dead = at_risk & event & (time == now)
+        for k in range(dead.sum()):
+            p = np.exp(np.where(at_risk, eta - eta[at_risk].max(), -np.inf))
+            p *= 1 - dead * k / dead.sum()
+            p /= p.sum()
+            centred = x - p @ x
+            scores += (dead / dead.sum() - p)[:, None] * centred
+            information += centred.T * p @ centred
+    return information, scores

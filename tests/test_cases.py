@@ -1,5 +1,6 @@
 """Inputs that break other packages."""
 
+import literal
 import modelavg
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ def test_all_candidates_use_the_same_rows():
     found = fit("y ~ x1 + x2", data, refit="all")
     assert (found.n_obs, found.dropped) == (6, {"missing values": 2})
     assert_allclose(found.penalties, fit("y ~ x1 + x2", data.dropna(), refit="all").penalties)
-    assert "2 for missing values" in found.summary()
+    assert "2 for missing values (2 in x2)" in found.summary()
 
 
 def test_exposure_reaches_refits_and_predictions():
@@ -130,7 +131,7 @@ def test_a_level_of_one_row_ignores_the_baseline(method, family):
     [
         ([0, 0, 0], "zero in every row"),
         ([1, -1, 2], "-1 in row 1"),
-        ([1, 3, 2.5], "2.5 in row 2.*exposure=.*jackknife"),
+        ([1, 3, 2.5], "2.5 in row 2.*exposure=.*auto"),
         ([1, np.inf, 2], "inf in row 1"),
         ([1, np.nan, 2], "nan in row 1"),
         ([1, 0, 0], "one event"),
@@ -139,7 +140,7 @@ def test_a_level_of_one_row_ignores_the_baseline(method, family):
 )
 def test_bad_counts(y, message):
     with pytest.raises(modelavg.ModelAvgError, match=message):
-        fit_arrays([1.0, 2.0, 4.0], y)
+        fit_arrays([1.0, 2.0, 4.0], y, method="kl")
 
 
 def test_bad_covariates_are_named():
@@ -232,12 +233,15 @@ def test_overdispersion_is_shown_and_can_scale_the_penalty():
     formula = "Days ~ Eth + Sex + Age + Lrn"
     full = sm.GLM.from_formula(formula, data, family=sm.families.Poisson()).fit()
     dispersion = full.pearson_chi2 / full.df_resid
-    plain, scaled = (fit(formula, data, refit="all", dispersion=d) for d in (1, "pearson"))
+    plain, scaled = (
+        fit(formula, data, method="kl", refit="all", dispersion=d) for d in (1, "pearson")
+    )
     assert f"{dispersion:.3g} in the full model" in plain.summary()
     assert "dispersion='pearson'" in plain.summary()
     assert_allclose(scaled.penalties, dispersion * plain.penalties)
     default = fit(formula, data, refit="all")
-    assert default.coef.equals(scaled.coef)
+    dispersion = literal.dispersion(full.model.exog, data["Days"], full.params)
+    assert_allclose(default.penalties, dispersion * plain.penalties)
     assert default.summary().facts["Penalty scaled by"] == f"{dispersion:.3g} (chosen by auto)"
     assert_allclose(default.reweight("kl").coef, plain.coef, atol=1e-7)
 

@@ -2,6 +2,10 @@
 that the table itself confirms."""
 
 import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import hostile
 import modelavg
@@ -74,6 +78,17 @@ def test_a_capped_mean_does_not_let_the_loss_fall_without_bound():
     x, y = [2262331, 0.3566, 0.0869, -0.0024, 0.5096, -0.3445], [4, 8, 113, 1, 442, 899]
     table = pd.DataFrame({"x0": x, "y": y})
     assert check(hostile.Case(table, "y ~ x0", {"family": "poisson", "method": "kl"}))
+
+
+def test_the_jackknife_ends_when_a_rows_priority_is_not_a_number():
+    """A left-out mean overflows in this table. Its row was never listed, nor the search ended."""
+    case = hostile.case(7575)
+    script = "import hostile, modelavg; c = hostile.case(7575); "
+    script += "modelavg.fit(c.formula, c.table, method='jackknife')"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=120, check=True
+    )
+    assert check(replace(case, options={"family": "poisson", "method": "jackknife"}))
 
 
 @pytest.mark.parametrize("refusal", ["The weights did not converge.", *hostile.CAUSES])

@@ -1,8 +1,8 @@
 """Intervals, the bootstrap and comparisons. Coverage is measured in benches/intervals.py."""
 
+import literal
 import modelavg
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 from designs import matrix, rough, suited, table
@@ -19,39 +19,24 @@ FAMILIES = {
 
 
 def expected_interval(data, family, gradients, groups=None):
-    model = sm.GLM(data["y"].to_numpy(), matrix(data)[0], FAMILIES[family])
-    plain = model.fit(tol=1e-13)
-    scores = model.score_obs(plain.params, scale=1)
-    bread, freedom = plain.normalized_cov_params, plain.df_resid if family == "gaussian" else np.inf
-    if groups is not None:
-        count = len(set(groups))
-        scores, freedom = (
-            pd.DataFrame(scores).groupby(groups).sum().to_numpy() * np.sqrt(count / (count - 1)),
-            count - 1,
-        )
-    floor = plain.cov_params() * (
-        max(1, plain.pearson_chi2 / plain.df_resid) if family == "poisson" else 1
-    )
-    se = np.sqrt(
-        np.maximum(
-            *(
-                (gradients @ v @ gradients.T).diagonal()
-                for v in (floor, bread @ scores.T @ scores @ bread)
-            )
-        )
-    )
+    x, y = matrix(data)[0], data["y"].to_numpy()
+    plain = sm.GLM(y, x, FAMILIES[family]).fit(tol=1e-13)
+    freedom = plain.df_resid if family == "gaussian" else np.inf
+    freedom = freedom if groups is None else len(set(groups)) - 1
+    se = literal.errors(x, y, family, gradients, groups, np.array_equal(gradients, np.eye(5)))
     return se, *stats.t.interval(0.9, freedom, gradients @ plain.params, se)
 
 
+@pytest.mark.parametrize("rows", [40, 120, 500])
 @pytest.mark.parametrize("clustered", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_default_intervals_are_the_full_models_floored_sandwich(family, clustered):
-    data = table(family).assign(site=np.arange(120) % 15)
+def test_default_intervals_are_the_full_models_floored_sandwich(family, clustered, rows):
+    data = table(family, rows).assign(site=np.arange(rows) % 15)
     found, cluster = (
         fit(FORMULA, data, family=family, candidates=[[], ["b"]]),
         "site" if clustered else None,
     )
-    groups, x = data["site"].to_numpy() if clustered else None, matrix(data)[0][:4]
+    groups, x = data["site"].to_numpy() if clustered else None, matrix(data)[0][:30]
     intervals = found.conf_int(0.9, cluster=cluster)
     assert intervals["coef"].equals(found.coef)
     assert_allclose(
@@ -60,12 +45,44 @@ def test_default_intervals_are_the_full_models_floored_sandwich(family, clustere
         atol=1e-6,
     )
     limits = FAMILIES[family].link.inverse(np.array(expected_interval(data, family, x, groups)[1:]))
-    means = found.predict(data[:4], interval=0.9, cluster=cluster)
+    means = found.predict(data[:30], interval=0.9, cluster=cluster)
     assert_allclose(means[["lower", "upper"]].T, limits, atol=1e-6)
-    assert_allclose(means["mean"], found.predict(data[:4]))
+    assert_allclose(means["mean"], found.predict(data[:30]))
     assert_allclose(
         found.conf_int(0.9, cluster=cluster, focus=data[:1]).iloc[0, [0, 2, 3]], means.iloc[0]
     )
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("kind", ["poisson", "gaussian", "binomial", "risks", "tiny", "huge"])
+def test_errors_on_ample_data_are_the_plain_sandwich(kind, clustered):
+    source = {"risks": "binomial", "tiny": "poisson", "huge": "poisson"}.get(kind, kind)
+    data, family = table(source, 4000), kind if kind in FAMILIES else "poisson"
+    data["y"] = data["y"] * {"tiny": 1e-6, "huge": 1e6 * np.pi}.get(kind, 1)
+    groups = np.arange(4000) % 200 if clustered else None
+    covariance = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+        if clustered
+        else {"cov_type": "HC0"}
+    )
+    expected = sm.GLM(data["y"], matrix(data)[0], FAMILIES[family]).fit(tol=1e-14, **covariance)
+    found = fit(FORMULA, data, family=family).conf_int(cluster=groups)
+    assert_allclose(found["se"], expected.bse, rtol=1e-3)
+
+
+def test_risk_ratios_beside_many_fixed_effects_have_the_plain_sandwich():
+    data = table("binomial", 3000).assign(site=np.arange(3000) % 100)
+    expected = sm.GLM.from_formula("y ~ a + C(site)", data, family=FAMILIES["poisson"])
+    found = fit("y ~ a + C(site)", data, keep=["C(site)"]).conf_int()
+    assert found["se"]["a"] == pytest.approx(expected.fit(cov_type="HC0").bse["a"], rel=1e-4)
+
+
+def test_a_level_that_lies_in_one_cluster_keeps_the_floor():
+    data = table(rows=2000).assign(site=np.arange(2000) % 10)
+    data["own"] = data["site"] == 3
+    plain = sm.GLM.from_formula("y ~ a + own", data, family=FAMILIES["poisson"]).fit()
+    found = fit("y ~ a + own", data).conf_int(cluster="site")
+    assert found["se"]["own"] >= plain.bse["own[T.True]"]
 
 
 def test_ratios_and_functions():
@@ -191,9 +208,11 @@ def test_a_comparison_is_fresh_fits_scored_on_the_other_rows(loss):
     for split in range(3):
         held = (np.random.default_rng([4, split]).permutation(12) >= 9)[data["site"]]
 
-        def score(held=held, **options):
+        def score(method="kl", held=held, **options):
             mean, y = (
-                fit(FORMULA, data[~held], exposure="e", refit="all", **options).predict(data[held]),
+                fit(
+                    FORMULA, data[~held], exposure="e", **suited(method, refit="all", **options)
+                ).predict(data[held]),
                 data["y"][held],
             )
             return np.mean(mean - y * np.log(mean)) if loss == "kl" else np.mean((mean - y) ** 2)
@@ -212,6 +231,7 @@ def test_a_comparison_is_fresh_fits_scored_on_the_other_rows(loss):
         {"method": "wald"},
         {"cluster": np.zeros(120)},
         {"cluster": "nope"},
+        {"cluster": ["g", "b"]},
         {"method": "revised", "cluster": "g"},
     ],
 )

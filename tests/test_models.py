@@ -199,8 +199,13 @@ def test_an_imputed_slope_is_right_in_dollars(imputer):
     y = rng.poisson(np.exp(5e-5 * (wage - 54_000)))
     gaps = pd.DataFrame({"y": y, "rent": rent, "wage": np.where(rent % 1 < 0.4, np.nan, wage)})
     found = fit_imputed("y ~ wage + rent", gaps, imputer=imputer).conf_int().loc["wage"]
-    assert imputer is not None or found["lower"] < 5e-5 < found["upper"]
-    assert found["coef"] == pytest.approx(5e-5, rel=0.1)
+    thousands = gaps.assign(rent=gaps["rent"] / 1000, wage=gaps["wage"] / 1000)
+    other = fit_imputed("y ~ wage + rent", thousands, imputer=imputer).conf_int().loc["wage"]
+    for figure in ("coef", "lower", "upper"):
+        assert 1000 * found[figure] == pytest.approx(other[figure], rel=1e-6)
+    if imputer is None:  # A linear imputer is biased for counts, in any units.
+        assert found["lower"] < 5e-5 < found["upper"]
+        assert found["coef"] == pytest.approx(5e-5, rel=0.1)
 
 
 def test_counts_are_imputed_from_their_log_rate(data):

@@ -38,3 +38,10 @@ def test_wals_on_growth_data(name):
         r["formula"], data, family="gaussian", method="wals", keep=r["keep"], method_options=options
     )
     np.testing.assert_allclose(found.coef[list(r["coef"])], list(r["coef"].values()), atol=1e-9)
+
+
+def test_the_default_predicts_the_claims_that_an_insurer_had():
+    data = pd.read_csv(FOLDER / "data" / "dataOhlsson.csv.gz").query("duration > 0")
+    formula = "antskad ~ agarald + kon + C(zon) + C(mcklass) + fordald + C(bonuskl)"
+    found = modelavg.fit(formula, data, exposure="duration")
+    assert found.predict(data).sum() == pytest.approx(693)

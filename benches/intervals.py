@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import sys
 import warnings
+from functools import cache
 
 os.environ.update(OPENBLAS_NUM_THREADS="1")
 
@@ -15,10 +16,12 @@ import numpy as np
 from harness import header, row
 from modelavg.candidates import Grouped, Subsets
 from modelavg.families import FAMILIES
+from scipy.special import ndtr
 from shapes import covariates
 
 SLOPES = np.array([0.3, 0.1, 0.05, 0.0])
 RESAMPLES = 199
+UNITS = {"amounts, in millions": 1e-6, "amounts, in cents": 1e5}
 
 
 def counts(rng, x, mean, options):
@@ -33,6 +36,20 @@ def clustered(rng, x, mean, options):
     return rng.poisson(mean * rng.gamma(5, 0.2, 60)[options["cluster"]])
 
 
+def amounts(rng, x, mean, options):
+    return rng.gamma(rng.poisson(mean))
+
+
+def clustered_tied_times(rng, x, mean, options):
+    """Times in three periods, dependent within clusters. Whatever fit that gives on ample data is
+    the truth, since Efron's rule is only an approximation with so many ties."""
+    shared = rng.standard_normal(options["cluster"].max() + 1)[options["cluster"]]
+    uniform = ndtr(0.8 * shared + 0.6 * rng.standard_normal(len(mean)))
+    time = np.ceil(-2.5 * np.log(uniform) / mean)
+    options["event"] = time <= 3
+    return time.clip(1, 3)
+
+
 SETTINGS = {
     "Poisson, small and zero effects": (counts, {}),
     "negative binomial": (negative_binomial, {}),
@@ -43,23 +60,47 @@ SETTINGS = {
         {"family": "gaussian"},
     ),
     "binomial": (lambda rng, x, mean, _: rng.random(len(mean)) < mean, {"family": "binomial"}),
+    "amounts, in millions": (amounts, {}),
+    "amounts, in cents": (amounts, {}),
+    "risk ratios": (lambda rng, x, mean, _: rng.random(len(mean)) < mean, {"intercept": -1.7}),
+    "overdispersed trials": (
+        lambda rng, x, mean, _: rng.binomial(30, rng.beta(5 * mean, 5 * (1 - mean))),
+        {"family": "binomial", "trials": np.full(800, 30)},
+    ),
+    "Cox, 100 clusters, heavy ties": (
+        clustered_tied_times,
+        {"family": "cox", "cluster": np.arange(800) % 100},
+    ),
     "equal weights": (counts, {"method": "equal"}),
     "at most one term": (counts, {"candidates": Subsets(max_terms=1)}),
     "grouped screen": (counts, {"candidates": Grouped(size=1, groups=2)}),
 }
 
 
+def draw_covariates(rng, rows, options):
+    x = covariates(rng, rows, 4)
+    if "cluster" in options:
+        x[:, 1] = rng.standard_normal(options["cluster"].max() + 1)[options["cluster"]]
+    return x
+
+
+@cache
+def limit_of_cox(name):
+    """The slopes on two million rows."""
+    rng, options = np.random.default_rng(0), {"cluster": np.arange(2_000_000) // 2}
+    x = draw_covariates(rng, 2_000_000, options)
+    time = SETTINGS[name][0](rng, x, np.exp(0.5 + x @ SLOPES), options)
+    return modelavg.fit_arrays(
+        x, time, family="cox", event=options["event"], method="full"
+    ).coef.to_numpy()
+
+
 def run(task):
     name, number, resampled = task
-    (respond, options), rng = SETTINGS[name], np.random.default_rng([6, number])
-    x, truth, new = (
-        covariates(rng, 800, 4),
-        np.append(0.5, SLOPES),
-        np.array([[1.0, -0.5, 0.5, 1.0]]),
-    )
-    if "cluster" in options:
-        x[:, 1] = rng.standard_normal(60)[options["cluster"]]
-    eta, new_row = 0.5 + x @ SLOPES, np.append(1, new)
+    respond, options = SETTINGS[name][0], dict(SETTINGS[name][1])
+    rng, intercept = np.random.default_rng([6, number]), options.pop("intercept", 0.5)
+    x, new = draw_covariates(rng, 800, options), np.array([[1.0, -0.5, 0.5, 1.0]])
+    eta, truth, new_row = intercept + x @ SLOPES, np.append(intercept, SLOPES), np.append(1, new)
     if "factors" in options:
         level, effects = np.repeat([0, 1, 2, 3], [785, 2, 3, 10]), np.array([0, 0.3, -0.3, 0.2])
         x, eta, truth = (
@@ -69,13 +110,12 @@ def run(task):
         )
         new, new_row = np.append(new, [[2]], axis=1), np.append(new_row, [0, 1, 0])
     mean = FAMILIES[options.get("family", "poisson")].mean
-    fit = modelavg.fit_arrays(
-        x,
-        respond(rng, x, mean(eta), options),
-        threads=1,
-        **{k: v for k, v in options.items() if k != "cluster"},
-    )
-    cluster = options.get("cluster")
+    y = respond(rng, x, mean(eta), options) * (units := UNITS.get(name, 1))
+    truth[0] += np.log(units)
+    if options.get("family") == "cox":
+        truth, new_row = limit_of_cox(name), new[0] - x.mean(axis=0)
+    cluster = options.pop("cluster", None)
+    fit = modelavg.fit_arrays(x, y, threads=1, **options)
 
     def covers(intervals, values):
         return (intervals["lower"].to_numpy() <= values) & (values <= intervals["upper"].to_numpy())

@@ -3,26 +3,10 @@
 import modelavg
 import numpy as np
 from modelavg.candidates import Nested, Union
+from modelavg.weights.registry import METHODS as REGISTRY
 
 METHODS = [
-    "kl",
-    "opt-aic",
-    "opt-bic",
-    "jackknife",
-    "cv",
-    "saic",
-    "saicc",
-    "sbic",
-    "aic",
-    "aicc",
-    "bic",
-    "equal",
-    "wals",
-    "arm",
-    "arms",
-    "fic",
-    "sfic",
-    "focused-risk",
+    name for name, method in REGISTRY.items() if "poisson" in method.families and name != "full"
 ]
 RULES = {
     "correlation": Nested(),
@@ -41,7 +25,9 @@ WEIGHTS = {
 def ours(rule=None, **options):
     def fit(x, y):
         candidates = "all" if x.shape[1] <= 12 else rule or "nested"
-        chosen = {"candidates": candidates, "focus": x.mean(axis=0), **options}
+        offered = {"candidates": candidates, "focus": x.mean(axis=0)}
+        uses = REGISTRY[options["method"]].uses if "method" in options else ()
+        chosen = {name: value for name, value in offered.items() if name in uses} | options
         return modelavg.fit_arrays(x, y, threads=1, **chosen).coef.to_numpy()
 
     return fit

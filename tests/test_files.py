@@ -212,3 +212,20 @@ def test_every_output_names_the_success(data, fitted, capsys):
 def test_an_option_for_another_format_is_refused(data, fitted):
     data.to_parquet("t.parquet")
     assert "--skip-rows has no effect" in fitted("t.parquet", "--skip-rows", "2")
+
+
+@pytest.mark.parametrize("cell", ["n/a", "#DIV/0!"])
+def test_a_spreadsheets_error_among_numbers_is_missing(data, fitted, cell):
+    typed = data.assign(a=data["a"].astype(object).mask(data.index == 3, cell))
+    assert fitted(typed.to_csv(index=False)) == fitted(
+        data.assign(a=data["a"].mask(data.index == 3)).to_csv(index=False)
+    )
+    relabelled = data.assign(g=data["g"].replace(data["g"].iloc[0], cell))
+    assert fitted(relabelled.to_csv(index=False))["coef"] == coefficients(relabelled)
+
+
+def test_output_is_utf8_in_any_locale(data, tmp_path, monkeypatch):
+    data.assign(g=data["g"].astype(str) + "é").to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii"))
+    assert main(["fit", str(tmp_path / "t.csv"), FORMULA]) == 0
+    assert "é" in written.getvalue().decode()

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until the arguments have been read."""
 
+import io
 import os
 import sys
 import warnings
@@ -11,6 +12,8 @@ from modelavg.errors import ModelAvgError
 def main(argv: list[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         from modelavg.cli import commands
 

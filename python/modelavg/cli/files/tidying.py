@@ -17,6 +17,8 @@ from modelavg.design.values import plain
 from modelavg.errors import InputError, listing
 
 _TRUTH = {"true": True, "false": False}
+_NO_NUMBER = ("n/a", "null", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+"""Missing among numbers, as a spreadsheet's errors are, though elsewhere they may be labels."""
 
 
 class _Distinct:
@@ -36,7 +38,7 @@ class _Distinct:
         usual_code = self.all_text.isin(() if codes else MISSING)
         self.labels = self.all_text[~usual_code | quoted[self.all_text.index]]
         """That without the usual codes, unless they are quoted."""
-        self.values = self.all_text[~usual_code]
+        self.values = self.all_text[~usual_code & ~self.all_text.isin(() if codes else _NO_NUMBER)]
         """That without any code."""
 
     def spread(self, *parts: Any) -> Any:

@@ -229,3 +229,10 @@ def test_output_is_utf8_in_any_locale(data, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii"))
     assert main(["fit", str(tmp_path / "t.csv"), FORMULA]) == 0
     assert "é" in written.getvalue().decode()
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_a_merged_cell_counts_in_each_of_its_rows(data, fitted, skipped):
+    data.sort_values("g").set_index(["g", "k"]).to_excel("t.xlsx", startrow=2, startcol=1)
+    assert pd.read_excel("t.xlsx", header=2, engine="openpyxl")["g"].isna().sum() > 100
+    assert fitted("t.xlsx", "--skip-rows", str(skipped))["coef"] == coefficients(data)

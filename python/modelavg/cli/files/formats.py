@@ -120,7 +120,10 @@ def _read_delimited(arguments: Namespace, needs: Needs) -> Cells:
         )
     # One more column is read, since some programs end each row with a separator.
     if (beyond := table.pop("").fillna("").astype(str).str.strip() != "").any():
-        raise ValueError(f"row {beyond.argmax()} has more values than the header has names")
+        raise ValueError(
+            f"row {beyond.argmax()} has more values than the header has names. "
+            "If the rows start with a label, give that column a name too"
+        )
     if header.separator == " ":
         _refuse_short_rows(table[: len(table) - arguments.skip_footer])
     return Cells(table, separator=header.separator)
@@ -135,6 +138,14 @@ def _refuse_short_rows(table: Any) -> None:
         )
 
 
+def _fill_merged(table: Any, ranges: list[Any], first_row: int) -> None:
+    """A merged cell shows its value in all of its rows, but holds it only in the first."""
+    for (top, left), (bottom, _) in ranges:
+        top, bottom = top - first_row, bottom - first_row
+        if 0 <= top < min(bottom, len(table)) and left < table.shape[1]:
+            table.iloc[top : bottom + 1, left] = table.iloc[top, left]
+
+
 def _read_workbook(arguments: Namespace, needs: Needs) -> Cells:
     refuse_options(arguments, "sep", "encoding")
     with pd.ExcelFile(arguments.file, engine="calamine") as book:
@@ -147,6 +158,12 @@ def _read_workbook(arguments: Namespace, needs: Needs) -> Cells:
             na_filter=False,
             skiprows=arguments.skip_rows,
         )
+        # The library reads no merged cells from the other formats.
+        can_merge = arguments.file.suffix.lower() in (".xlsx", ".xlsm", ".xls")
+        merged = {
+            name: book.book.get_sheet_by_name(name, load_merged_cells=can_merge).merged_cell_ranges
+            for name in sheets
+        }
     heads = {name: s[:HEADER_WITHIN].to_numpy().tolist() for name, s in sheets.items() if len(s)}
     if not heads:
         raise ValueError("it is empty")
@@ -158,6 +175,7 @@ def _read_workbook(arguments: Namespace, needs: Needs) -> Cells:
         )
     header = needs.header(heads[best])
     table = sheets[best][header + 1 :].reset_index(drop=True)
+    _fill_merged(table, merged[best] or [], arguments.skip_rows + header + 1)
     return Cells(table.set_axis(needs.names(heads[best][header]), axis=1))
 
 

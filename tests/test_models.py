@@ -216,3 +216,10 @@ def test_counts_are_imputed_from_their_log_rate(data):
     found = fit_imputed("n ~ b", counts, exposure=exposure, imputations=5).conf_int().loc["b"]
     assert found["lower"] < 0.8 < found["upper"]
     assert found["coef"] == pytest.approx(0.8, abs=0.03)
+
+
+def test_imputing_counts_only_the_gaps_of_the_rows_that_it_drops(data):
+    place = np.arange(len(data))
+    gaps = data.assign(plain=data["plain"].mask(place < 9), a=data["a"].mask(place % 8 == 0))
+    found = fit_imputed("plain ~ a + b", gaps, family="gaussian", imputations=2)
+    assert found.missing == {"plain": 9, "a": 2}

@@ -84,9 +84,12 @@ def fit_imputed(
         )
     with Job(request.options.threads, request.options.progress):
         given = isinstance(data, Sequence)
-        if given and (len(data) < 2 or imputer is not None or imputations not in (20, len(data))):
+        if given and len(data) < 2:
+            raise InputError("Pass at least two imputed tables, or one table with missing values.")
+        if given and (imputer is not None or imputations not in (20, len(data))):
             raise InputError(
-                "Pass at least two imputed tables, or else one table and the imputer's options."
+                "imputer= and imputations= have no effect on tables that are already imputed. "
+                "Leave them out."
             )
         tables = (
             data

@@ -129,7 +129,8 @@ def impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> li
         return [data]
     design, others = _known(recipe, frame, gaps)
     used = design.positions(np.arange(design.rows))
-    given = np.column_stack([as_numbers(frame[name], name)[used] for name in gaps])
+    original = np.column_stack([as_numbers(frame[name], name) for name in gaps])
+    given = original[used]
     observed = ~np.isnan(given)
     if (empty := observed.sum(axis=0) < 2).any():
         name = gaps[empty.argmax()]
@@ -144,7 +145,7 @@ def impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> li
         draws = _imputer_draws(imputer, design, given, others, seed)
     tables = []
     for drawn in islice(draws, count):
-        filled = np.full((len(frame), len(gaps)), np.nan)
+        filled = original.copy()
         filled[used] = np.where(observed, given, centre + scale * drawn)
         tables.append(data.assign(**dict(zip(gaps, filled.T, strict=True))))
     return tables

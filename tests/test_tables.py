@@ -117,6 +117,8 @@ def test_dates_are_days_and_a_factor_on_request(data, kind, library):
     given, expected = LIBRARIES[library](data), logit("y ~ days", data)
     found = logit("y ~ day", given)
     assert_allclose(found.coef, expected.coef)
+    since = logit("y ~ I(day - '2020-01-01')", given)
+    assert_allclose(since.coef, logit("y ~ I(days - 18262)", data).coef)
     assert_allclose(found.predict({"day": datetime.date(2020, 1, 1)}), expected.predict(data[:1]))
     assert logit("y ~ C(day)", given).levels["C(day)"][:2] == ["2020-01-01", "2020-01-08"]
     assert_allclose(

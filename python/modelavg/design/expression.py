@@ -102,6 +102,8 @@ class Scope:
         value = self._visit(node)
         if isinstance(value, Basis | list) or value is None:
             raise TypeError(f"{spelling(node)} is not a single column or number")
+        if isinstance(value, str) and value.count("-") == 2:
+            return _days(value)
         return (
             as_numbers(value, spelling(node))
             if isinstance(value, Labels)

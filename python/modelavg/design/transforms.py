@@ -56,6 +56,11 @@ def _learn_b_spline(x: Floats, settings: Settings) -> State:
 
 def _apply_b_spline(x: Floats, settings: Settings, state: State) -> Basis:
     knots, repeats = state["knot_vector"], settings["degree"] + 1
+    if settings["extrapolation"] == "raise" and (outside := (x < knots[0]) | (x > knots[-1])).any():
+        raise ValueError(
+            f"{x[outside][0]:g} is outside its range, {knots[0]:g} to {knots[-1]:g}. Set "
+            "lower_bound= and upper_bound=, or use cr(), which extends as a line"
+        )
     placed = {"knots": knots[repeats:-repeats], "lower_bound": knots[0], "upper_bound": knots[-1]}
     return _spline("bs", x, **settings | placed | {"df": None})
 

@@ -43,7 +43,7 @@ numpy.savez(folder / "found.npz", **found)
 
 
 def test_a_new_process_predicts_bit_for_bit(tmp_path):
-    fits = [fit(f"y ~ {term}", table(), method="full", exposure="e") for term in TERMS]
+    fits = [fit(f"y ~ {term}", table(), method="full", offset="b") for term in TERMS]
     fits += [
         fit(
             "y ~ a + b + g",
@@ -145,7 +145,9 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 
 def assert_released_answers(found, name):
     expected = json.loads((SAVED / "answers.json").read_text())[name]
-    assert (found["names"], found["facts"]) == (expected["names"], expected["facts"])
+    assert found["names"] == expected["names"]
+    added = ("Exposure", "Offset")
+    assert {k: fact for k, fact in found["facts"].items() if k not in added} == expected["facts"]
     assert found["numbers"].keys() == expected["numbers"].keys()
     for part, numbers in expected["numbers"].items():
         np.testing.assert_allclose(found["numbers"][part], numbers, rtol=1e-11, err_msg=part)

@@ -13,6 +13,7 @@ from modelavg.design.formula import Formula, Source
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.memory import MemoryDesign, Origin
 from modelavg.design.response import (
+    check_given_once,
     check_options,
     check_size,
     check_varies,
@@ -204,12 +205,9 @@ class UsedRows:
     ) -> MemoryDesign:
         """The design of these rows' blocks. A partition is told the response's `labels`."""
         recipe, used, beside = self.recipe, self.origin.used, self.beside
-        offset = total_offset(
-            recipe.family,
-            [encoder.offset(self.scope), beside.get("offset")],
-            beside.get("exposure"),
-            used,
-        )
+        offsets = [encoder.offset(self.scope), beside.get("offset")]
+        offset = total_offset(recipe.family, offsets, beside.get("exposure"), used)
+        check_given_once(offsets, beside.get("exposure"))
         response = read_response(
             recipe.family,
             recipe.formula.response.text,
@@ -299,6 +297,7 @@ def from_arrays(
         if isinstance(labels, Labels):
             _refuse_missing(labels, name, origin)
     offset = total_offset(family, [beside.get("offset")], beside.get("exposure"), used)
+    check_given_once([beside.get("offset")], beside.get("exposure"))
     response = read_response(family, "y", column, offset, beside, used)
     plain: list[Block] = [matrix]
     schema, blocks = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -144,6 +145,18 @@ def total_offset(
     return None if not parts else parts[0] if len(parts) == 1 else parts[0] + parts[1]
 
 
+def check_given_once(offsets: list[Floats | None], exposure: Floats | None) -> None:
+    """Refuse an exposure that is given in two ways, which would count it twice."""
+    parts = [*offsets, None if exposure is None else np.log(exposure)]
+    for a, b in combinations([part for part in parts if part is not None], 2):
+        # A constant apart, as in other units, they would still be the same exposure.
+        if np.ptp(a - b) < 1e-3 * np.ptp(a):
+            raise InputError(
+                "The same exposure is given twice, and would count twice. Use only one of "
+                "exposure=, offset= and the formula's offset()."
+            )
+
+
 def outcomes(y: Labels) -> list[Any]:
     """The labels of a binomial response, the success last. Case plays no part in their order."""
     labels = y.used().labels
@@ -179,6 +192,10 @@ def _proportions(
     return counts / most, None
 
 
+def _are_two_words(labels: list[Any]) -> bool:
+    return len(labels) == 2 and all(isinstance(x, str) and x[:1].isalpha() for x in labels)
+
+
 def read_response(
     family: Family,
     name: str,
@@ -195,6 +212,8 @@ def read_response(
     )
     if family is BINOMIAL:
         y, success = _proportions(called, column, trials, rows, labels)
+    elif isinstance(column, Labels) and _are_two_words(words := column.used().labels):
+        raise InputError(f"{called} has the labels {listing(words)}. Use family='binomial'.")
     else:
         y = np.array(as_numbers(column, called))
     least, most = y.min(), y.max()

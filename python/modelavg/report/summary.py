@@ -163,6 +163,14 @@ def _facts(record: Record, full: Estimate | None) -> dict[str, str]:
         "Criterion": f"{record.criterion:.4f}"
         + f" (duality gap {record.gap:.0e})" * (record.gap > 0),
     }
+    needs, encoder = record.predictor.needs, record.predictor.schema.encoder
+    if "exposure" in needs:
+        facts["Exposure"] = str(needs["exposure"] or "an array")
+    offsets = [source.text for source in encoder.offsets] if encoder else []
+    if "offset" in needs:
+        offsets.append(str(needs["offset"] or "an array"))
+    if offsets:
+        facts["Offset"] = " + ".join(offsets)
     if full is not None and record.predictor.family.has_scale:
         facts["Error variance"] = f"{full.pearson:.3g} in the full model"
     elif full is not None:
@@ -198,6 +206,9 @@ def _notes(record: Record, full: Estimate | None) -> list[str]:
             "Aliased, and so zero wherever the columns that they repeat are present: "
             f"{_named(record.aliased)}."
         )
+    encoder = record.predictor.schema.encoder
+    if encoder and (constant := tuple(k for k, x in encoder.levels.items() if len(x) == 1)):
+        notes.append(f"One level in the rows used, and so no coefficient: {_named(constant)}.")
     if len(record.separated):
         notes.append(
             f"{len(record.separated):,} rows are separated along {_named(record.separating)}. "

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from designs import matrix, real, table
-from modelavg import EstimationError, fit
+from modelavg import EstimationError, InputError, fit
 from numpy.testing import assert_allclose
 
 FORMULA = "y ~ a + b + g"
@@ -142,3 +142,36 @@ def test_a_total_repeats_its_parts_though_each_was_rounded(rounded):
     data = table("poisson", 300)
     data = data.assign(a=rounded(data["a"]), b=rounded(data["b"]), z=rounded(data["a"] + data["b"]))
     assert fit("y ~ a + b + z", data, method="full").aliased == ("z",)
+
+
+@pytest.mark.parametrize("method", ["auto", "kl", "saic", "full"])
+def test_a_contingency_table_keeps_its_saturated_model(method):
+    counts = np.array([[90, 10, 30], [12, 80, 25]])
+    data = {"n": counts.ravel(), "hair": list("aaabbb"), "eye": list("pqrpqr")}
+    found = fit("n ~ hair * eye", data, method=method)
+    assert list(found.predict(data)) == pytest.approx(counts.ravel(), rel=0.1)
+    # Woolf's error of a log odds ratio.
+    woolf = np.sqrt((1 / counts[:, :2]).sum())
+    assert found.conf_int()["se"]["hair[T.b]:eye[T.q]"] == pytest.approx(woolf, rel=1e-5)
+
+
+def test_an_exposure_is_not_counted_twice():
+    data = table().assign(years=lambda d: np.exp(d["b"]))
+    for formula, options in [
+        ("y ~ a + offset(log(years))", {"exposure": "years"}),
+        ("y ~ a + offset(log(12 * years))", {"offset": "b"}),
+        ("y ~ a", {"exposure": "years", "offset": "b"}),
+    ]:
+        with pytest.raises(InputError, match="given twice"):
+            fit(formula, data, **options)
+    facts = fit("y ~ g + offset(a)", data, exposure="years").summary().facts
+    assert (facts["Exposure"], facts["Offset"]) == ("years", "a")
+
+
+def test_a_factor_of_one_level_is_named_in_the_summary():
+    assert "so no coefficient: site." in fit("y ~ a + site", table().assign(site="x")).summary()
+
+
+def test_a_response_of_two_words_points_to_the_binomial_family():
+    with pytest.raises(InputError, match="family='binomial'"):
+        fit("y ~ a", table().assign(y=["yes", "no"] * 60))

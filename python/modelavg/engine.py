@@ -96,6 +96,7 @@ class Engine:
                 None if guess is None else guess.tolist(),
                 self._precedence(),
                 design.event_size,
+                design.is_contingency_table,
             )
         self._merged, self._shift = self.core.condensed()
 

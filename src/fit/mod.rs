@@ -81,14 +81,14 @@ pub struct Engine {
     pub condensed: Condensed,
     /// The intercept-only fit of the merged rows.
     pub null: Null,
-    /// What the fits are for.
-    pub purpose: Purpose,
     /// `X' diag(y) X`, for counts.
     pub gram_y: Option<Arc<Matrix>>,
     /// The order in which rows get lowered refits, if those are to come.
     pub ranking: Option<Arc<Ranking>>,
     /// The quadratic model.
     pub reference: Arc<Reference>,
+    /// Whether a candidate may have as many coefficients as there are observations.
+    pub may_saturate: bool,
     geometry: Option<Arc<Geometry>>,
 }
 
@@ -119,12 +119,12 @@ impl Engine {
             if regular { None } else { Geometry::new(sample, &null, &fragile, precedence)? };
         let mut engine = Self {
             original: original.clone(),
-            purpose,
             condensed,
             null,
             gram_y: gram_y.map(Arc::new),
             ranking: ranking.map(Arc::new),
             reference: Arc::default(),
+            may_saturate: purpose == Purpose::HoldingOut,
             geometry: geometry.map(Arc::new),
         };
         engine.reference = Arc::new(Reference::new(&engine, guess)?);
@@ -223,8 +223,7 @@ impl Engine {
             let plans =
                 batch.clone().map(|k| self.plan(columns(k), None)).collect::<Result<Vec<_>>>()?;
             let saturated = |plan: &Plan| {
-                self.purpose != Purpose::HoldingOut
-                    && plan.rank() as f64 >= self.null.totals.weight - 1e-6
+                !self.may_saturate && plan.rank() as f64 >= self.null.totals.weight - 1e-6
             };
             let problems = batch.clone().zip(&plans).map(|(k, plan)| match saturated(plan) {
                 true => Problem { state: State::Failed, ..Problem::default() },

@@ -135,6 +135,7 @@ impl PyEngine {
         guess: Option<Vec<f64>>,
         precedence: Vec<usize>,
         event_size: f64,
+        is_contingency_table: bool,
     ) -> PyResult<Self> {
         let purpose = match purpose {
             "lowering" => Purpose::Lowering,
@@ -151,7 +152,9 @@ impl PyEngine {
                 &precedence,
             )
         };
-        Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?))
+        let mut engine = monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?;
+        engine.may_saturate |= is_contingency_table;
+        Ok(Self(engine))
     }
 
     /// The merged rows, and what to add to their loss.

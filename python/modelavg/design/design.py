@@ -64,6 +64,14 @@ class Design(ABC):
         return self.family is POISSON or self.extent.has_trials
 
     @property
+    def is_contingency_table(self) -> bool:
+        """Whether these are counts classified by factors alone, for which the saturated model is
+        an ordinary one."""
+        is_counts = self.family is POISSON and self.extent.is_whole
+        terms = range(len(self.schema.terms))
+        return is_counts and bool(self.schema.parents) and all(map(self.schema.is_factor, terms))
+
+    @property
     def event_size(self) -> float:
         """How much of the response is one event: 1 for counts, and the smallest of amounts."""
         if not self.has_amounts:

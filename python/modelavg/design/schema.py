@@ -88,17 +88,20 @@ class Schema:
             dict.fromkeys(k for term in terms for k in (*sorted(self.parents.get(term, ())), term))
         )
 
+    def is_factor(self, term: int) -> bool:
+        """Whether a term is a factor, or an interaction of factors."""
+        encoder = self.encoder
+        return encoder is not None and all(s.text in encoder.levels for s in encoder.terms[term])
+
     def precedence(self, terms: list[int], keep: Collection[int]) -> list[int]:
         """Some terms in the order in which they claim a direction that several of them share.
 
         Factors of many levels come first, since a column that is constant within their levels
         can have no effect of its own. Then come the kept terms, and then the formula's order.
         """
-        encoder = self.encoder
 
         def levels(term: int) -> int:
-            is_factor = encoder and all(s.text in encoder.levels for s in encoder.terms[term])
-            return int(self.widths[term]) if is_factor else 1
+            return int(self.widths[term]) if self.is_factor(term) else 1
 
         return self.with_parents(sorted(terms, key=lambda term: (-levels(term), term not in keep)))
 

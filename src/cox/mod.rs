@@ -113,8 +113,9 @@ impl RiskSets {
             }
         }
         for edge @ (node, parent) in self.edges().rev() {
-            for k in 0..models.len() {
-                cumulative[parent][k] += risks.ratio(edge, k) * cumulative[node][k];
+            let below = cumulative[node];
+            for (k, hazard) in below.into_iter().enumerate().take(models.len()) {
+                cumulative[parent][k] += risks.ratio(edge, k) * hazard;
             }
         }
         Ok(Hazards { risks, cumulative, spared, log_denominators })

@@ -46,7 +46,11 @@ impl Matrix {
 
     /// The rows and columns at `positions`.
     pub fn select(&self, positions: &[usize]) -> Self {
-        Self::from_fn(positions.len(), |a, b| self[positions[a]][positions[b]])
+        let mut values = memory::with_capacity(positions.len().pow(2));
+        for row in positions.iter().map(|&position| &self[position]) {
+            values.extend(positions.iter().map(|&position| row[position]));
+        }
+        Self { size: positions.len(), values }
     }
 
     /// The product with a vector.
@@ -92,7 +96,7 @@ pub fn product(left: MatRef<f64>, right: MatRef<f64>) -> Vec<f64> {
 }
 
 /// The inner product over the shorter length.
-#[inline]
+#[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let length = a.len().min(b.len());
     let ((a, a_rest), (b, b_rest)) = (a[..length].as_chunks::<8>(), b[..length].as_chunks::<8>());
@@ -110,7 +114,7 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// Adds `factor * x` to `y`.
-#[inline]
+#[inline(always)]
 pub fn add_scaled(y: &mut [f64], factor: f64, x: &[f64]) {
     for (y, x) in y.iter_mut().zip(x) {
         *y += factor * x;

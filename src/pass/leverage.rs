@@ -26,9 +26,9 @@ impl<'a> Leverage<'a> {
     /// `factor` is that of H, on the layout's columns.
     pub fn new(layout: &'a Layout, factor: &Cholesky) -> Self {
         let size = factor.size();
-        let form = if layout.factors.is_empty() {
+        let form = if layout.factors.is_empty() && factor.is_plain() {
             let whitener = factor.whitener();
-            let entry = |row: usize, column| if row < size { whitener[row][column] } else { 0.0 };
+            let entry = |row: usize, column| if row < size { whitener[row * size + column] } else { 0.0 };
             let tile = |first: usize| {
                 let columns = 0..size.min(first + TILE);
                 columns.map(|column| std::array::from_fn(|k| entry(first + k, column))).collect()

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Column, Sample};
-use crate::kernels::{self, BLOCK, Lane, TILE};
+use crate::kernels::{self, Codes, Lane, TILE};
 use crate::linalg::Matrix;
 
 /// A factor's run of slots, one for each code.
@@ -77,6 +77,24 @@ impl Layout {
         Self { dense, factors, slots, width }
     }
 
+    /// The positions of the columns that are not levels of the largest factor. No row has two of
+    /// those levels, so these columns' rows and the diagonal hold all of a Gram matrix.
+    pub fn beside_largest(&self) -> Vec<usize> {
+        let levels = self.largest().map_or(0..0, |slots| slots.start..slots.start + slots.levels);
+        (0..self.slots.len()).filter(|&column| !levels.contains(&self.slots[column])).collect()
+    }
+
+    /// The factor with the most levels.
+    pub fn largest(&self) -> Option<&FactorSlots> {
+        self.factors.iter().max_by_key(|slots| slots.levels)
+    }
+
+    /// Each factor's slots, with its codes in a block.
+    pub fn codes<'a>(&self, block: &Block<'a>) -> Vec<Codes<'a>> {
+        let coded = |f: &FactorSlots| (f.start..f.start + f.levels, block.codes(f.factor));
+        self.factors.iter().map(coded).collect()
+    }
+
     /// Roughly the multiply-adds that a linear function of one row costs. Codes are not vectorised.
     pub fn linear_cost(&self) -> usize {
         self.dense.len() + 4 * self.factors.len()
@@ -104,21 +122,14 @@ impl Layout {
     ) {
         let x = block.dense(self);
         kernels::gram(x, weight, scratch, out, self.width);
-        let [weighted, subtotal, ..] = scratch;
-        for column in 0..if self.factors.is_empty() { 0 } else { self.dense.len() } {
-            kernels::multiply(weight, x.get(column), weighted);
-            for slots in &self.factors {
-                let (codes, out) =
-                    (block.codes(slots.factor), &mut out[slots.start * self.width + column..]);
-                if slots.levels > BLOCK {
-                    add_by_code(codes, weighted, out, self.width);
-                    continue;
-                }
-                // Subtotals keep the rounding of long, equal sums below the rank tolerance.
-                subtotal[..slots.levels].fill(0.0);
-                add_by_code(codes, weighted, subtotal, 1);
-                (0..slots.levels).for_each(|code| out[code * self.width] += subtotal[code]);
-            }
+        if self.factors.is_empty() {
+            return;
+        }
+        let codes = self.codes(block);
+        for first in (0..self.dense.len()).step_by(TILE) {
+            let count = TILE.min(self.dense.len() - first);
+            (0..count).for_each(|k| kernels::multiply(weight, x.get(first + k), &mut scratch[k]));
+            kernels::tally_rows(&codes, scratch, count, &mut out[first..], self.width);
         }
         for (k, a) in self.factors.iter().enumerate() {
             for b in &self.factors[..k] {
@@ -149,12 +160,5 @@ impl Layout {
         entries.extend(
             self.factors.iter().map(|f| (f.start + block.codes(f.factor)[row] as usize, 1.0)),
         );
-    }
-}
-
-/// Adds each row's value to `out[code * stride]`.
-pub fn add_by_code(codes: &[u32], values: &[f64], out: &mut [f64], stride: usize) {
-    for (&code, value) in codes.iter().zip(values) {
-        out[code as usize * stride] += value;
     }
 }

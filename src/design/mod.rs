@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::ArrayView2;
 
 pub use distinct::Condensed;
-pub use layout::{Layout, Shape, add_by_code};
+pub use layout::{FactorSlots, Layout, Shape};
 pub use sample::{Block, Row, Sample};
 pub use storage::{Factor, Scaling, Storage};
 

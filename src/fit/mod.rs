@@ -16,10 +16,10 @@ pub use null::Null;
 pub use plan::Plan;
 
 use crate::control::{Control, try_map};
-use crate::design::{Condensed, Sample};
+use crate::design::{Condensed, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
-use crate::linalg::{Basis, Cholesky, Matrix, dot};
+use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::moments::Weighting;
 use crate::refit::ranking::Ranking;
 use geometry::Geometry;
@@ -260,10 +260,20 @@ impl Engine {
     }
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.
-    pub fn trace(&self, columns: &[usize], factor: &Cholesky) -> f64 {
-        self.gram_y
-            .as_ref()
-            .map_or(f64::NAN, |gram| dot(&factor.inverse().values, &gram.select(columns).values))
+    pub fn trace(&self, shape: &Shape, factor: &Cholesky) -> f64 {
+        let Some(gram) = &self.gram_y else { return f64::NAN };
+        let (columns, rows) = (&shape.columns, shape.layout.beside_largest());
+        let (diagonal, inverse) = factor.inverse_rows(&rows);
+        // An entry between one of those rows and a level of the largest factor stands for two.
+        let mut copies = vec![2.0; columns.len()];
+        rows.iter().for_each(|&row| copies[row] = 1.0);
+        let levels = (0..columns.len()).filter(|&k| copies[k] == 2.0);
+        let mut trace = levels.map(|k| diagonal[k] * gram[columns[k]][columns[k]]).sum();
+        for (&row, line) in rows.iter().zip(inverse.chunks(columns.len())) {
+            let sums = &gram[columns[row]];
+            trace += (0..line.len()).map(|k| copies[k] * line[k] * sums[columns[k]]).sum::<f64>();
+        }
+        trace
     }
 
     /// The original rows that are among the merged rows `rows`, which are in order.

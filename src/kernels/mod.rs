@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use pulp::Arch;
 
-pub use codes::{look_up, tally};
+pub use codes::{Codes, look_up, tally, tally_rows};
 pub use products::{
     Columns, TILE, add_squares, combine, dots, gram, marginals, multiply, standardise,
 };

@@ -93,7 +93,8 @@ impl Cholesky {
 
     /// The factor of a diagonal matrix, to which more rows can be pushed.
     pub fn of_diagonal(entries: impl Iterator<Item = f64>) -> Self {
-        let eliminated: Vec<f64> = entries.map(|d| d.abs().max(LEAST_PIVOT).sqrt().recip()).collect();
+        let eliminated: Vec<f64> =
+            entries.map(|d| d.abs().max(LEAST_PIVOT).sqrt().recip()).collect();
         Self { size: eliminated.len(), eliminated, ..Self::default() }
     }
 
@@ -198,16 +199,31 @@ impl Cholesky {
         rows
     }
 
+    /// The diagonal of the inverse matrix, and some of its rows, one after another.
+    pub fn inverse_rows(&self, rows: &[usize]) -> (Vec<f64>, Vec<f64>) {
+        let (whitener, size) = (self.whitener(), self.size);
+        let mut diagonal = vec![0.0; size];
+        for (entry, reciprocal) in diagonal[self.before..].iter_mut().zip(&self.eliminated) {
+            *entry = reciprocal * reciprocal;
+        }
+        let mut chosen = memory::with_capacity((size - self.eliminated.len()) * rows.len());
+        for line in whitener.chunks(size.max(1)) {
+            diagonal.iter_mut().zip(line).for_each(|(sum, entry)| *sum += entry * entry);
+            chosen.extend(rows.iter().map(|&row| line[row]));
+        }
+        let lines = size - self.eliminated.len();
+        let mut values = product(
+            MatRef::from_row_major_slice(&chosen, lines, rows.len()).transpose(),
+            MatRef::from_row_major_slice(&whitener, lines, size),
+        );
+        rows.iter().enumerate().for_each(|(k, &row)| values[k * size + row] = diagonal[row]);
+        (diagonal, values)
+    }
+
     /// The inverse matrix.
     pub fn inverse(&self) -> Matrix {
-        let whitener = self.whitener();
-        let rows = self.size - self.eliminated.len();
-        let whitener = MatRef::from_row_major_slice(&whitener, rows, self.size);
-        let mut inverse = Matrix { size: self.size, values: product(whitener.transpose(), whitener) };
-        for (k, reciprocal) in self.eliminated.iter().enumerate() {
-            inverse[self.before + k][self.before + k] += reciprocal * reciprocal;
-        }
-        inverse
+        let rows: Vec<usize> = (0..self.size).collect();
+        Matrix { size: self.size, values: self.inverse_rows(&rows).1 }
     }
 }
 

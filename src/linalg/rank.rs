@@ -26,7 +26,12 @@ impl Basis {
 
     /// The same, with the diagonal block of the columns in `run` taken first. That is `None` if
     /// it would drop a column that stands before them, and so has the better claim.
-    fn eliminating(gram: &Matrix, columns: &[usize], run: Range<usize>, rows: usize) -> Option<Self> {
+    fn eliminating(
+        gram: &Matrix,
+        columns: &[usize],
+        run: Range<usize>,
+        rows: usize,
+    ) -> Option<Self> {
         let rounding = 1e-14 * ((rows as f64).sqrt() / 10.0).max(2.0);
         let (kept, empty): (Vec<usize>, Vec<usize>) =
             columns[run.clone()].iter().partition(|&&column| gram[column][column] > 0.0);
@@ -34,7 +39,8 @@ impl Basis {
         let factor = Cholesky::of_diagonal(kept.iter().map(|&column| gram[column][column]));
         let dropped = empty.into_iter().map(|c| (c, super::scatter(&[1.0], &[c], gram.size)));
         let mut basis = Self { kept, dropped: dropped.collect(), factor };
-        for (place, &column) in columns.iter().enumerate().filter(|(place, _)| !run.contains(place)) {
+        for (place, &column) in columns.iter().enumerate().filter(|(place, _)| !run.contains(place))
+        {
             let diagonal = gram[column][column];
             let mut entries = super::gather(&gram[column], &basis.kept);
             let pivot = basis.factor.pivot(&mut entries, diagonal);

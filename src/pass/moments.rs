@@ -178,7 +178,7 @@ impl Pass for Moment<'_> {
                 (0..block.rows).for_each(|row| out[row] = copies(block, weight, row));
                 fitted.per_copy(block, &mut scratch.eta);
                 let [_, variance, form, _] = &mut scratch.eta;
-                leverage.compute(block, out, &mut scratch.spare, form);
+                leverage.compute(block, &mut scratch.spare, form);
                 for (row, out) in out.iter_mut().enumerate() {
                     *out *= variance[row] * form[row] * (variance[row] + k / 2.0);
                 }

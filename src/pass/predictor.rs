@@ -53,15 +53,11 @@ impl<'a> Predictor<'a> {
         self.models() * self.layout.linear_cost()
     }
 
-    fn codes<'b>(&self, block: &Block<'b>) -> Vec<(usize, &'b [u32])> {
-        self.layout.factors.iter().map(|slots| (slots.start, block.codes(slots.factor))).collect()
-    }
-
     /// Sets `eta[k]` to `start` plus model k's linear predictor.
     pub fn predict(&self, block: &Block, start: &[f64], eta: &mut [Lane; TILE]) {
         combine(block.dense(&self.layout), &self.coefficients, start, &mut eta[..self.models()]);
         if !self.layout.factors.is_empty() {
-            look_up(&self.codes(block), &self.coefficients, eta);
+            look_up(&self.layout.codes(block), &self.coefficients, eta);
         }
     }
 
@@ -69,7 +65,7 @@ impl<'a> Predictor<'a> {
     pub fn add_scores(&self, block: &Block, values: &[Lane; TILE], out: &mut [f64]) {
         dots(&values[..self.models()], block.dense(&self.layout), out, [1, TILE]);
         if !self.layout.factors.is_empty() {
-            tally(&self.codes(block), values, out.as_chunks_mut().0);
+            tally(&self.layout.codes(block), values, out.as_chunks_mut().0);
         }
     }
 }

@@ -65,7 +65,7 @@ impl Pass for Dispersion<'_> {
         self.fitted.per_copy(block, &mut scratch.eta);
         let weight = block.weight_without(&self.excluded, &mut scratch.variance[0]);
         let [residual, variance, form, _] = &mut scratch.eta;
-        self.leverage.compute(block, weight, &mut scratch.spare, form);
+        self.leverage.compute(block, &mut scratch.spare, form);
         for row in (0..block.filled).filter(|&row| weight[row] > 0.0) {
             let copies = copies(block, weight, row);
             let square = copies * residual[row].powi(2);

@@ -7,10 +7,15 @@ use std::ops::Range;
 
 use super::evaluate::Query;
 use super::{Pass, Scratch};
-use crate::design::{Block, Layout, Sample, Shape, add_by_code};
+use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{self, respond};
 use crate::linalg::{Basis, dot, gather};
+
+/// Adds each row's value to the sum for its code.
+fn add_by_code(codes: &[u32], values: &[f64], sums: &mut [f64]) {
+    codes.iter().zip(values).for_each(|(&code, value)| sums[code as usize] += value);
+}
 
 /// Columns in one pass, so that wide tables are shared out too.
 const COLUMNS: usize = 1_024;
@@ -45,8 +50,8 @@ impl Pass for Marginals {
         let terms = residual[..block.rows].iter().zip(variance.iter());
         sums[3 * width] += terms.map(|(r, v)| r * r / v.max(f64::MIN_POSITIVE)).sum::<f64>();
         for slots in &self.layout.factors {
-            add_by_code(block.codes(slots.factor), residual, &mut sums[slots.start..], 1);
-            add_by_code(block.codes(slots.factor), variance, &mut sums[width + slots.start..], 1);
+            add_by_code(block.codes(slots.factor), residual, &mut sums[slots.start..]);
+            add_by_code(block.codes(slots.factor), variance, &mut sums[width + slots.start..]);
         }
         kernels::marginals(x, residual, variance, sums, width);
     }

@@ -213,8 +213,7 @@ impl PyEngine {
             let events = engine.null.totals.response;
             let summarise = |fit: &Fit| {
                 let factor = fit.problem.factor.as_ref().filter(|_| engine.ranking.is_some());
-                let trace =
-                    factor.map_or(f64::NAN, |factor| engine.trace(&fit.plan.shape.columns, factor));
+                let trace = factor.map_or(f64::NAN, |factor| engine.trace(&fit.plan.shape, factor));
                 (
                     fit.status,
                     [

@@ -50,7 +50,7 @@ impl<'a> Stepper<'a> {
     fn compute(&self, block: &Block, scratch: &mut Scratch) {
         self.predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
         let [eta, residual, variance, form] = &mut scratch.eta;
-        self.leverage.compute(block, block.weight, &mut scratch.spare, form);
+        self.leverage.compute(block, &mut scratch.spare, form);
         for ((sum, eta), offset) in residual.iter_mut().zip(eta.iter()).zip(block.offset) {
             *sum = eta + offset;
         }

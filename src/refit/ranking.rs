@@ -149,7 +149,7 @@ impl Pass for Rank<'_> {
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
         let [events, leverage, ..] = &mut scratch.variance;
         multiply(block.weight, block.y, events);
-        self.leverage.compute(block, events, &mut scratch.spare, leverage);
+        self.leverage.compute(block, &mut scratch.spare, leverage);
         if let Some((predictor, _)) = &self.fingerprint {
             predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
         }

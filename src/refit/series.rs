@@ -74,7 +74,7 @@ impl Pass for Leverages<'_> {
     fn add(&self, block: &crate::design::Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
         let [events, forms, ..] = &mut scratch.eta;
         crate::kernels::multiply(block.weight, block.y, events);
-        self.leverage.compute(block, events, &mut scratch.spare, forms);
+        self.leverage.compute(block, &mut scratch.spare, forms);
         sums[0] += dot(&events[..block.rows], forms);
         for (events, &h) in
             events[..block.rows].iter().zip(forms.iter()).filter(|row| *row.1 > self.mean)
@@ -104,9 +104,7 @@ impl Series {
                     series,
                     Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }),
                 ),
-                Some(factor) => {
-                    (Self { trace: engine.trace(&shape.columns, factor), ..series }, None)
-                }
+                Some(factor) => (Self { trace: engine.trace(shape, factor), ..series }, None),
                 None => (series, None),
             }
         });

@@ -119,3 +119,13 @@ def suited(method, **options):
     particular = {option for known in METHODS.values() for option in known.uses}
     unused = particular - set(METHODS[method].uses if method != "auto" else ["candidates"])
     return {"method": method} | {k: v for k, v in options.items() if k not in unused}
+
+
+def many_levels(seed=0, rows=1200):
+    """Two crossed factors, of which `g` has 30 levels: most with a few events, some with none."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, 31) ** 1.2
+    g = rng.choice(30, rows, p=rng.permutation(shares) / shares.sum())
+    h, a = np.minimum(rng.geometric(0.6, rows), 5), rng.normal(size=rows)
+    y = rng.poisson(np.exp(-1.8 + rng.normal(0, 0.4, 30)[g] + 0.1 * h + 0.15 * a))
+    return pd.DataFrame({"y": y, "a": a, "g": pd.Categorical(g), "h": pd.Categorical(h)})

@@ -11,7 +11,7 @@ import modelavg
 import numpy as np
 import pandas as pd
 import pytest
-from designs import suited, table
+from designs import many_levels, suited, table
 from distributed import Client, LocalCluster
 from modelavg.cli import main
 from modelavg.partitioned import design as partitioned
@@ -246,3 +246,8 @@ def test_killing_a_worker_changes_nothing(cluster, monkeypatch):
     monkeypatch.setattr(partitioned, "_ask", ask_and_kill)
     assert modelavg.fit("y ~ a + b + g", split).coef.equals(expected.coef)
     assert len(asked) > 6
+
+
+def test_the_rows_of_small_levels_are_gathered_from_all_partitions(cluster):
+    data = many_levels(rows=3000)
+    assert_agrees("y ~ a + g + h", data, cut(data, 700, 1900), method="kl")

@@ -9,7 +9,7 @@ import modelavg
 import numpy as np
 import pandas as pd
 import pytest
-from designs import in_order_of, real, reference, references, rough
+from designs import in_order_of, many_levels, real, reference, references, rough
 from hypothesis import given
 from hypothesis import strategies as st
 from modelavg.candidates import Subsets
@@ -56,6 +56,24 @@ def test_empty_and_single_event_levels_meet_the_contract(seed, levels):
         )
         literal.assert_contract(fit, oracle, refit)
         assert list(fit.separated) == list((g == empty).nonzero()[0])
+
+
+def test_local_refits_of_small_levels_meet_the_contract():
+    data = many_levels()
+    x = with_intercept(pd.get_dummies(data[["a", "g", "h"]], drop_first=True).to_numpy(float))
+    g, h = list(range(2, x.shape[1] - 4)), list(range(x.shape[1] - 4, x.shape[1]))
+    oracle = literal.KLMA(x, data["y"].to_numpy(float), [[0], [0, 1, *h], [0, 1, *g, *h]])
+    candidates = [[], ["a", "h"], ["a", "g", "h"]]
+    fit = modelavg.fit("y ~ a + g + h", data, method="kl", candidates=candidates)
+    assert fit.weights[2] > 0
+    literal.assert_contract(fit, oracle, "auto")
+
+
+def test_a_factor_alone_has_its_closed_form_penalty():
+    data = many_levels(rows=3000).assign(y=lambda d: d["y"] + 2 * ~d["g"].duplicated())
+    events = data.groupby("g")["y"].sum()
+    fit = modelavg.fit("y ~ g", data, method="kl", candidates=[["g"]])
+    assert fit.penalties[0] == pytest.approx(-events @ np.log1p(-1 / events), rel=1e-6)
 
 
 def test_several_sparse_factors_meet_the_contract():

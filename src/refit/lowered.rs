@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::levels::Levels;
+use super::local;
+use super::neighbours::Neighbours;
 use super::ranking::{Ranked, Ranking};
 use super::series::Series;
 pub use super::series::with_intercept_part;
+use crate::control::{Control, try_map};
 use crate::design::Row;
 use crate::error::Result;
 use crate::fit::newton::{Problem, State};
@@ -26,8 +32,12 @@ pub struct Sharpening {
     pub fit: Fit,
     /// Its series.
     pub series: Series,
-    /// The true drop of each row refitted so far, in the ranking's order, with the series' drop.
+    /// The true drop of each row refitted so far, in the ranking's order, with its approximation.
     drops: Vec<[f64; 2]>,
+    /// The drops of the rows refitted locally, by position.
+    local: Option<FxHashMap<usize, f64>>,
+    /// What those add to the series' total, once known for the present series.
+    local_gain: Option<f64>,
 }
 
 /// An estimated penalty.
@@ -45,7 +55,13 @@ impl Sharpening {
         Ok(fits
             .into_iter()
             .zip(series)
-            .map(|(fit, series)| Self { fit, series, drops: Vec::new() })
+            .map(|(fit, series)| Self {
+                fit,
+                series,
+                drops: Vec::new(),
+                local: None,
+                local_gain: None,
+            })
             .collect())
     }
 
@@ -57,7 +73,36 @@ impl Sharpening {
         (x, v, h)
     }
 
-    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with the series'
+    /// A row's drop by the series.
+    fn series_drop(&self, row: &Row) -> f64 {
+        let (_, v, h) = self.locate(row);
+        self.series.drop(row, &self.fit.plan.shape.layout, &v, h).0
+    }
+
+    /// A row's drop by its local refit, if it has one.
+    fn local_drop(&self, row: &Row) -> Option<f64> {
+        self.local.as_ref()?.get(&row.index).copied()
+    }
+
+    /// Puts local refits in the place of the series on the rows that have them.
+    fn refit_locally(
+        &mut self,
+        levels: &Levels,
+        neighbours: &Neighbours,
+        control: &Control,
+    ) -> Result<()> {
+        if self.local.is_none() {
+            self.local = Some(local::drops(&self.fit, levels, neighbours, control)?);
+        }
+        let gains = neighbours.rough.iter().filter_map(|rough| {
+            let drop = self.local_drop(&rough.row)?;
+            Some(rough.events * (drop - self.series_drop(&rough.row)))
+        });
+        self.local_gain = Some(gains.sum());
+        Ok(())
+    }
+
+    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with the approximate
     /// drop, and with a plan of its own if the refit is separated where the fit is not.
     fn start(
         &self,
@@ -67,7 +112,8 @@ impl Sharpening {
         allowed: impl Fn(f64) -> f64,
     ) -> Result<(Problem, (f64, Option<Plan>))> {
         let (x, v, h) = self.locate(row);
-        let (series, mut bend) = self.series.drop(&v, h);
+        let (series, mut bend) = self.series.drop(row, &self.fit.plan.shape.layout, &v, h);
+        let series = self.local_drop(row).unwrap_or(series);
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if own.shape.excluded.binary_search(&row.index).is_ok() {
@@ -120,7 +166,11 @@ impl Sharpening {
     /// `neglected` is the greatest events times cubed leverage of a row that was not drawn.
     fn penalty(&self, drawn: &[(Ranked, f64)], complete: bool, neglected: f64) -> Penalty {
         let mut penalty = Penalty {
-            value: if complete { 0.0 } else { self.series.total() },
+            value: if complete {
+                0.0
+            } else {
+                self.series.total() + self.local_gain.unwrap_or(0.0)
+            },
             errors: [0.0; REPLICATES],
         };
         // In a candidate that fits some rows very badly, their leverage can be this many times
@@ -154,13 +204,15 @@ impl Engine {
         wanted: usize,
         budget: f64,
     ) -> Result<Vec<Penalty>> {
-        let (Some(gram_y), Some(mut ranking)) = (self.gram_y.clone(), self.ranking.clone()) else {
+        let (Some(gram_y), Some(levels), Some(mut ranking)) =
+            (self.gram_y.clone(), self.levels.clone(), self.ranking.clone())
+        else {
             return Err(crate::error::Error::Shape(
                 "this engine was not prepared for lowered refits".into(),
             ));
         };
         if ranking.draw(wanted).is_none() {
-            ranking = Arc::new(Ranking::new(self.sample(), &gram_y, wanted)?);
+            ranking = Arc::new(Ranking::new(self.sample(), &gram_y, &levels, wanted)?);
             self.ranking = Some(ranking.clone());
         }
         let (sample, drawn) = (self.sample(), ranking.draw(wanted).unwrap_or_default());
@@ -172,7 +224,9 @@ impl Engine {
         let series =
             Series::first_order(self, &lacking.iter().map(|c| &c.fit).collect::<Vec<_>>(), true)?;
         lacking.into_iter().zip(series).for_each(|(candidate, series)| candidate.series = series);
-        let borrowed = wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS;
+        // A rare level's mean differs too much between candidates for one's moments to serve another.
+        let borrowed =
+            wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS && !ranking.has_rare_rows();
         let mut rising: Vec<_> = (candidates.iter_mut())
             .filter(|c| usable(c) && c.series.pays(sample, &ranking, &c.fit, wanted, borrowed))
             .collect();
@@ -184,11 +238,18 @@ impl Engine {
             )?;
             for (candidate, series) in rising.iter_mut().zip(series) {
                 candidate.series.raise(series, borrowed);
+                candidate.local_gain = None;
                 for (k, row) in rows.iter().enumerate().take(candidate.drops.len()) {
-                    let (_, v, h) = candidate.locate(row);
-                    candidate.drops[k][1] = candidate.series.drop(&v, h).0;
+                    candidate.drops[k][1] =
+                        candidate.local_drop(row).unwrap_or_else(|| candidate.series_drop(row));
                 }
             }
+        }
+        if drawn.len() < ranking.count && !ranking.neighbours.rough.is_empty() {
+            let waiting = candidates.iter_mut().filter(|c| usable(c) && c.local_gain.is_none());
+            try_map(waiting.collect(), |c| {
+                c.refit_locally(&levels, &ranking.neighbours, &sample.control)
+            })?;
         }
         // Each candidate's refits are numbered from where the one before it ends.
         let mut ends = vec![0];

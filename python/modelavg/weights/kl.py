@@ -97,7 +97,7 @@ def _refit_stage(
         if not waiting.size:
             near = at.weights > 0
             continue
-        penalties.refit(waiting, rows, _REFIT_BUDGET / max(dispersion, 1))
+        penalties.refit(waiting, rows, _REFIT_BUDGET)
         require_any(penalties.values, _FAILED)
         penalties.reassess(predict=costly)
         linear = dispersion * penalties.values
@@ -122,7 +122,14 @@ def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: 
             np.abs(errors).max(axis=1) / np.abs(penalties.values[chosen]) * (at.weights[chosen] > 0)
         )
         excess = max(
-            strain(at, fits.coefs, dispersion * penalties.values, chosen, dispersion * errors),
+            strain(
+                at,
+                fits.coefs,
+                dispersion * penalties.values,
+                chosen,
+                dispersion * errors,
+                dispersion,
+            ),
             3e3 * relative.max(),
         )
         if excess <= 1 or rows >= penalties.rows:

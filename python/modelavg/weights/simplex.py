@@ -144,13 +144,21 @@ def minimise(
     return at
 
 
-def strain(at: Solution, points: Floats, linear: Floats, near: Ints, errors: Floats) -> float:
+def strain(
+    at: Solution,
+    points: Floats,
+    linear: Floats,
+    near: Ints,
+    errors: Floats,
+    dispersion: float = 1.0,
+) -> float:
     """How much of the accuracy contract the errors in `linear` could use up; one is all of it.
 
     `errors` has a row for each of the candidates `near`, and each column is one plausible error.
+    The criterion is `dispersion` times a log-likelihood, and the contract is in those units.
     """
     errors = _SAFETY * errors
-    size = float(np.abs(errors).max())
+    size = float(np.abs(errors).max()) / dispersion
     # The shift's square, and the excess, are each at most the range of the errors.
     if 2 * size <= _SHIFT**2:
         return 2 * size / _SHIFT**2
@@ -163,4 +171,5 @@ def strain(at: Solution, points: Floats, linear: Floats, near: Ints, errors: Flo
     shifts = moves @ points
     squares = ((shifts @ at.hessian) * shifts).sum(axis=1)
     excess = -((moves * linears).sum(axis=1) + shifts @ at.gradient + squares / 2)
-    return max(float(np.sqrt(max(squares.max(), 0))) / _SHIFT, float(excess.max()) / _EXCESS)
+    shift = math.sqrt(max(squares.max(), 0) / dispersion)
+    return max(shift / _SHIFT, float(excess.max()) / dispersion / _EXCESS)

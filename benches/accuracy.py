@@ -9,6 +9,7 @@ import sys
 
 import modelavg
 import numpy as np
+import real_tables
 from peers import design_matrix
 from shapes import Shape
 
@@ -44,8 +45,44 @@ def rough_design(seed):
     return Shape(x, y, "nested" if nested else "all", exposure, list(np.flatnonzero(chosen == 5)))
 
 
-def shares_of_contract(shape):
-    options = {"method": "kl", "factors": shape.factors, **shape.options()}
+def factor_design(seed):
+    """Skewed factors, crossed or nested, with many levels of no event, one event or a few."""
+    rng = np.random.default_rng(seed)
+    rows, columns = int(rng.integers(1_000, 3_000)), []
+    for _ in range(factors := int(rng.integers(1, 4))):
+        shares = np.arange(1, rng.choice([8, 30, 90])) ** -rng.uniform(0.3, 2)
+        codes = rng.choice(len(shares), rows, p=rng.permutation(shares) / shares.sum())
+        if columns and rng.random() < 0.3:
+            # Most rows follow the factor before, so that small levels of the two overlap.
+            codes = np.where(rng.random(rows) < 0.8, columns[-1] % len(shares), codes)
+        columns.append(codes)
+    eta = sum(rng.normal(0, rng.choice([0, 0.2, 0.6]), 90)[codes] for codes in columns)
+    for _ in range(rng.integers(1, 5 - factors)):
+        columns.append(rng.standard_t(rng.choice([3, 30]), rows))
+        eta += rng.choice([0, 2 / np.sqrt(rows), 0.3]) * np.clip(columns[-1], -4, 4)
+    exposure = rng.lognormal(0, rng.choice([0, 1]), rows)
+    mean = exposure * np.exp(eta)
+    mean *= rng.choice([0.08, 0.3, 1.5]) / mean.mean()
+    y = rng.poisson(mean * (rng.gamma(0.7, size=rows) if rng.random() < 0.3 else 1)).astype(float)
+    return Shape(np.column_stack(columns), y, "all", exposure, list(range(factors)))
+
+
+def real_sample(problem, rows=2_000):
+    """Some rows of a real table, with its first numeric term and its last three factors."""
+    table = problem.table()
+    table = table.sample(min(rows, len(table)), random_state=0)
+    columns = [table[name].cat.codes for name in problem.factors.split()[-3:]]
+    x = np.column_stack([*columns, table[problem.numeric.split()[0]]]).astype(float)
+    return Shape(x, table["y"].to_numpy(), "all", np.ones(len(x)), list(range(len(columns))))
+
+
+def shares_of_contract(shape, dispersion=1.0):
+    options = {
+        "method": "kl",
+        "factors": shape.factors,
+        "dispersion": dispersion,
+        **shape.options(),
+    }
     auto, exact = (
         modelavg.fit_arrays(shape.x, shape.y, refit=refit, **options) for refit in ("auto", "all")
     )
@@ -61,28 +98,37 @@ def shares_of_contract(shape):
     largest = coefs[exact.model_table().sort_index().query("penalty < inf")["rank"].idxmax()]
     own = x[:, largest != 0]
     errors = np.sqrt(
-        np.linalg.pinv(own.T * (shape.exposure * np.exp(x @ largest)) @ own).diagonal()
+        dispersion * np.linalg.pinv(own.T * (shape.exposure * np.exp(x @ largest)) @ own).diagonal()
     )
     found = {
         "penalties": np.abs(
             auto.penalties[auto.weights > 0] / exact.penalties[auto.weights > 0] - 1
         ).max(),
         "coefficients": np.abs((auto.coef - exact.coef)[largest != 0] / errors).max(),
-        "criterion": excess,
+        "criterion": excess / dispersion,
     }
     return {name: found[name] / limit for name, limit in LIMITS.items()}
 
 
+def cases(designs, first):
+    for seed in range(first, first + designs):
+        design = factor_design if seed % 3 == 1 else rough_design
+        yield f"seed {seed}", design(seed), 4.0 if seed % 5 == 1 else 1.0
+    for name, problem in real_tables.TUNED.items():
+        if problem.family == "poisson" and problem.is_available():
+            yield name, real_sample(problem), 1.0
+
+
 def main(designs=500, first=0):
     worst, breaches = dict.fromkeys(LIMITS, 0.0), 0
-    for seed in range(first, first + designs):
-        shares = shares_of_contract(rough_design(seed))
+    for case, shape, dispersion in cases(designs, first):
+        shares = shares_of_contract(shape, dispersion)
         worst = {name: max(worst[name], share) for name, share in shares.items()}
         if not all(share <= 1 for share in shares.values()):
             breaches += 1
-            print(f"seed {seed} breaches the contract: {shares}", flush=True)
-    print(f"{designs} designs, {breaches} breaches. The largest share of each limit:")
-    print(", ".join(f"{name} {share:.0%}" for name, share in worst.items()))
+            print(f"{case} breaches the contract: {shares}", flush=True)
+    print(f"{designs} designs and the real samples, {breaches} breaches.")
+    print("The largest share of each limit:", ", ".join(f"{k} {x:.0%}" for k, x in worst.items()))
     return breaches > 0
 
 

@@ -106,9 +106,9 @@ def test_insurance_with_separation(cluster, bounds):
     )
     data["y"] = rng.poisson(0.1 * data["years"] * np.exp(0.1 * data["zone"] - 0.01 * data["age"]))
     data = data.sort_values("zone", ignore_index=True)
-    found = assert_agrees(
-        "y ~ C(zone) + car + age + I(2 * age)", data, cut(data, *bounds), exposure="years"
-    )
+    # Unless age is kept, each candidate with it ties exactly with one that has its double instead.
+    formula = "y ~ C(zone) + car + age + I(2 * age)"
+    found = assert_agrees(formula, data, cut(data, *bounds), exposure="years", keep=["age"])
     assert len(found.separated)
 
 

@@ -24,10 +24,9 @@ def methods():
             )
             column = columns[f"{family}, {size}"] = {"fastest library": str(peer)}
             for name in (name for name, method in METHODS.items() if family in method.families):
-                ours = seconds(
-                    lambda s=shape, f=family, n=name: fit_shape(s, family=f, method=n, focus="x1"),
-                    0.15,
-                )
+                options = {"family": family, "method": name}
+                options |= {"focus": "x1"} if "focus" in METHODS[name].uses else {}
+                ours = seconds(lambda s=shape, o=options: fit_shape(s, **o), 0.15)
                 column[name] = against(peer.seconds * REPEATS.get(name, 1) / ours, 5)
     header("Each method's ratio", "Method", *columns)
     for name in ("fastest library", *METHODS):

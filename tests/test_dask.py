@@ -248,6 +248,6 @@ def test_killing_a_worker_changes_nothing(cluster, monkeypatch):
     assert len(asked) > 6
 
 
-def test_the_rows_of_small_levels_are_gathered_from_all_partitions(cluster):
+def test_many_small_levels_spread_over_partitions(cluster):
     data = many_levels(rows=3000)
     assert_agrees("y ~ a + g + h", data, cut(data, 700, 1900), method="kl")

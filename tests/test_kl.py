@@ -58,7 +58,7 @@ def test_empty_and_single_event_levels_meet_the_contract(seed, levels):
         assert list(fit.separated) == list((g == empty).nonzero()[0])
 
 
-def test_local_refits_of_small_levels_meet_the_contract():
+def test_many_small_levels_meet_the_contract():
     data = many_levels()
     x = with_intercept(pd.get_dummies(data[["a", "g", "h"]], drop_first=True).to_numpy(float))
     g, h = list(range(2, x.shape[1] - 4)), list(range(x.shape[1] - 4, x.shape[1]))

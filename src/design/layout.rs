@@ -17,18 +17,6 @@ pub struct FactorSlots {
     pub levels: usize,
 }
 
-impl FactorSlots {
-    /// The slots.
-    pub fn range(&self) -> std::ops::Range<usize> {
-        self.start..self.start + self.levels
-    }
-
-    /// The slots, with the factor's codes in a block.
-    pub fn codes<'a>(&self, block: &Block<'a>) -> Codes<'a> {
-        (self.range(), block.codes(self.factor))
-    }
-}
-
 /// Passes sum into slots: the dense columns first, then every code of each factor.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
@@ -92,14 +80,19 @@ impl Layout {
     /// The positions of the columns that are not levels of the largest factor. No row has two of
     /// those levels, so these columns' rows and the diagonal hold all of a Gram matrix.
     pub fn beside_largest(&self) -> Vec<usize> {
-        let largest = self.factors.iter().max_by_key(|slots| slots.levels);
-        let levels = largest.map_or(0..0, FactorSlots::range);
+        let levels = self.largest().map_or(0..0, |slots| slots.start..slots.start + slots.levels);
         (0..self.slots.len()).filter(|&column| !levels.contains(&self.slots[column])).collect()
+    }
+
+    /// The factor with the most levels.
+    pub fn largest(&self) -> Option<&FactorSlots> {
+        self.factors.iter().max_by_key(|slots| slots.levels)
     }
 
     /// Each factor's slots, with its codes in a block.
     pub fn codes<'a>(&self, block: &Block<'a>) -> Vec<Codes<'a>> {
-        self.factors.iter().map(|slots| slots.codes(block)).collect()
+        let coded = |f: &FactorSlots| (f.start..f.start + f.levels, block.codes(f.factor));
+        self.factors.iter().map(coded).collect()
     }
 
     /// Roughly the multiply-adds that a linear function of one row costs. Codes are not vectorised.

@@ -21,7 +21,6 @@ use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::moments::Weighting;
-use crate::refit::levels::Levels;
 use crate::refit::ranking::Ranking;
 use geometry::Geometry;
 use newton::{Problem, State};
@@ -86,8 +85,6 @@ pub struct Engine {
     pub gram_y: Option<Arc<Matrix>>,
     /// The order in which rows get lowered refits, if those are to come.
     pub ranking: Option<Arc<Ranking>>,
-    /// The levels' parts in those refits.
-    pub levels: Option<Arc<Levels>>,
     /// The quadratic model.
     pub reference: Arc<Reference>,
     /// Whether a candidate may have as many coefficients as there are observations.
@@ -109,10 +106,10 @@ impl Engine {
         let null = Null::new(sample)?;
         let counts = sample.family() == Family::Poisson;
         let gram_y = counts.then(|| sample.gram(Weighting::Response, Vec::new())).transpose()?;
-        let lowered = gram_y.as_ref().filter(|_| purpose == Purpose::Lowering);
-        let levels = lowered.map(|gram| Levels::new(sample, gram));
-        let ranking = (lowered.zip(levels.as_ref()))
-            .map(|(gram, levels)| Ranking::new(sample, gram, levels, 0))
+        let ranking = gram_y
+            .as_ref()
+            .filter(|_| purpose == Purpose::Lowering)
+            .map(|gram| Ranking::new(sample, gram, 0))
             .transpose()?;
         let fragile = ranking.as_ref().map_or(Vec::new(), Ranking::fragile);
         // If the rows with events have full rank, and keep it without any one event, all is regular.
@@ -126,7 +123,6 @@ impl Engine {
             null,
             gram_y: gram_y.map(Arc::new),
             ranking: ranking.map(Arc::new),
-            levels: levels.map(Arc::new),
             reference: Arc::default(),
             may_saturate: purpose == Purpose::HoldingOut,
             geometry: geometry.map(Arc::new),

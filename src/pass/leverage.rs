@@ -62,8 +62,8 @@ impl Form {
         for (k, &first) in factors.iter().enumerate() {
             for &second in &factors[k + 1..] {
                 let mut values = memory::with_capacity(first.levels * second.levels);
-                for line in first.range().map(by_slot) {
-                    values.extend(line[second.range()].iter().map(|x| 2.0 * x));
+                for line in (first.start..first.start + first.levels).map(by_slot) {
+                    values.extend(line[second.start..][..second.levels].iter().map(|x| 2.0 * x));
                 }
                 crossings.push(Crossing { factors: [first, second], values });
             }

@@ -78,7 +78,6 @@ kinds!(
     Select in super::rows,
     Take in super::rows,
     Rank in crate::refit::ranking,
-    InLevels in crate::refit::neighbours,
     Leverages in crate::refit::series,
     Influence in crate::refit::one_step,
     Mix in crate::refit::one_step,

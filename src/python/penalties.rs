@@ -26,11 +26,11 @@ impl Penalties {
     }
 
     /// The distinct rows with events, the events, the sum over the events of squared leverage,
-    /// the rows whose refit may be separated, and those always refitted, truly or locally.
+    /// the rows whose refit may be separated, and those always refitted.
     fn roughness(&self) -> (usize, f64, f64, usize, usize) {
         let events = self.engine.null.totals.response;
         self.engine.ranking.as_ref().map_or((0, events, 0.0, 0, 0), |r| {
-            (r.count, events, r.size, r.fragile().len(), r.certain() + r.neighbours.rough.len())
+            (r.count, events, r.size, r.fragile().len(), r.certain())
         })
     }
 

@@ -2,15 +2,9 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-use super::levels::Levels;
-use super::local;
-use super::neighbours::Neighbours;
 use super::ranking::{Ranked, Ranking};
 use super::series::Series;
 pub use super::series::with_intercept_part;
-use crate::control::{Control, try_map};
 use crate::design::Row;
 use crate::error::Result;
 use crate::fit::newton::{Problem, State};
@@ -32,12 +26,8 @@ pub struct Sharpening {
     pub fit: Fit,
     /// Its series.
     pub series: Series,
-    /// The true drop of each row refitted so far, in the ranking's order, with its approximation.
+    /// The true drop of each row refitted so far, in the ranking's order, with the series' drop.
     drops: Vec<[f64; 2]>,
-    /// The drops of the rows refitted locally, by position.
-    local: Option<FxHashMap<usize, f64>>,
-    /// What those add to the series' total, once known for the present series.
-    local_gain: Option<f64>,
 }
 
 /// An estimated penalty.
@@ -55,13 +45,7 @@ impl Sharpening {
         Ok(fits
             .into_iter()
             .zip(series)
-            .map(|(fit, series)| Self {
-                fit,
-                series,
-                drops: Vec::new(),
-                local: None,
-                local_gain: None,
-            })
+            .map(|(fit, series)| Self { fit, series, drops: Vec::new() })
             .collect())
     }
 
@@ -73,36 +57,7 @@ impl Sharpening {
         (x, v, h)
     }
 
-    /// A row's drop by the series.
-    fn series_drop(&self, row: &Row) -> f64 {
-        let (_, v, h) = self.locate(row);
-        self.series.drop(row, &self.fit.plan.shape.layout, &v, h).0
-    }
-
-    /// A row's drop by its local refit, if it has one.
-    fn local_drop(&self, row: &Row) -> Option<f64> {
-        self.local.as_ref()?.get(&row.index).copied()
-    }
-
-    /// Puts local refits in the place of the series on the rows that have them.
-    fn refit_locally(
-        &mut self,
-        levels: &Levels,
-        neighbours: &Neighbours,
-        control: &Control,
-    ) -> Result<()> {
-        if self.local.is_none() {
-            self.local = Some(local::drops(&self.fit, levels, neighbours, control)?);
-        }
-        let gains = neighbours.rough.iter().filter_map(|rough| {
-            let drop = self.local_drop(&rough.row)?;
-            Some(rough.events * (drop - self.series_drop(&rough.row)))
-        });
-        self.local_gain = Some(gains.sum());
-        Ok(())
-    }
-
-    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with the approximate
+    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with the series'
     /// drop, and with a plan of its own if the refit is separated where the fit is not.
     fn start(
         &self,
@@ -112,8 +67,7 @@ impl Sharpening {
         allowed: impl Fn(f64) -> f64,
     ) -> Result<(Problem, (f64, Option<Plan>))> {
         let (x, v, h) = self.locate(row);
-        let (series, mut bend) = self.series.drop(row, &self.fit.plan.shape.layout, &v, h);
-        let series = self.local_drop(row).unwrap_or(series);
+        let (series, mut bend) = self.series.drop(&v, h);
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if own.shape.excluded.binary_search(&row.index).is_ok() {
@@ -166,11 +120,7 @@ impl Sharpening {
     /// `neglected` is the greatest events times cubed leverage of a row that was not drawn.
     fn penalty(&self, drawn: &[(Ranked, f64)], complete: bool, neglected: f64) -> Penalty {
         let mut penalty = Penalty {
-            value: if complete {
-                0.0
-            } else {
-                self.series.total() + self.local_gain.unwrap_or(0.0)
-            },
+            value: if complete { 0.0 } else { self.series.total() },
             errors: [0.0; REPLICATES],
         };
         // In a candidate that fits some rows very badly, their leverage can be this many times
@@ -204,15 +154,13 @@ impl Engine {
         wanted: usize,
         budget: f64,
     ) -> Result<Vec<Penalty>> {
-        let (Some(gram_y), Some(levels), Some(mut ranking)) =
-            (self.gram_y.clone(), self.levels.clone(), self.ranking.clone())
-        else {
+        let (Some(gram_y), Some(mut ranking)) = (self.gram_y.clone(), self.ranking.clone()) else {
             return Err(crate::error::Error::Shape(
                 "this engine was not prepared for lowered refits".into(),
             ));
         };
         if ranking.draw(wanted).is_none() {
-            ranking = Arc::new(Ranking::new(self.sample(), &gram_y, &levels, wanted)?);
+            ranking = Arc::new(Ranking::new(self.sample(), &gram_y, wanted)?);
             self.ranking = Some(ranking.clone());
         }
         let (sample, drawn) = (self.sample(), ranking.draw(wanted).unwrap_or_default());
@@ -238,18 +186,11 @@ impl Engine {
             )?;
             for (candidate, series) in rising.iter_mut().zip(series) {
                 candidate.series.raise(series, borrowed);
-                candidate.local_gain = None;
                 for (k, row) in rows.iter().enumerate().take(candidate.drops.len()) {
-                    candidate.drops[k][1] =
-                        candidate.local_drop(row).unwrap_or_else(|| candidate.series_drop(row));
+                    let (_, v, h) = candidate.locate(row);
+                    candidate.drops[k][1] = candidate.series.drop(&v, h).0;
                 }
             }
-        }
-        if drawn.len() < ranking.count && !ranking.neighbours.rough.is_empty() {
-            let waiting = candidates.iter_mut().filter(|c| usable(c) && c.local_gain.is_none());
-            try_map(waiting.collect(), |c| {
-                c.refit_locally(&levels, &ranking.neighbours, &sample.control)
-            })?;
         }
         // Each candidate's refits are numbered from where the one before it ends.
         let mut ends = vec![0];

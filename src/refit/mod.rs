@@ -1,14 +1,11 @@
 //! The lowered and the left-out refits.
 //!
 //! Each is the engine's own Newton iteration on a slightly changed objective. Where refitting
-//! every row would cost the square of the rows, a series gives the total, local refits mend it
-//! on the rows of small levels, and true refits of a priority sample of rows both correct it and measure what error is left.
+//! every row would cost the square of the rows, a series gives the total, and true refits of a
+//! priority sample of rows both correct it and measure what error is left.
 
 pub mod left_out;
-pub mod levels;
-mod local;
 pub mod lowered;
-pub mod neighbours;
 pub mod one_step;
 pub mod ranking;
 pub mod series;

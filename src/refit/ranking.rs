@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use rustc_hash::FxHashMap;
 
-use super::levels::Levels;
-use super::neighbours::Neighbours;
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, multiply};
@@ -65,8 +63,7 @@ impl Ranked {
         Self { priority: f64::MAX, ..self }
     }
 
-    /// Whether it is sure to be drawn.
-    pub fn is_certain(&self) -> bool {
+    fn is_certain(&self) -> bool {
         self.priority >= f64::MAX
     }
 
@@ -85,9 +82,6 @@ pub struct Ranking {
     pub count: usize,
     /// The sum of all sizes.
     pub size: f64,
-    /// The rough rows that are refitted locally. Their leverages here are what that leaves.
-    #[serde(skip)]
-    pub neighbours: Neighbours,
     /// The greatest leverage.
     peak: f64,
     /// The mean leverage of an event.
@@ -173,7 +167,7 @@ impl Pass for Rank<'_> {
 
 impl Ranking {
     /// Ranks the rows with events, and lists at least `wanted` beyond those always refitted.
-    pub fn new(sample: &Sample, gram_y: &Matrix, levels: &Levels, wanted: usize) -> Result<Self> {
+    pub fn new(sample: &Sample, gram_y: &Matrix, wanted: usize) -> Result<Self> {
         let shape = Shape::full(sample);
         let by_content = sample.rows() <= BY_CONTENT;
         let fingerprint = by_content.then(|| {
@@ -196,12 +190,6 @@ impl Ranking {
         if by_content {
             ranking.merge_equal_rows();
         }
-        ranking.order(listed);
-        // Of the rows not listed, it is known only that they come after the last one that is.
-        let last = ranking.rows.last().filter(|_| ranking.rows.len() < ranking.count).copied();
-        let certain = ranking.certain();
-        ranking.neighbours = Neighbours::find(sample, levels, &mut ranking.rows[..certain])?;
-        ranking.rows.retain(|row| last.is_none_or(|last| by_priority(row, &last).is_le()));
         ranking.order(listed);
         Ok(ranking)
     }

@@ -5,17 +5,14 @@
 use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use faer::MatRef;
 
-use super::levels::{Levels, later_terms};
 use super::ranking::Ranking;
 use crate::control::map;
-use crate::design::{FactorSlots, Layout, Row, Sample, Shape};
+use crate::design::{Sample, Shape};
 use crate::error::Result;
 use crate::fit::{Engine, Fit};
-use crate::kernels::{Lane, TILE, look_up};
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::pass::leverage::Leverage;
 use crate::pass::moments::{Moment, Weighting};
@@ -35,10 +32,8 @@ const SMALL: f64 = 3e-3;
 pub struct Series {
     trace: f64,
     second: f64,
-    /// The totals of [`rare_part`], and the levels, if that part is used.
+    /// The totals of [`rare_part`], and its mean leverage, which is infinite if it is not used.
     rare: [f64; 2],
-    levels: Option<Arc<Levels>>,
-    /// The mean leverage from the dense columns, which is infinite if it is not.
     mean: f64,
     /// `sum mu x x x`, a full cube; empty if only the intercept's part of the second term is used.
     third: Vec<f64>,
@@ -47,11 +42,13 @@ pub struct Series {
     events: f64,
 }
 
-/// The second term and the further terms that a row has from rare levels, given their `parts`.
-/// Any leverage left above the `mean` mostly comes from a rare dummy, which is much like a level.
-fn rare_part(h: f64, mean: f64, parts: [f64; TILE]) -> [f64; 2] {
-    let [second, further] = later_terms(h - parts[0] - mean);
-    [parts[1] + second, parts[2] + further]
+/// A row's leverage above the `mean` mostly comes from a rare level, whose events are fitted
+/// alone. Returns that part's second term, and its further terms.
+fn rare_part(h: f64, mean: f64) -> [f64; 2] {
+    let excess = (h - mean).clamp(0.0, 0.9);
+    let second = excess * excess / 2.0;
+    let cubic = second * excess * (2.0 / 3.0 + excess / 2.0);
+    [second, if excess > 0.02 { -(-excess).ln_1p() - excess - second } else { cubic }]
 }
 
 /// The sums over the events of the leverage and of its [`rare_part`]. Row by row, the first
@@ -60,9 +57,6 @@ fn rare_part(h: f64, mean: f64, parts: [f64; TILE]) -> [f64; 2] {
 pub struct Leverages<'a> {
     leverage: Leverage<'a>,
     mean: f64,
-    /// The model's factors, with their slots in `parts`.
-    factors: Vec<FactorSlots>,
-    parts: Cow<'a, [[f64; TILE]]>,
 }
 
 impl Pass for Leverages<'_> {
@@ -82,12 +76,10 @@ impl Pass for Leverages<'_> {
         crate::kernels::multiply(block.weight, block.y, events);
         self.leverage.compute(block, &mut scratch.spare, forms);
         sums[0] += dot(&events[..block.rows], forms);
-        let codes: Vec<_> = self.factors.iter().map(|slots| slots.codes(block)).collect();
-        scratch.spare.fill(Lane::ZERO);
-        look_up(&codes, &self.parts, &mut scratch.spare);
-        for row in (0..block.rows).filter(|&row| events[row] > 0.0) {
-            let parts = std::array::from_fn(|k| scratch.spare[k][row]);
-            add_scaled(&mut sums[1..], events[row], &rare_part(forms[row], self.mean, parts));
+        for (events, &h) in
+            events[..block.rows].iter().zip(forms.iter()).filter(|row| *row.1 > self.mean)
+        {
+            add_scaled(&mut sums[1..], *events, &rare_part(h, self.mean));
         }
     }
 }
@@ -104,21 +96,14 @@ impl Series {
         let events = engine.null.totals.response;
         let begun = map(fits.to_vec(), |fit| {
             let shape = &fit.plan.shape;
-            let levels = engine.levels.as_ref().filter(|_| has_rare_rows);
-            let mean = levels.map_or(f64::INFINITY, |_| shape.layout.dense.len() as f64 / events);
-            let series =
-                Self { trace: f64::NAN, events, mean, levels: levels.cloned(), ..Self::default() };
+            let mean =
+                if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
+            let series = Self { trace: f64::NAN, events, mean, ..Self::default() };
             match fit.factor() {
-                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => {
-                    let factors = levels.iter().flat_map(|levels| levels.factors_in(&shape.layout));
-                    let pass = Leverages {
-                        leverage: Leverage::new(&shape.layout, factor),
-                        mean,
-                        factors: factors.copied().collect(),
-                        parts: levels.map_or(&[][..], |levels| &levels.parts).into(),
-                    };
-                    (series, Some(pass))
-                }
+                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => (
+                    series,
+                    Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }),
+                ),
                 Some(factor) => (Self { trace: engine.trace(shape, factor), ..series }, None),
                 None => (series, None),
             }
@@ -149,7 +134,7 @@ impl Series {
 
     /// Whether it has the rare levels' part.
     pub fn has_rare_part(&self) -> bool {
-        self.levels.is_some()
+        self.mean.is_finite()
     }
 
     /// Whether the second term is whole.
@@ -168,11 +153,9 @@ impl Series {
     ) -> bool {
         let better = !self.is_second_order() || (self.borrowed && !borrowed);
         let layout = &fit.plan.shape.layout;
-        // Each row refitted locally takes its own term out of the total.
-        let contractions = 4 * layout.width + ranking.neighbours.rough.len();
-        let moments = layout.cubic_cost() + contractions * layout.width.pow(3) / sample.rows();
+        let moments = layout.cubic_cost() + 4 * layout.width.pow(4) / sample.rows();
         // Unless the second term is small, the first few rows will not be enough without it.
-        let expected = if ranking.size > SMALL && rows > 0 { rows.max(32) } else { rows };
+        let expected = if ranking.size > SMALL { rows.max(32) } else { rows };
         let refits = 2 * expected * crate::pass::evaluate::gradient_cost(layout);
         let sound =
             fit.problem.factor.as_ref().is_some_and(|factor| factor.condition < WORST_CONDITION);
@@ -244,12 +227,11 @@ impl Series {
         (self.second, self.third) = (second, third);
     }
 
-    /// For a row of a `model`, with leverage `h` and `v = H^-1 x`, the series' drop and
+    /// For a row with leverage `h` and `v = H^-1 x`, the series' drop and
     /// `sum_j mu_j (x_j' v)^2 x_j`, which is zero where the third moments are not known.
-    pub fn drop(&self, row: &Row, model: &Layout, v: &[f64], h: f64) -> (f64, Vec<f64>) {
+    pub fn drop(&self, v: &[f64], h: f64) -> (f64, Vec<f64>) {
         let mut bend = vec![0.0; v.len()];
-        let parts = self.levels.as_ref().map_or([0.0; TILE], |levels| levels.parts_of(row, model));
-        let [second, further] = rare_part(h, self.mean, parts);
+        let [second, further] = rare_part(h, self.mean);
         if !self.is_second_order() {
             return (with_intercept_part(h, 1.0, self.events) + second + further, bend);
         }

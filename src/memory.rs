@@ -28,9 +28,9 @@ fn check(allocated: bool, values: usize) {
 }
 
 /// A vector of zeros.
-pub fn zeros(length: usize) -> Vec<f64> {
+pub fn zeros<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     let values = bytemuck::allocation::try_zeroed_vec(length);
-    check(values.is_ok(), length);
+    check(values.is_ok(), length.saturating_mul(size_of::<T>() / size_of::<f64>()));
     values.unwrap_or_default()
 }
 
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn an_impossible_allocation_is_an_error() {
-        assert!(matches!(guarded(|| Ok(zeros(1 << 58))), Err(Error::OutOfMemory(_))));
+        assert!(matches!(guarded(|| Ok(zeros::<f64>(1 << 58))), Err(Error::OutOfMemory(_))));
         assert!(matches!(guarded(|| Ok(with_capacity(1 << 58))), Err(Error::OutOfMemory(_))));
     }
 }

@@ -1,6 +1,6 @@
 //! The quadratic subproblem on the simplex, which needs no rows.
 
-use crate::linalg::{Cholesky, Matrix, add_scaled, dot};
+use crate::linalg::{Triangle, add_scaled, dot};
 
 /// Candidates that join the working set after each pricing of them all.
 const ENTRANTS: usize = 64;
@@ -15,8 +15,8 @@ pub struct Subproblem<'a> {
     pub centre: &'a [f64],
     /// The gradient of `q` there.
     pub gradient: &'a [f64],
-    /// The Hessian of `q`; the identity if absent.
-    pub hessian: Option<&'a Matrix>,
+    /// Multiplies by the Hessian of `q`.
+    pub curve: &'a (dyn Fn(&[f64]) -> Vec<f64> + Sync),
 }
 
 /// Candidates with weight, and a factor of the curvature along their differences from the first.
@@ -24,16 +24,12 @@ pub struct Subproblem<'a> {
 struct Face {
     members: Vec<(usize, f64)>,
     edges: Vec<Vec<f64>>,
-    factor: Cholesky,
+    factor: Triangle,
 }
 
 impl Subproblem<'_> {
     fn point(&self, candidate: usize) -> &[f64] {
         &self.points[candidate * self.centre.len()..][..self.centre.len()]
-    }
-
-    fn curve(&self, vector: &[f64]) -> Vec<f64> {
-        self.hessian.map_or_else(|| vector.to_vec(), |hessian| hessian.times(vector))
     }
 
     fn slope(&self, members: &[(usize, f64)]) -> Vec<f64> {
@@ -45,7 +41,7 @@ impl Subproblem<'_> {
                 *shift += weight * (point - centre);
             }
         }
-        let mut slope = self.curve(&shift);
+        let mut slope = (self.curve)(&shift);
         add_scaled(&mut slope, 1.0, self.gradient);
         slope
     }
@@ -64,7 +60,7 @@ impl Subproblem<'_> {
             for &(candidate, _) in &face.members[face.edges.len() + 1..] {
                 let mut edge = self.point(candidate).to_vec();
                 add_scaled(&mut edge, -1.0, self.point(anchor));
-                let curved = self.curve(&edge);
+                let curved = (self.curve)(&edge);
                 let mut entries: Vec<f64> = face.edges.iter().map(|e| dot(e, &curved)).collect();
                 let diagonal = dot(&edge, &curved).max(1e-60);
                 let pivot = face.factor.pivot(&mut entries, diagonal);
@@ -78,7 +74,8 @@ impl Subproblem<'_> {
                     self.linear[anchor] - self.linear[member.0] - dot(edge, &slope)
                 })
                 .collect();
-            face.factor.solve(&mut step);
+            face.factor.forward(&mut step);
+            face.factor.backward(&mut step);
             step.insert(0, -step.iter().sum::<f64>());
             let blocking = (0..step.len())
                 .filter(|&k| step[k] < 0.0 && face.members[k].1 + step[k] <= 0.0)
@@ -154,7 +151,7 @@ mod tests {
             linear: &[0.0, 1e-6, 1e-6, 0.0, f64::INFINITY],
             centre: &[0.5, 0.5],
             gradient: &[0.0, 0.0],
-            hessian: None,
+            curve: &<[f64]>::to_vec,
         };
         let mut weights = problem.solve(&[(1, 0.5), (2, 0.5)], 1e-12);
         weights.retain(|member| member.1 > 1e-12);

@@ -137,7 +137,7 @@ def test_gradient_and_hessian_match_finite_differences(seed):
         return (
             loss + w @ found.penalties,
             points @ gradient + found.penalties,
-            points @ hessian @ points.T,
+            points @ hessian.to_array() @ points.T,
         )
 
     (_, gradient, hessian), above, below = (

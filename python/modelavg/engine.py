@@ -25,7 +25,7 @@ REASONS = {
     3: "its partial likelihood is monotone",
 }
 
-Expansion = tuple[float, Floats, Floats]
+Expansion = tuple[float, Floats, _core.Hessian]
 """A value, a gradient, and a Hessian that is empty unless it was asked for."""
 
 
@@ -82,7 +82,9 @@ class Engine:
         whole = len(terms) == len(design.schema.terms)
         self.sample = design.sample if whole else design.sample.select(terms.tolist())
         if design.noise is not None:
-            corrected = self.sample.expand(monitor(), np.zeros(len(self.columns)), True)[2]
+            corrected = self.sample.expand(monitor(), np.zeros(len(self.columns)), True)[
+                2
+            ].to_array()
             if np.linalg.eigvalsh(corrected).min() < -1e-12 * np.abs(corrected).max():
                 raise too_large(
                     "the errors would vary more than some combination of the covariates does, "
@@ -92,11 +94,12 @@ class Engine:
             self.core = _core.Engine(
                 monitor(),
                 self.sample,
-                purpose,
+                purpose == "lowering",
                 None if guess is None else guess.tolist(),
                 self._precedence(),
                 design.event_size,
-                design.is_contingency_table,
+                # Even a saturated fit can predict rows that are held out.
+                purpose == "holding out" or design.is_contingency_table,
             )
         self._merged, self._shift = self.core.condensed()
 

@@ -17,7 +17,7 @@ use crate::control::{map, runs, try_map};
 use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::TILE;
-use crate::linalg::{add_scaled, dot, product};
+use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::memory;
 use crate::pass::evaluate::{Evaluation, Query, Tile};
 use crate::pass::remote::Kind;
@@ -146,8 +146,10 @@ impl RiskSets {
     /// Turns the Poisson Hessian into the Cox one.
     fn centre_hessian(&self, sample: &Sample, query: &Query, at: &mut Evaluation) -> Result<()> {
         let size = at.hessian.size;
-        let raw: Vec<f64> = (0..size).map(|k| at.hessian[k][k]).collect();
-        add_scaled(&mut at.hessian.values, -1.0, &self.mean_squares(sample, query)?);
+        let raw: Vec<f64> = (0..size).map(|k| at.hessian.get(k, k)).collect();
+        let mut values = at.hessian.values();
+        add_scaled(&mut values, -1.0, &self.mean_squares(sample, query)?);
+        at.hessian = Matrix::dense(size, values);
         for (k, raw) in raw.into_iter().enumerate() {
             // What is left of a column that is constant in every risk set is only rounding.
             if k == 0 || at.hessian[k][k] < 1e-13 * raw {
@@ -163,9 +165,9 @@ impl RiskSets {
         let models: Vec<_> = queries.iter().map(|query| (query.shape, query.beta)).collect();
         let hazards = self.hazards(sample, &models)?;
         let logs = hazards.log_denominators;
-        let pass = [Residuals { tile: Tile::new(sample, queries), hazards }];
+        let pass = [Residuals { tile: Tile::new(sample, queries, TILE), hazards }];
         let sums = sample.sweep(&pass)?.remove(0);
-        let mut evaluations: Vec<_> = pass[0].tile.unpack(&sums).collect();
+        let mut evaluations = pass[0].tile.unpack(&sums);
         for ((at, query), log) in evaluations.iter_mut().zip(queries).zip(logs) {
             at.loss = if log.is_finite() {
                 at.loss + log + query.beta[0].powi(2) / 2.0

@@ -1,10 +1,12 @@
 //! How a set of columns is laid out for a pass.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Column, Sample};
+use super::{Block, Column, Row, Sample};
 use crate::kernels::{self, Codes, Lane, TILE};
-use crate::linalg::Matrix;
+use crate::linalg::{Matrix, runs_by};
 
 /// A factor's run of slots, one for each code.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -15,6 +17,15 @@ pub struct FactorSlots {
     pub start: usize,
     /// The number of its codes.
     pub levels: usize,
+    /// The stored column that multiplies its indicators, in an interaction with a number.
+    pub slope: Option<usize>,
+}
+
+impl FactorSlots {
+    /// The slots.
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.levels
+    }
 }
 
 /// Passes sum into slots: the dense columns first, then every code of each factor.
@@ -22,7 +33,7 @@ pub struct FactorSlots {
 pub struct Layout {
     /// The stored columns.
     pub dense: Vec<usize>,
-    /// The factors.
+    /// The factors, the one with most levels last.
     pub factors: Vec<FactorSlots>,
     /// Each column's slot.
     pub slots: Vec<usize>,
@@ -56,43 +67,52 @@ impl Shape {
 impl Layout {
     /// Lays out the columns at some positions of the sample's view.
     pub fn new(sample: &Sample, columns: &[usize]) -> Self {
-        let mut width =
-            columns.iter().filter(|&&c| matches!(sample.columns[c], Column::Dense(_))).count();
-        let (mut dense, mut factors) = (Vec::with_capacity(width), Vec::<FactorSlots>::new());
+        let stored = &sample.table.storage.factors;
+        let (mut dense, mut used) = (Vec::new(), Vec::new());
+        for &column in columns {
+            match sample.columns[column] {
+                Column::Dense(stored) => dense.push(stored),
+                Column::Level { factor, .. } if used.last() != Some(&factor) => used.push(factor),
+                Column::Level { .. } => {}
+            }
+        }
+        used.sort_unstable_by_key(|&factor| (stored[factor].levels, factor));
+        used.dedup();
+        let (mut factors, mut starts, mut width) = (Vec::new(), vec![0; stored.len()], dense.len());
+        for factor in used {
+            let (levels, slope) = (stored[factor].levels, stored[factor].slope);
+            factors.push(FactorSlots { factor, start: width, levels, slope });
+            starts[factor] = width;
+            width += levels;
+        }
+        let mut dense_slots = 0..;
         let slots = columns.iter().map(|&column| match sample.columns[column] {
-            Column::Dense(stored) => {
-                dense.push(stored);
-                dense.len() - 1
-            }
-            Column::Level { factor, code } => {
-                if factors.last().is_none_or(|last| last.factor != factor) {
-                    let levels = sample.table.storage.factors[factor].levels;
-                    factors.push(FactorSlots { factor, start: width, levels });
-                    width += levels;
-                }
-                factors[factors.len() - 1].start + code
-            }
+            Column::Dense(_) => dense_slots.next().unwrap_or_default(),
+            Column::Level { factor, code } => starts[factor] + code,
         });
-        let slots = slots.collect();
-        Self { dense, factors, slots, width }
+        Self { slots: slots.collect(), dense, factors, width }
     }
 
-    /// The positions of the columns that are not levels of the largest factor. No row has two of
-    /// those levels, so these columns' rows and the diagonal hold all of a Gram matrix.
-    pub fn beside_largest(&self) -> Vec<usize> {
-        let levels = self.largest().map_or(0..0, |slots| slots.start..slots.start + slots.levels);
-        (0..self.slots.len()).filter(|&column| !levels.contains(&self.slots[column])).collect()
+    /// The factor that a slot belongs to, unless it is dense.
+    pub fn factor_of(&self, slot: usize) -> Option<&FactorSlots> {
+        self.factors.iter().rfind(|slots| slots.start <= slot)
     }
 
-    /// The factor with the most levels.
-    pub fn largest(&self) -> Option<&FactorSlots> {
-        self.factors.iter().max_by_key(|slots| slots.levels)
+    /// The runs of columns that are levels of one factor.
+    pub fn runs(&self) -> Vec<Range<usize>> {
+        runs_by(self.slots.len(), |column| self.factor_of(self.slots[column]).map(|f| f.factor))
     }
 
-    /// Each factor's slots, with its codes in a block.
+    /// Each slot's column, if it has one. A baseline has none.
+    pub fn columns_by_slot(&self) -> Vec<Option<usize>> {
+        let mut columns = vec![None; self.width];
+        self.slots.iter().enumerate().for_each(|(column, &slot)| columns[slot] = Some(column));
+        columns
+    }
+
+    /// The factors in a block.
     pub fn codes<'a>(&self, block: &Block<'a>) -> Vec<Codes<'a>> {
-        let coded = |f: &FactorSlots| (f.start..f.start + f.levels, block.codes(f.factor));
-        self.factors.iter().map(coded).collect()
+        self.factors.iter().map(|slots| block.factor(slots)).collect()
     }
 
     /// Roughly the multiply-adds that a linear function of one row costs. Codes are not vectorised.
@@ -112,7 +132,18 @@ impl Layout {
         (dense + 3).pow(3) / 6 + 2 * (all.pow(3) - dense.pow(3))
     }
 
-    /// Adds the weighted cross-products of a block to the lower triangle of `out`, by slot.
+    /// The sums of cross-products that each slot has: one for each slot before the largest
+    /// factor's, and one for its own square.
+    pub fn stride(&self) -> usize {
+        self.factors.last().map_or(self.width, |largest| largest.start + 1)
+    }
+
+    /// The number of all those sums.
+    pub fn gram_size(&self) -> usize {
+        self.width * self.stride()
+    }
+
+    /// Adds a block's weighted products of each slot with the slots before it.
     pub fn add_gram(
         &self,
         block: &Block,
@@ -120,36 +151,68 @@ impl Layout {
         scratch: &mut [Lane; TILE],
         out: &mut [f64],
     ) {
-        let x = block.dense(self);
-        kernels::gram(x, weight, scratch, out, self.width);
+        let (x, stride) = (block.dense(self), self.stride());
+        kernels::gram(x, weight, scratch, out, stride);
         if self.factors.is_empty() {
             return;
         }
-        let codes = self.codes(block);
+        let factors = self.codes(block);
         for first in (0..self.dense.len()).step_by(TILE) {
             let count = TILE.min(self.dense.len() - first);
             (0..count).for_each(|k| kernels::multiply(weight, x.get(first + k), &mut scratch[k]));
-            kernels::tally_rows(&codes, scratch, count, &mut out[first..], self.width);
+            kernels::tally(&factors, scratch, count, &mut out[first..], stride);
         }
-        for (k, a) in self.factors.iter().enumerate() {
-            for b in &self.factors[..k] {
-                let out = &mut out[a.start * self.width + b.start..];
-                for ((&a, &b), weight) in
-                    block.codes(a.factor).iter().zip(block.codes(b.factor)).zip(weight)
+        for (k, factor) in factors.iter().enumerate() {
+            let out = &mut out[factor.slots.start * stride..];
+            let weight = match factor.slope {
+                Some(values) => {
+                    kernels::multiply(weight, values, &mut scratch[0]);
+                    for ((code, value), weight) in factor.entries().zip(scratch[0].iter()) {
+                        out[code * stride + stride - 1] += weight * value;
+                    }
+                    &scratch[0]
+                }
+                None => weight,
+            };
+            for other in &factors[..k] {
+                let out = &mut out[other.slots.start..];
+                for ((&a, (b, value)), weight) in
+                    factor.codes.iter().zip(other.entries()).zip(weight)
                 {
-                    out[a as usize * self.width + b as usize] += weight;
+                    out[a as usize * stride + b] += weight * value;
                 }
             }
         }
     }
 
+    /// Where [`Self::add_gram`] sums the product of two slots, unless that is always zero.
+    #[inline]
+    pub fn place(&self, a: usize, b: usize) -> Option<usize> {
+        let (later, earlier, stride) = (a.max(b), a.min(b), self.stride());
+        if a != b {
+            return (earlier + 1 < stride).then_some(later * stride + earlier);
+        }
+        Some(match self.factor_of(a) {
+            None => a * stride + a,
+            // An indicator's square is its product with the intercept, which is slot 0.
+            Some(FactorSlots { slope: None, .. }) => a * stride,
+            Some(_) => a * stride + stride - 1,
+        })
+    }
+
     /// The symmetric matrix, by column, of what [`Self::add_gram`] summed.
     pub fn unpack_gram(&self, sums: &[f64]) -> Matrix {
-        Matrix::from_fn(self.slots.len(), |a, b| {
-            let (a, b) = (self.slots[a].max(self.slots[b]), self.slots[a].min(self.slots[b]));
-            // A code's product with itself is its product with the intercept, which is slot 0.
-            sums[a * self.width + if a == b && a >= self.dense.len() { 0 } else { b }]
-        })
+        self.unpack_part(&self.slots, self.runs(), |place| sums[place])
+    }
+
+    /// The same for the columns in some `slots`, which have these `runs`.
+    pub fn unpack_part(
+        &self,
+        slots: &[usize],
+        runs: Vec<Range<usize>>,
+        sum: impl Fn(usize) -> f64,
+    ) -> Matrix {
+        Matrix::from_fn(slots.len(), runs, |a, b| self.place(slots[a], slots[b]).map_or(0.0, &sum))
     }
 
     /// Fills `entries` with the slots and values of one row of a block, in order of slot.
@@ -157,8 +220,42 @@ impl Layout {
         let x = block.dense(self);
         entries.clear();
         entries.extend((0..self.dense.len()).map(|slot| (slot, x.get(slot)[row])));
-        entries.extend(
-            self.factors.iter().map(|f| (f.start + block.codes(f.factor)[row] as usize, 1.0)),
-        );
+        entries.extend(self.factors.iter().map(|slots| {
+            let Codes { codes, slope, .. } = block.factor(slots);
+            (slots.start + codes[row] as usize, slope.map_or(1.0, |values| values[row]))
+        }));
+    }
+}
+
+/// Takes rows out of blocks, on every column in view.
+#[derive(Serialize, Deserialize)]
+pub struct RowReader {
+    layout: Layout,
+    columns: Vec<Option<usize>>,
+}
+
+impl RowReader {
+    /// For a sample's view.
+    pub fn new(sample: &Sample) -> Self {
+        let layout = Shape::full(sample).layout;
+        Self { columns: layout.columns_by_slot(), layout }
+    }
+
+    /// One row of a block.
+    pub fn read(&self, block: &Block, row: usize) -> Row {
+        let mut entries = Vec::with_capacity(self.layout.dense.len() + self.layout.factors.len());
+        self.layout.read_row(block, row, &mut entries);
+        entries.retain_mut(|(place, value)| {
+            *value != 0.0 && self.columns[*place].map(|column| *place = column).is_some()
+        });
+        entries.sort_unstable_by_key(|entry| entry.0);
+        Row {
+            index: block.first + row,
+            entries,
+            y: block.y[row],
+            offset: block.offset[row],
+            weight: block.weight[row],
+            trials: block.trials[row],
+        }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::ArrayView2;
 
 pub use distinct::Condensed;
-pub use layout::{FactorSlots, Layout, Shape};
+pub use layout::{FactorSlots, Layout, RowReader, Shape};
 pub use sample::{Block, Row, Sample};
 pub use storage::{Factor, Scaling, Storage};
 
@@ -106,7 +106,11 @@ impl Table {
         {
             return Err(Error::Shape("the parts of the design do not fit together".into()));
         }
-        let factors = codes.into_iter().zip(levels).map(|(codes, levels)| Factor { codes, levels });
+        let factors = codes.into_iter().zip(levels).map(|(codes, levels)| Factor {
+            codes,
+            levels,
+            slope: None,
+        });
         let storage = Arc::new(Storage::new(rows, dense, factors.collect(), scalings)?);
         Ok(Self::assemble(family, storage, columns, ranges, response))
     }

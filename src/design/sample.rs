@@ -4,15 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use std::sync::Arc;
 
-use super::{Column, Layout, Table};
+use super::{Column, FactorSlots, Layout, RowReader, Shape, Table};
 use crate::control::Control;
 use crate::error::Result;
 use crate::family::Family;
-use crate::kernels::{Columns, Lane, PADDING};
+use crate::kernels::{Codes, Columns, Lane, ONES, PADDING};
+use crate::linalg::{Sparse, sparse_dot};
 use crate::pass::remote::Remote;
 use crate::pass::rows::Take;
-
-static ONES: [f64; crate::kernels::BLOCK] = [1.0; crate::kernels::BLOCK];
 
 /// What a fit sees. Folds, splits and resamples differ only in `weight`.
 #[derive(Clone)]
@@ -39,7 +38,7 @@ pub struct Row {
     /// Its position.
     pub index: usize,
     /// Its non-zero columns in view.
-    pub entries: Vec<(usize, f64)>,
+    pub entries: Sparse,
     /// Its response.
     pub y: f64,
     /// Its offset.
@@ -53,7 +52,7 @@ pub struct Row {
 impl Row {
     /// The inner product with coefficients for every column in view.
     pub fn dot(&self, coefficients: &[f64]) -> f64 {
-        self.entries.iter().map(|&(column, value)| value * coefficients[column]).sum()
+        sparse_dot(&self.entries, coefficients)
     }
 
     /// The values in `columns`, which are in order.
@@ -102,19 +101,14 @@ impl<'a> Block<'a> {
         &self.table.storage.factors[factor].codes[self.local..][..self.rows]
     }
 
-    /// One row, on `columns`.
-    pub fn row(&self, columns: &[Column], row: usize) -> Row {
-        let values = columns.iter().map(|column| match *column {
-            Column::Dense(stored) => self.values[stored * self.table.storage.height + row],
-            Column::Level { factor, code } => f64::from(self.codes(factor)[row] as usize == code),
-        });
-        Row {
-            index: self.first + row,
-            entries: values.enumerate().filter(|(_, value)| *value != 0.0).collect(),
-            y: self.y[row],
-            offset: self.offset[row],
-            weight: self.weight[row],
-            trials: self.trials[row],
+    /// A factor of a layout.
+    pub fn factor(&self, slots: &FactorSlots) -> Codes<'a> {
+        let column =
+            |stored: usize| &self.values[stored * self.table.storage.height..][..self.rows];
+        Codes {
+            slots: slots.range(),
+            codes: self.codes(slots.factor),
+            slope: slots.slope.map(column),
         }
     }
 
@@ -191,8 +185,12 @@ impl Sample {
     ) -> Vec<std::ops::Range<usize>> {
         let (budget, least) =
             if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
-        crate::control::runs(count, budget, |k| {
-            if self.width().pow(2) > least { columns(k).pow(2).max(least) } else { least }
+        // The levels of the largest factor have no rows of their own in a Hessian.
+        let full_rows =
+            self.width() - crate::linalg::longest(&Shape::full(self).layout.runs()).len();
+        crate::control::runs(count, budget, |k| match self.width() * full_rows > least {
+            true => (columns(k) * columns(k).min(full_rows)).max(least),
+            false => least,
         })
     }
 
@@ -234,17 +232,21 @@ impl Sample {
 
     /// Some rows, in the order given.
     pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
-        if self.remote.is_none() || rows.is_empty() {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let reader = RowReader::new(self);
+        if self.remote.is_none() {
             let height = self.table.storage.height;
             return Ok(rows
                 .iter()
-                .map(|row| self.block(row / height).row(&self.columns, row % height))
+                .map(|row| reader.read(&self.block(row / height), row % height))
                 .collect());
         }
         let mut wanted = rows.to_vec();
         wanted.sort_unstable();
         wanted.dedup();
-        let found = self.run(Take { columns: self.columns.to_vec(), rows: wanted })?.0;
+        let found = self.run(Take { reader, rows: wanted })?.0;
         Ok(rows
             .iter()
             .map(|&row| found[found.partition_point(|other| other.index < row)].clone())

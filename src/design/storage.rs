@@ -16,6 +16,8 @@ pub struct Factor {
     pub codes: Vec<u32>,
     /// The number of codes.
     pub levels: usize,
+    /// The dense column that multiplies its indicators, in an interaction with a number.
+    pub slope: Option<usize>,
 }
 
 /// A stored value is `(value - centre) / scale`, which lies in [-1, 1].
@@ -172,7 +174,7 @@ impl Storage {
     /// A copy of some rows, with the same scaling.
     pub fn take(&self, rows: &[usize]) -> Result<Self> {
         let factors = (self.factors.iter())
-            .map(|f| Factor { codes: crate::linalg::gather(&f.codes, rows), levels: f.levels });
+            .map(|f| Factor { codes: crate::linalg::gather(&f.codes, rows), ..*f });
         let mut copy = Self::allocate(rows.len(), self.scalings.len(), factors.collect())?;
         copy.scalings.clone_from(&self.scalings);
         let (height, width) = (copy.height, self.scalings.len());

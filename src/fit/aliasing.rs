@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
-use crate::linalg::{Basis, Matrix, add_scaled, dot, gather, scatter};
+use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, in_full, scatter};
 use crate::pass::predictor::Predictor;
 use crate::pass::remote::Kind;
 use crate::pass::{Pass, Scratch};
@@ -70,9 +70,14 @@ fn rounding(sample: &Sample, null: &[f64]) -> f64 {
 
 /// The columns that `gram` cannot tell from those before them in `order`, though the rows can.
 pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<Vec<usize>> {
-    let Basis { kept, mut dropped, factor } = Basis::new(gram, order, sample.rows());
-    let full = Shape::full(sample);
-    dropped.retain(|&(column, _)| gram[column][column] > 0.0);
+    let Basis { kept, dropped } = Basis::new(gram, order, sample.rows());
+    let present = dropped.into_iter().filter(|&(column, _)| gram.get(column, column) > 0.0);
+    let mut dropped: Vec<_> =
+        present.map(|(column, null)| (column, in_full(&null, gram.size))).collect();
+    if dropped.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (full, factor) = (Shape::full(sample), Cholesky::of(gram, &kept));
     for _ in 0..MOST_REFINEMENTS {
         let models: Vec<_> = dropped.iter().map(|(_, null)| (&full, &null[..])).collect();
         let passes = models.chunks(TILE).map(|tile| Remainders(Predictor::new(sample, tile)));

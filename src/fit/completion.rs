@@ -2,12 +2,14 @@
 //!
 //! The rule is in docs/mathematics.md, under "When the MLE does not exist".
 
-use rustc_hash::FxHashSet;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::newton::{self, ExtraRow, Problem, State};
 use crate::design::Sample;
 use crate::error::Result;
-use crate::linalg::{Basis, Cholesky, Matrix, add_scaled};
+use crate::linalg::{Basis, Cholesky, Matrix, Sparse, add_scaled, add_sparse, sparse_dot};
 
 /// The trial fit has pseudo-counts this much smaller, so that it is nearly the separated limit.
 const TRIAL: f64 = 1e-8;
@@ -19,7 +21,7 @@ const NEAR: f64 = 8.0;
 /// A separated row, seen from the side on which its response is zero.
 pub struct Separated {
     /// Its non-zero products with the directions.
-    pub entries: Vec<(usize, f64)>,
+    pub entries: Sparse,
     /// Its weight.
     pub weight: f64,
     /// Its mean under the intercept alone.
@@ -30,13 +32,27 @@ pub struct Separated {
 
 impl Separated {
     fn linear_predictor(&self, steps: &[f64]) -> f64 {
-        self.start + self.entries.iter().map(|&(k, value)| value * steps[k]).sum::<f64>()
+        self.start + sparse_dot(&self.entries, steps)
+    }
+
+    /// Its quadratic form in a matrix.
+    fn form(&self, matrix: &Matrix) -> f64 {
+        let pairs = self.entries.iter().flat_map(|a| self.entries.iter().map(move |b| (a, b)));
+        pairs.map(|(a, b)| a.1 * b.1 * matrix.get(a.0, b.0)).sum()
+    }
+
+    /// The same number for rows that move alike, and almost surely for no others.
+    fn kind(&self) -> u64 {
+        let mix = |hash: u64, &(k, value): &(usize, f64)| {
+            FxBuildHasher.hash_one((hash, k, value.to_bits()))
+        };
+        self.entries.iter().fold(0, mix)
     }
 }
 
 /// The cross-products of the rows, each weighted by its null mean and its `shares`.
 fn gram(rows: &[Separated], shares: &[f64], size: usize) -> Matrix {
-    let mut gram = Matrix::zeros(size);
+    let mut gram = Matrix::for_vectors(size, rows.iter().map(|row| &row.entries[..]));
     for (row, share) in rows.iter().zip(shares) {
         gram.add_outer(share * row.weight * row.null_mean, &row.entries);
     }
@@ -60,12 +76,11 @@ fn fit(
     let inverse = cholesky.inverse();
     let (mut pseudo_counts, mut targets, mut steps) = (Vec::new(), Vec::new(), vec![0.0; size]);
     for (row, share) in rows.iter().zip(shares) {
-        let pairs = row.entries.iter().flat_map(|a| row.entries.iter().map(move |b| (a, b)));
-        let form: f64 = pairs.map(|(a, b)| a.1 * b.1 * inverse[a.0][b.0]).sum();
+        let form = row.form(&inverse);
         let pseudo_count = row.null_mean / (1.0 + 2.0 / (sample.event_size * share * form));
         let target = sample.family().link(pseudo_count).clamp(-200.0, 200.0);
         let pull = share * row.weight * row.null_mean * (target - row.start);
-        row.entries.iter().for_each(|&(k, value)| steps[k] += pull * value);
+        add_sparse(&mut steps, pull, &row.entries);
         pseudo_counts.push(factor * pseudo_count);
         targets.push(target);
     }
@@ -101,13 +116,29 @@ fn fit(
     Ok(Some(steps))
 }
 
+/// One row of each kind that shares its directions with other kinds. Any other kind has one to
+/// itself, as an empty level does, and so flattens no slope.
+fn kinds_that_share(rows: &[Separated], size: usize) -> FxHashMap<u64, &Separated> {
+    let mut kinds: FxHashMap<_, _> = rows.iter().map(|row| (row.kind(), row)).collect();
+    if kinds.len() <= size {
+        kinds.clear();
+    }
+    loop {
+        let (mut users, count) = (vec![0; size], kinds.len());
+        kinds.values().flat_map(|row| &row.entries).for_each(|&(k, _)| users[k] += 1);
+        kinds.retain(|_, row| row.entries.iter().all(|&(k, _)| users[k] > 1));
+        if kinds.len() == count {
+            return kinds;
+        }
+    }
+}
+
 /// One far row would take nearly all the leverage, and its pseudo-count would flatten the slope.
 /// So a row's share falls with the fourth power of its move in a trial fit, beyond the usual one.
 fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> {
     let equal = vec![1.0; rows.len()];
-    let pattern = |row: &Separated| row.entries.iter().map(|e| (e.0, e.1.to_bits())).collect();
-    if rows.iter().map(pattern).collect::<FxHashSet<Vec<_>>>().len() <= size {
-        // Each kind of row has a direction to itself, as empty levels do, so shares cancel.
+    let sharing = kinds_that_share(rows, size);
+    if sharing.is_empty() {
         return Ok(equal);
     }
     let Some(trial) = fit(sample, rows, &equal, size, TRIAL)? else { return Ok(equal) };
@@ -122,7 +153,11 @@ fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> 
         left <= 0.0
     });
     let usual = EXTREME * moves[*middle.unwrap_or(&0)];
-    Ok(moves.iter().map(|moved| (usual / moved).min(1.0).powi(4)).collect())
+    let share = |(row, moved): (&Separated, f64)| match sharing.contains_key(&row.kind()) {
+        true => (usual / moved).min(1.0).powi(4),
+        false => 1.0,
+    };
+    Ok(rows.iter().zip(moves).map(share).collect())
 }
 
 /// Moves `beta` along the `directions` to the fit of the pseudo-counts, and says whether that
@@ -130,7 +165,7 @@ fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> 
 pub fn complete(
     sample: &Sample,
     mut rows: Vec<Separated>,
-    directions: &[Vec<f64>],
+    directions: &[Sparse],
     beta: &mut [f64],
 ) -> Result<bool> {
     let all = gram(&rows, &vec![1.0; rows.len()], directions.len());
@@ -141,7 +176,7 @@ pub fn complete(
     let shares = shares(sample, &rows, needed.len())?;
     let Some(steps) = fit(sample, &rows, &shares, needed.len(), 1.0)? else { return Ok(false) };
     for (&k, step) in needed.iter().zip(steps) {
-        add_scaled(beta, step, &directions[k]);
+        add_sparse(beta, step, &directions[k]);
     }
     Ok(true)
 }

@@ -3,29 +3,29 @@
 use std::sync::Arc;
 
 use super::aliasing::near_repeats;
+use super::directions::{NEGLIGIBLE, directions};
 use super::newton::{self, Problem};
 use super::null::Null;
-use crate::design::{Row, Sample, Shape};
+use crate::design::{Column, Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
-use crate::linalg::{Basis, Matrix, norm1};
+use crate::linalg::{Basis, Matrix, Span, in_full, scatter};
 use crate::pass::moments::Weighting;
 use crate::pass::rows::Test;
-
-/// A product with a null vector of unit absolute sum is rounding if it is below this.
-pub const NEGLIGIBLE: f64 = 1e-8;
 
 /// Exists only for a sample in which some candidate may be aliased or separated.
 pub struct Geometry {
     /// Cross-products over the whole table, which decide what is aliased. For a Cox model these
     /// and the next are of contrasts within risk sets, since nothing else counts.
-    pub whole: Matrix,
+    pub whole: Span,
     /// Cross-products under the sample's frequencies, if those differ.
-    pub present: Option<Matrix>,
+    pub present: Option<Span>,
     /// Cross-products of rows that no candidate can separate.
     pub core: Matrix,
     /// The rows that the core leaves undetermined. Only they can be separated.
-    pub suspects: Vec<Row>,
+    pub suspects: Vec<Arc<Row>>,
+    /// The core, with the suspects whose responses pin their linear predictors.
+    pub pinned: Span,
     /// For a Cox model, each row's log exposure without covariates. The suspects' offsets have it.
     pub log_exposures: Vec<f64>,
     /// Each column's place in the order in which columns claim a direction that they share.
@@ -34,63 +34,137 @@ pub struct Geometry {
     pub near_repeats: Vec<usize>,
 }
 
-/// Null vectors scaled for comparison with [`NEGLIGIBLE`].
-pub fn directions(basis: &Basis) -> Vec<Vec<f64>> {
-    let scaled = |null: &Vec<f64>| {
-        let size = norm1(null);
-        null.iter()
-            .map(|entry| if entry.abs() < 1e-13 * size { 0.0 } else { entry / size })
-            .collect()
+/// The rows that no candidate can separate.
+pub struct Core {
+    /// Their cross-products.
+    gram: Matrix,
+    /// The fit on every column, if it took one to find them.
+    pub beta: Option<Vec<f64>>,
+}
+
+impl Core {
+    /// `fragile` rows count as if their response might be lowered to zero.
+    pub fn new(sample: &Sample, null: &Null, fragile: &[usize]) -> Result<Self> {
+        match sample.family() {
+            Family::Binomial => Self::of_binomial(sample, null),
+            _ => Ok(Self { gram: sample.gram(Weighting::Pinned, fragile.to_vec())?, beta: None }),
+        }
+    }
+
+    /// All binomial rows but those that the model with every column comes to fit without error.
+    ///
+    /// Newton's method drives the separated rows there, and any row that some candidate separates
+    /// is separated in that model too. That takes a step for each unit on the logit scale, so the
+    /// levels that have only one outcome are set aside first.
+    fn of_binomial(sample: &Sample, null: &Null) -> Result<Self> {
+        let mut perfect = in_pure_levels(sample, null)?;
+        let gram = sample.gram(Weighting::Plain, perfect.clone())?;
+        let kept = Basis::of_all(&gram, sample.rows()).kept;
+        if kept.is_empty() {
+            return Ok(Self { gram, beta: None });
+        }
+        let mut problem = [Problem {
+            beta: null.beta(kept.len()),
+            shape: Some(Arc::new(Shape::new(sample, kept.clone(), perfect.clone()))),
+            tolerance: 1e-6,
+            ..Problem::default()
+        }];
+        newton::solve(sample, null.totals.magnitude, &mut problem)?;
+        let (beta, known) = (scatter(&problem[0].beta, &kept, sample.width()), perfect.len());
+        perfect.extend(sample.rows_where(std::slice::from_ref(&beta), Test::Escaped(9.2))?);
+        perfect.sort_unstable();
+        perfect.dedup();
+        Ok(match perfect.len() == known {
+            true => Self { gram, beta: Some(beta) },
+            false => Self { gram: sample.gram(Weighting::Plain, perfect)?, beta: None },
+        })
+    }
+}
+
+/// The binomial rows, in order, of the levels that have only successes or only failures.
+fn in_pure_levels(sample: &Sample, null: &Null) -> Result<Vec<usize>> {
+    let totals = &null.totals;
+    let pure: Vec<f64> = (totals.levels.iter())
+        .map(|sums| f64::from(sums.weight > 0.0 && [0.0, sums.weight].contains(&sums.response)))
+        .collect();
+    if !pure.contains(&1.0) {
+        return Ok(Vec::new());
+    }
+    // These coefficients count a row's pure levels.
+    let contrast = |column: &Column| match *column {
+        Column::Level { factor, code } => (totals.factors.iter())
+            .find(|slots| slots.factor == factor)
+            .map_or(0.0, |slots| pure[slots.start + code] - pure[slots.start]),
+        Column::Dense(_) => 0.0,
     };
-    basis.dropped.iter().map(|(_, null)| scaled(null)).collect()
+    let mut counts: Vec<f64> = sample.columns.iter().map(contrast).collect();
+    counts[0] = totals.factors.iter().map(|slots| pure[slots.start]).sum();
+    sample.rows_where(&[counts], Test::Beyond(0.5))
+}
+
+/// The rows that move along any null vector of a basis.
+fn undetermined(sample: &Sample, basis: &Basis) -> Result<Vec<Row>> {
+    // Empty levels, which may be thousands, go as one vector. Its entries are unlikely to cancel.
+    let (mut vectors, mut empty) = (Vec::new(), vec![0.0; sample.width()]);
+    for direction in directions(&basis.dropped) {
+        match direction[..] {
+            [(column, _)] => empty[column] = 2.0 + (column as f64).sin(),
+            _ => vectors.push(in_full(&direction, sample.width())),
+        }
+    }
+    vectors.extend(empty.iter().any(|&entry| entry != 0.0).then_some(empty));
+    sample.take(&sample.rows_where(&vectors, Test::Beyond(NEGLIGIBLE))?)
+}
+
+/// `core`, with the cross-products of some rows added.
+pub fn with_rows<'a>(core: &Matrix, rows: impl Iterator<Item = &'a Row>) -> Matrix {
+    let mut gram = core.clone();
+    rows.for_each(|row| gram.add_outer(row.weight, &row.entries));
+    gram
 }
 
 impl Geometry {
-    /// Examines the sample. `fragile` rows count as if their response might be lowered to zero.
-    pub fn new(
-        sample: &Sample,
-        null: &Null,
-        fragile: &[usize],
-        precedence: &[usize],
-    ) -> Result<Option<Self>> {
-        let core = match sample.family() {
-            Family::Binomial => sample.gram(Weighting::Plain, perfectly_fitted(sample, null)?)?,
-            _ => sample.gram(Weighting::Pinned, fragile.to_vec())?,
-        };
-        let basis = Basis::of_all(&core, sample.rows());
-        let risk_sets = sample.table.risk_sets.as_ref();
+    /// Examines the sample.
+    pub fn new(sample: &Sample, core: Core, precedence: &[usize]) -> Result<Option<Self>> {
+        let (core, rows) = (core.gram, sample.rows());
+        let (basis, risk_sets) = (Basis::of_all(&core, rows), sample.table.risk_sets.as_ref());
         if basis.dropped.is_empty() && risk_sets.is_none() {
             return Ok(None);
         }
-        let suspects = sample.rows_where(&directions(&basis), Test::Beyond(NEGLIGIBLE))?;
+        let mut suspects = undetermined(sample, &basis)?;
         let plain = |sample: &Sample| sample.gram(Weighting::Plain, Vec::new());
-        let mut geometry = Self {
-            whole: plain(&sample.whole())?,
-            present: None,
+        let mut whole = plain(&sample.whole())?;
+        let mut order: Vec<usize> = (0..sample.width()).collect();
+        order.sort_by_key(|&column| precedence[column]);
+        let near_repeats = match sample.is_resampled() || basis.dropped.is_empty() {
+            true => Vec::new(),
+            false => near_repeats(sample, &whole, &order)?,
+        };
+        let (present, mut log_exposures) = (sample.is_resampled().then_some(sample), Vec::new());
+        let present = if let Some(risk_sets) = risk_sets {
+            let zero = vec![0.0; sample.width()];
+            let contrasts = |sample: &Sample| sample.expand(&zero).map(|at| at.hessian);
+            whole = contrasts(&sample.whole())?;
+            log_exposures = risk_sets.log_exposures(sample, &Shape::full(sample), &zero)?;
+            suspects.retain_mut(|row| {
+                row.offset += log_exposures[row.index];
+                row.offset.is_finite()
+            });
+            present.map(contrasts).transpose()?
+        } else {
+            present.map(plain).transpose()?
+        };
+        let pinned = suspects.iter().filter(|row| sample.family().escape(row.y) == 0.0);
+        Ok(Some(Self {
+            whole: Span::new(whole, rows),
+            present: present.map(|gram| Span::new(gram, rows)),
+            pinned: Span::new(with_rows(&core, pinned), rows),
             core,
-            suspects: sample.take(&suspects)?,
-            log_exposures: Vec::new(),
+            suspects: suspects.into_iter().map(Arc::new).collect(),
+            log_exposures,
             precedence: precedence.to_vec(),
-            near_repeats: Vec::new(),
-        };
-        if !sample.is_resampled() && !basis.dropped.is_empty() {
-            let order = geometry.by_precedence((0..sample.width()).collect());
-            geometry.near_repeats = near_repeats(sample, &geometry.whole, &order)?;
-        }
-        let Some(risk_sets) = risk_sets else {
-            geometry.present = sample.is_resampled().then(|| plain(sample)).transpose()?;
-            return Ok(Some(geometry));
-        };
-        let zero = null.beta(sample.width());
-        let contrasts = |sample: &Sample| sample.expand(&zero).map(|at| at.hessian);
-        geometry.whole = contrasts(&sample.whole())?;
-        geometry.present = sample.is_resampled().then(|| contrasts(sample)).transpose()?;
-        let log_exposures = risk_sets.log_exposures(sample, &Shape::full(sample), &zero)?;
-        geometry.suspects.retain_mut(|row| {
-            row.offset += log_exposures[row.index];
-            row.offset.is_finite()
-        });
-        Ok(Some(Self { log_exposures, ..geometry }))
+            near_repeats,
+        }))
     }
 
     /// Some columns in their order of precedence.
@@ -98,21 +172,4 @@ impl Geometry {
         columns.sort_by_key(|&column| self.precedence[column]);
         columns
     }
-}
-
-/// The binomial rows that the model with every column comes to fit without error.
-///
-/// Newton's method drives the separated rows there, and any row that some candidate separates
-/// is separated in that model too.
-fn perfectly_fitted(sample: &Sample, null: &Null) -> Result<Vec<usize>> {
-    let kept = Basis::of_all(&sample.gram(Weighting::Plain, Vec::new())?, sample.rows()).kept;
-    let mut problem = [Problem {
-        beta: null.beta(kept.len()),
-        shape: Some(Arc::new(Shape::new(sample, kept.clone(), Vec::new()))),
-        tolerance: 1e-6,
-        ..Problem::default()
-    }];
-    newton::solve(sample, null.totals.magnitude, &mut problem)?;
-    let beta = crate::linalg::scatter(&problem[0].beta, &kept, sample.width());
-    sample.rows_where(&[beta], Test::Escaped(9.2))
 }

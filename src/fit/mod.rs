@@ -2,6 +2,7 @@
 
 pub mod aliasing;
 mod completion;
+mod directions;
 mod geometry;
 mod monotone;
 pub mod newton;
@@ -9,6 +10,7 @@ mod null;
 mod plan;
 mod reference;
 mod separation;
+mod unseen;
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::moments::Weighting;
 use crate::refit::ranking::Ranking;
-use geometry::Geometry;
+use geometry::{Core, Geometry};
 use newton::{Problem, State};
 use reference::Reference;
 
@@ -39,14 +41,12 @@ pub enum Status {
 }
 
 /// What an engine's fits are for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    /// To be weighed as they are.
-    Fitting,
-    /// To be refitted with lowered counts too.
-    Lowering,
-    /// To predict rows held out, which even a saturated fit can do.
-    HoldingOut,
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    /// Whether they are to be refitted with lowered counts.
+    pub lowering: bool,
+    /// Whether a candidate may have as many coefficients as there are observations.
+    pub may_saturate: bool,
 }
 
 /// One candidate's fit.
@@ -88,7 +88,7 @@ pub struct Engine {
     /// The quadratic model.
     pub reference: Arc<Reference>,
     /// Whether a candidate may have as many coefficients as there are observations.
-    pub may_saturate: bool,
+    may_saturate: bool,
     geometry: Option<Arc<Geometry>>,
 }
 
@@ -108,15 +108,17 @@ impl Engine {
         let gram_y = counts.then(|| sample.gram(Weighting::Response, Vec::new())).transpose()?;
         let ranking = gram_y
             .as_ref()
-            .filter(|_| purpose == Purpose::Lowering)
+            .filter(|_| purpose.lowering)
             .map(|gram| Ranking::new(sample, gram, 0))
             .transpose()?;
         let fragile = ranking.as_ref().map_or(Vec::new(), Ranking::fragile);
         // If the rows with events have full rank, and keep it without any one event, all is regular.
         let full_rank = |gram: &Matrix| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
+        let core = (!regular).then(|| Core::new(sample, &null, &fragile)).transpose()?;
+        let found = core.as_ref().and_then(|core| core.beta.clone());
         let geometry =
-            if regular { None } else { Geometry::new(sample, &null, &fragile, precedence)? };
+            core.map(|core| Geometry::new(sample, core, precedence)).transpose()?.flatten();
         let mut engine = Self {
             original: original.clone(),
             condensed,
@@ -124,10 +126,10 @@ impl Engine {
             gram_y: gram_y.map(Arc::new),
             ranking: ranking.map(Arc::new),
             reference: Arc::default(),
-            may_saturate: purpose == Purpose::HoldingOut,
+            may_saturate: purpose.may_saturate,
             geometry: geometry.map(Arc::new),
         };
-        engine.reference = Arc::new(Reference::new(&engine, guess)?);
+        engine.reference = Arc::new(Reference::new(&engine, found.as_deref().or(guess))?);
         Ok(engine)
     }
 
@@ -261,19 +263,8 @@ impl Engine {
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.
     pub fn trace(&self, shape: &Shape, factor: &Cholesky) -> f64 {
-        let Some(gram) = &self.gram_y else { return f64::NAN };
-        let (columns, rows) = (&shape.columns, shape.layout.beside_largest());
-        let (diagonal, inverse) = factor.inverse_rows(&rows);
-        // An entry between one of those rows and a level of the largest factor stands for two.
-        let mut copies = vec![2.0; columns.len()];
-        rows.iter().for_each(|&row| copies[row] = 1.0);
-        let levels = (0..columns.len()).filter(|&k| copies[k] == 2.0);
-        let mut trace = levels.map(|k| diagonal[k] * gram[columns[k]][columns[k]]).sum();
-        for (&row, line) in rows.iter().zip(inverse.chunks(columns.len())) {
-            let sums = &gram[columns[row]];
-            trace += (0..line.len()).map(|k| copies[k] * line[k] * sums[columns[k]]).sum::<f64>();
-        }
-        trace
+        let trace = |gram: &Arc<Matrix>| factor.inverse().trace_with(gram, &shape.columns);
+        self.gram_y.as_ref().map_or(f64::NAN, trace)
     }
 
     /// The original rows that are among the merged rows `rows`, which are in order.

@@ -38,13 +38,12 @@ impl Engine {
         let factor = Cholesky::new(&at.hessian);
         let mut step = at.gradient;
         factor.solve(&mut step);
-        let contrasts = geometry.present.as_ref().unwrap_or(&geometry.whole);
-        let (now, at_zero) =
-            (factor.inverse(), Cholesky::new(&contrasts.select(columns)).inverse());
+        let contrasts = &geometry.present.as_ref().unwrap_or(&geometry.whole).gram;
+        let (now, at_zero) = (factor.inverse(), Cholesky::of(contrasts, columns).inverse());
         Ok(chosen(&|k| {
             let settled = step[k].abs() < 1e-3 * beta[k].abs()
                 && at.hessian[k][k] > 0.0
-                && factor.condition < SINGULAR;
+                && factor.condition() < SINGULAR;
             now[k][k] > FLATTENED * at_zero[k][k] && !settled
         }))
     }

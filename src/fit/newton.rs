@@ -132,7 +132,7 @@ impl Problem {
     /// What a Hessian costs, in gradients.
     fn hessian_cost(&self, rows: usize) -> f64 {
         self.shape.as_ref().map_or(0.0, |shape| {
-            let factoring = shape.columns.len().pow(2) * (shape.columns.len() + 40);
+            let factoring = self.factor.as_ref().map_or(0, |factor| factor.cost());
             let gradient = rows * gradient_cost(&shape.layout) + 4_000;
             (rows * shape.layout.quadratic_cost() + factoring) as f64 / gradient as f64
         })
@@ -235,9 +235,13 @@ pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Resul
             let empty = || Evaluation {
                 loss: 0.0,
                 gradient: vec![0.0; size],
-                hessian: Matrix::zeros(size),
+                hessian: Matrix::for_vectors(
+                    size,
+                    problem.extra.iter().map(|row| &row.entries[..]),
+                ),
             };
-            (problem, answer.unwrap_or_else(empty))
+            let answer = answer.unwrap_or_else(empty);
+            (problem, answer)
         });
         let advance = |(problem, answer): (&mut Problem, _)| {
             if sample.control.check().is_ok() {

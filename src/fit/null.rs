@@ -7,23 +7,23 @@ use crate::design::{Sample, Shape};
 use crate::error::{Error, Result};
 use crate::family::Family;
 use crate::pass::evaluate::Query;
-use crate::pass::moments::Totals;
+use crate::pass::totals::Totals;
 
 /// The intercept-only fit.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Null {
     /// Its coefficient.
     pub intercept: f64,
     /// Its loss.
     pub loss: f64,
     /// The sample's totals.
-    pub totals: Totals,
+    pub totals: Arc<Totals>,
 }
 
 impl Null {
     /// Fails if no finite intercept fits.
     pub fn new(sample: &Sample) -> Result<Self> {
-        let (family, totals) = (sample.family(), sample.totals()?);
+        let (family, totals) = (sample.family(), Arc::new(sample.totals()?));
         let intercept = match family {
             Family::Poisson => family.link(totals.response / totals.offset),
             Family::Cox if totals.response > 0.0 => 0.0,

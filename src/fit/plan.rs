@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use super::completion::{self, Separated};
-use super::geometry::{Geometry, NEGLIGIBLE, directions};
+use super::directions::{ByColumn, directions};
+use super::geometry::{Geometry, with_rows};
 use super::separation::separable;
 use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;
-use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, scatter};
+use crate::linalg::{Basis, Sparse, add_sparse, gather, scatter};
 use crate::pass::evaluate::Query;
 
 /// One candidate's columns and rows.
@@ -21,18 +22,14 @@ pub struct Plan {
     /// Columns that repeat others throughout the table. Their coefficients are zero.
     pub aliased: Vec<usize>,
     /// The directions in which that part's fit does not change, each with the column it stands for.
-    pub loose: Vec<(usize, Vec<f64>)>,
+    pub loose: Vec<(usize, Sparse)>,
     /// Those of the directions in which no row of the sample changes, separated or not.
-    pub unseen: Vec<Vec<f64>>,
-    separated: Vec<Row>,
+    pub unseen: Vec<Sparse>,
+    /// The rows that those with events leave undetermined, whether or not they are separated.
+    pub unpinned: Vec<Arc<Row>>,
+    separated: Vec<Arc<Row>>,
     /// How many of the loose directions come first, and move a Cox model's risk sets as wholes.
     shifting: usize,
-}
-
-/// A row's products with some directions, those that are only rounding left out.
-fn project(row: &Row, directions: &[Vec<f64>]) -> Vec<(usize, f64)> {
-    let products = directions.iter().map(|direction| row.dot(direction)).enumerate();
-    products.filter(|(_, product)| product.abs() > NEGLIGIBLE).collect()
 }
 
 impl Plan {
@@ -48,16 +45,17 @@ impl Plan {
             aliased,
             loose: Vec::new(),
             unseen: Vec::new(),
+            unpinned: Vec::new(),
             separated: Vec::new(),
             shifting: 0,
         };
         let Some(geometry) = geometry else { return Ok(regular(columns, Vec::new())) };
         let rows = sample.rows();
-        let whole = Basis::new(&geometry.whole, &geometry.by_precedence(columns), rows);
+        let whole = geometry.whole.basis(&geometry.by_precedence(columns));
         let (mut kept, aliased) = (whole.kept, whole.dropped.iter().map(|d| d.0).collect());
         kept.sort_unstable();
-        let present = geometry.present.as_ref().map(|present| Basis::new(present, &kept, rows));
-        let unseen = present.as_ref().map_or(Vec::new(), directions);
+        let present = geometry.present.as_ref().map(|present| present.basis(&kept));
+        let unseen = present.as_ref().map_or(Vec::new(), |basis| directions(&basis.dropped));
         let mut loose = Vec::new();
         if let Some(present) = present.filter(|_| sample.family() == Family::Cox) {
             (kept, loose) = (present.kept, present.dropped);
@@ -65,29 +63,35 @@ impl Plan {
         let escape = |row: &Row| {
             sample.family().escape(if emptied == Some(row.index) { 0.0 } else { row.y })
         };
-        let (pinned, free): (Vec<&Row>, Vec<&Row>) =
-            geometry.suspects.iter().partition(|row| escape(row) == 0.0);
-        let mut gram = geometry.core.clone();
-        pinned.iter().for_each(|row| gram.add_outer(row.weight, &row.entries));
-        let mut basis = Basis::new(&gram, &kept, rows);
+        let suspects = geometry.suspects.iter();
+        let pinned = suspects.clone().map(Arc::as_ref).filter(|row| escape(row) == 0.0);
+        let lowered = emptied.map(|_| with_rows(&geometry.core, pinned));
+        let mut basis = match &lowered {
+            Some(gram) => Basis::new(gram, &kept, rows),
+            None => geometry.pinned.basis(&kept),
+        };
         if basis.dropped.is_empty() && loose.is_empty() {
             return Ok(regular(kept, aliased));
         }
-        let open = directions(&basis);
-        let moving = free.into_iter().map(|row| (row, project(row, &open)));
-        let moving: Vec<_> = moving.filter(|(_, entries)| !entries.is_empty()).collect();
-        let signed = moving.iter().map(|(row, entries)| {
-            let mut vector = vec![0.0; open.len()];
-            entries.iter().for_each(|&(k, value)| vector[k] = escape(row) * value);
-            vector
-        });
-        let found = separable(signed.collect(), &sample.control)?;
-        if found.len() < moving.len() {
-            let others = moving.iter().enumerate().filter(|(k, _)| found.binary_search(k).is_err());
-            others.for_each(|(_, (row, _))| gram.add_outer(row.weight, &row.entries));
+        let open = ByColumn::new(&directions(&basis.dropped), sample.width());
+        let (mut unpinned, mut escapes) = (Vec::new(), Vec::new());
+        for row in suspects.filter(|row| escape(row) != 0.0) {
+            let mut moves = open.moves(row);
+            if !moves.is_empty() {
+                moves.iter_mut().for_each(|moved| moved.1 *= escape(row));
+                unpinned.push(row.clone());
+                escapes.push(moves);
+            }
+        }
+        let is_separated = separable(&escapes, basis.dropped.len(), &sample.control)?;
+        let flagged = || unpinned.iter().zip(&is_separated);
+        if is_separated.contains(&false) {
+            let held = flagged().filter(|(_, flag)| !**flag).map(|(row, _)| row.as_ref());
+            let gram = with_rows(lowered.as_ref().unwrap_or(&geometry.pinned.gram), held);
             basis = Basis::new(&gram, &kept, rows);
         }
-        let separated: Vec<Row> = found.iter().map(|&k| moving[k].0.clone()).collect();
+        let separated: Vec<_> =
+            flagged().filter(|(_, flag)| **flag).map(|(row, _)| row.clone()).collect();
         let shifting = loose.len();
         loose.extend(basis.dropped);
         Ok(Self {
@@ -99,6 +103,7 @@ impl Plan {
             aliased,
             loose,
             unseen,
+            unpinned,
             separated,
             shifting,
         })
@@ -115,7 +120,7 @@ impl Plan {
     /// The columns that take part in a direction of separation.
     pub fn separating(&self) -> impl Iterator<Item = usize> {
         let loose = self.loose[self.shifting..].iter().filter(|_| !self.separated.is_empty());
-        loose.flat_map(|(_, null)| (0..null.len()).filter(|&column| null[column].abs() > 1e-6))
+        loose.flat_map(|(_, null)| null).filter(|entry| entry.1.abs() > 1e-6).map(|entry| entry.0)
     }
 
     /// The number of coefficients that the sample determines.
@@ -128,7 +133,7 @@ impl Plan {
         let mut reduced = beta.to_vec();
         for (column, null) in &self.loose {
             let along = reduced[*column];
-            add_scaled(&mut reduced, -along, null);
+            add_sparse(&mut reduced, -along, null);
         }
         gather(&reduced, &self.shape.columns)
     }
@@ -152,7 +157,7 @@ impl Plan {
         if let Some(Geometry { whole, present: Some(present), .. }) =
             geometry.filter(|_| !self.unseen.is_empty())
         {
-            self.fill_unseen(sample, whole, present, &mut beta);
+            super::unseen::fill(sample, &whole.gram, &present.gram, &self.unseen, &mut beta);
         }
         if sample.family() == Family::Cox && !self.separated.is_empty() {
             // The separated rows add no terms of their own, but join the others' risk sets.
@@ -163,7 +168,7 @@ impl Plan {
             ])?;
             return Ok(Some((beta, at[0].loss - at[1].loss)));
         }
-        let loss = |row: &Row| {
+        let loss = |row: &Arc<Row>| {
             row.weight * respond_once(sample.family(), row.offset + row.dot(&beta), row.y)[0]
         };
         let loss = self.separated.iter().map(loss).sum();
@@ -179,8 +184,8 @@ impl Plan {
         beta: &mut [f64],
     ) -> Result<bool> {
         let family = sample.family();
-        let dropped = self.loose[self.shifting..].to_vec();
-        let loose = directions(&Basis { dropped, ..Basis::default() });
+        let loose = directions(&self.loose[self.shifting..]);
+        let by_column = ByColumn::new(&loose, sample.width());
         let reduced = gather(beta, &self.shape.columns);
         let log_exposures = (sample.table.risk_sets.as_ref())
             .map(|sets| sets.log_exposures(sample, &self.shape, &reduced))
@@ -192,37 +197,12 @@ impl Plan {
                 .as_ref()
                 .map_or(0.0, |fitted| fitted[row.index] - geometry.log_exposures[row.index]);
             Separated {
-                entries: project(row, &loose).into_iter().map(|(k, x)| (k, side * x)).collect(),
+                entries: by_column.moves(row).into_iter().map(|(k, x)| (k, side * x)).collect(),
                 weight: row.weight,
                 null_mean: respond_once(family, side * (row.offset + intercept), 0.0)[1],
                 start: side * (row.offset + baseline + row.dot(beta)),
             }
         });
         completion::complete(sample, rows.collect(), &loose, beta)
-    }
-
-    /// Moves along the unseen directions until each term's effect, on the rows that the sample
-    /// lacks, is nearest to its mean on the rows that it has. No baseline level enters this.
-    fn fill_unseen(&self, sample: &Sample, whole: &Matrix, present: &Matrix, beta: &mut [f64]) {
-        let mean: Vec<f64> = present[0].iter().map(|sum| sum / present[0][0]).collect();
-        let spread = |vector: &Vec<f64>| {
-            let mut out = vec![0.0; vector.len()];
-            for term in sample.terms.iter() {
-                let part = &vector[term.clone()];
-                let (centre, total) =
-                    (dot(&mean[term.clone()], part), dot(&whole[0][term.clone()], part));
-                for a in term.clone() {
-                    out[a] = dot(&whole[a][term.clone()], part)
-                        - whole[0][a] * centre
-                        - mean[a] * (total - whole[0][0] * centre);
-                }
-            }
-            out
-        };
-        let images: Vec<Vec<f64>> = self.unseen.iter().map(spread).collect();
-        let normal = Matrix::from_fn(images.len(), |a, b| dot(&images[a], &self.unseen[b]));
-        let mut step: Vec<f64> = images.iter().map(|image| dot(image, beta)).collect();
-        Cholesky::new(&normal).solve(&mut step);
-        self.unseen.iter().zip(step).for_each(|(direction, t)| add_scaled(beta, -t, direction));
     }
 }

@@ -59,13 +59,12 @@ impl Reference {
         let Evaluation { loss, gradient, hessian } = &self.expansion;
         let mut shift: Vec<f64> = self.beta.iter().map(|beta| -beta).collect();
         columns.iter().for_each(|&column| shift[column] = 0.0);
-        let mut step: Vec<f64> =
-            columns.iter().map(|&c| -gradient[c] - dot(&hessian[c], &shift)).collect();
-        let factor = Cholesky::new(&hessian.select(columns));
+        let pull = hessian.times(&shift);
+        let mut step: Vec<f64> = columns.iter().map(|&c| -gradient[c] - pull[c]).collect();
+        let factor = Cholesky::of(hessian, columns);
         factor.solve(&mut step);
         columns.iter().zip(&step).for_each(|(&column, &step)| shift[column] = step);
-        let distance =
-            (0..shift.len()).map(|c| shift[c] * dot(&hessian[c], &shift)).sum::<f64>().max(0.0);
+        let distance = dot(&shift, &hessian.times(&shift)).max(0.0);
         crate::linalg::add_scaled(&mut step, 1.0, &gather(&self.beta, columns));
         Projection {
             beta: step,

@@ -5,6 +5,7 @@
 mod codes;
 mod elementary;
 mod pack;
+mod panel;
 mod products;
 mod response;
 
@@ -13,7 +14,8 @@ use std::sync::LazyLock;
 
 use pulp::Arch;
 
-pub use codes::{Codes, look_up, tally, tally_rows};
+pub use codes::{Codes, look_up, tally};
+pub use panel::{Covariates, Fitting, PANEL, Wide, add_gradients, add_grams};
 pub use products::{
     Columns, TILE, add_squares, combine, dots, gram, marginals, multiply, standardise,
 };
@@ -23,6 +25,9 @@ pub use response::{exponentiate, respond, respond_once};
 pub const BLOCK: usize = 240;
 /// Two of the widest vectors.
 pub const PADDING: usize = 16;
+
+/// A one for each row of a block.
+pub static ONES: [f64; BLOCK] = [1.0; BLOCK];
 
 /// One value for each row of a block, aligned for any vector.
 #[derive(Clone, Copy)]

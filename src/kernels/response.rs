@@ -12,7 +12,7 @@ const ETA_LIMIT: f64 = 300.0;
 
 /// The loss, `mean - y` and the variance, for a weight of one.
 #[inline(always)]
-fn unit<S: Simd, const N: usize>(
+pub(super) fn unit<S: Simd, const N: usize>(
     family: Family,
     eta: Pack<S, N>,
     y: Pack<S, N>,

@@ -1,183 +1,140 @@
-//! A Cholesky factor that grows by rows and never breaks down.
+//! Cholesky factors that eliminate the largest factor of a model first.
 //!
-//! The levels of one factor have a diagonal block. Taken first, they leave that block of `L`
-//! diagonal too, so that with q other columns a level costs q^2, and not the square of all columns.
+//! The block of its L levels is diagonal. Eliminating it centres each of the q other columns on
+//! its mean within each level, and leaves their q by q Schur complement. So a factorisation costs
+//! L q^2 + q^3, and a solve costs L q.
 
 use std::ops::Range;
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::{MatMut, MatRef, Par};
+use faer::MatRef;
 
+use super::matrix::longest;
+use super::triangle::{LEAST_PIVOT, Triangle};
 use super::{Matrix, add_scaled, dot, product};
 use crate::kernels::vectorised;
 use crate::memory;
 
-/// Pivots are raised to this share of their diagonal, which is about their rounding error.
-const PIVOT_FLOOR: f64 = 1e-15;
-const LEAST_PIVOT: f64 = 1e-200;
-/// From this size on, faer's blocked factorisation repays its overhead.
-const BLOCKED_FROM: usize = 48;
-/// A shorter diagonal block is not worth taking first.
-const ELIMINATED_FROM: usize = 16;
+/// What eliminating some levels leaves behind.
+#[derive(Clone, Default)]
+pub(super) struct Elimination {
+    /// The reciprocal root of each level's diagonal entry.
+    scales: Vec<f64>,
+    /// Each other column's mean within each level, column after column.
+    means: Vec<f64>,
+}
 
-/// The lower triangle `L` of `L L'`, with reciprocals on the diagonal.
+impl Elimination {
+    /// Eliminates `levels`, whose block is diagonal. Also returns the cross-products of the
+    /// `others` about their means within those levels, row after row.
+    pub fn new(matrix: &Matrix, levels: &[usize], others: &[usize]) -> (Self, Vec<f64>) {
+        let rows_in = |columns: &[usize]| {
+            let mut values = memory::with_capacity(others.len() * columns.len());
+            others.iter().for_each(|&row| matrix.gather_into(row, columns, &mut values));
+            values
+        };
+        let mut within = rows_in(others);
+        if levels.is_empty() {
+            return (Self::default(), within);
+        }
+        let totals = levels.iter().map(|&level| matrix.get(level, level).abs().max(LEAST_PIVOT));
+        let scales: Vec<f64> = totals.map(|total| total.sqrt().recip()).collect();
+        let sums = rows_in(levels);
+        let mut means = memory::copy(&sums);
+        for line in means.chunks_mut(levels.len()) {
+            line.iter_mut().zip(&scales).for_each(|(sum, scale)| *sum *= scale * scale);
+        }
+        let [sums_view, means_view] =
+            [&sums, &means].map(|m| MatRef::from_row_major_slice(m, others.len(), levels.len()));
+        add_scaled(&mut within, -1.0, &product(sums_view, means_view.transpose()));
+        (Self { scales, means }, within)
+    }
+
+    /// The means of one of the other columns.
+    #[inline(always)]
+    pub fn means(&self, other: usize) -> &[f64] {
+        &self.means[other * self.scales.len()..][..self.scales.len()]
+    }
+}
+
+/// The factor `L` of `L L'`. Its rows have the levels first, and then the other columns in order.
 #[derive(Clone, Default)]
 pub struct Cholesky {
-    size: usize,
-    /// The rows of the diagonal block, which come first in `L`.
-    eliminated: Vec<f64>,
-    /// The number of the matrix's rows that stand before that block.
-    before: usize,
-    /// The other rows, one after another.
-    packed: Vec<f64>,
-    /// The largest ratio of a diagonal entry to its pivot: a lower bound on the condition number.
-    pub condition: f64,
-}
-
-/// The transposed factor, in the upper triangle, if the matrix is positive definite.
-fn blocked_factor(matrix: &Matrix) -> Option<Matrix> {
-    let (size, mut factor) = (matrix.size, matrix.clone());
-    let lower = MatMut::from_column_major_slice_mut(&mut factor.values, size, size);
-    let mut scratch =
-        MemBuffer::new(cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default()));
-    let stack = MemStack::new(&mut scratch);
-    cholesky_in_place(lower, Default::default(), Par::Seq, stack, Default::default()).ok()?;
-    Some(factor)
-}
-
-/// The longest run of `columns` whose block is diagonal, or an empty one if it would not pay.
-pub fn diagonal_run(matrix: &Matrix, columns: &[usize]) -> Range<usize> {
-    let (mut longest, mut start) = (0..0, 0);
-    for (end, &column) in columns.iter().enumerate() {
-        let row = &matrix[column];
-        if let Some(met) = columns[start..end].iter().rposition(|&other| row[other] != 0.0) {
-            start += met + 1;
-        }
-        if end + 1 - start > longest.len() {
-            longest = start..end + 1;
-        }
-    }
-    let others = columns.len() - longest.len();
-    let pays = longest.len() >= ELIMINATED_FROM && others < BLOCKED_FROM.max(longest.len());
-    if pays { longest } else { 0..0 }
+    /// The positions of the levels.
+    levels: Range<usize>,
+    elimination: Elimination,
+    /// The factor of the Schur complement.
+    within: Triangle,
 }
 
 impl Cholesky {
     /// Factors a symmetric matrix that is positive semidefinite up to rounding.
     pub fn new(matrix: &Matrix) -> Self {
-        let size = matrix.size;
-        let mut order: Vec<usize> = (0..size).collect();
-        let run = diagonal_run(matrix, &order);
-        order[..run.end].rotate_left(run.start);
-        let mut factor = Self::of_diagonal(run.clone().map(|row| matrix[row][row]));
-        let is_blocked = run.is_empty() && size >= BLOCKED_FROM;
-        let blocked = is_blocked.then(|| blocked_factor(matrix)).flatten();
-        let all = factor.start_of(size);
-        memory::reserve(&mut factor.packed, all);
-        let mut scratch = Vec::with_capacity(size);
-        for (place, &row) in order.iter().enumerate().skip(run.len()) {
-            scratch.clear();
-            let pivot = if let Some(blocked) = &blocked {
-                scratch.extend((0..row).map(|column| blocked[column][row]));
-                blocked[row][row].powi(2)
-            } else {
-                let entries = &matrix[row];
-                scratch.extend(order[..place].iter().map(|&column| entries[column]));
-                factor.pivot(&mut scratch, entries[row])
-            };
-            factor.push(&scratch, pivot, matrix[row][row]);
-        }
-        factor.with_rows_before(run.start)
+        Self::of(matrix, &Vec::from_iter(0..matrix.size))
     }
 
-    /// The factor of a diagonal matrix, to which more rows can be pushed.
-    pub fn of_diagonal(entries: impl Iterator<Item = f64>) -> Self {
-        let eliminated: Vec<f64> =
-            entries.map(|d| d.abs().max(LEAST_PIVOT).sqrt().recip()).collect();
-        Self { size: eliminated.len(), eliminated, ..Self::default() }
-    }
-
-    /// Takes the first rows that were pushed to stand, in the matrix, before the diagonal block.
-    pub fn with_rows_before(self, before: usize) -> Self {
-        Self { before, ..self }
+    /// Factors the part of such a matrix in some columns.
+    pub fn of(matrix: &Matrix, columns: &[usize]) -> Self {
+        let levels = longest(&matrix.runs_among(columns));
+        let others = [&columns[..levels.start], &columns[levels.end..]].concat();
+        let (elimination, within) = Elimination::new(matrix, &columns[levels.clone()], &others);
+        let sizes: Vec<f64> = others.iter().map(|&column| matrix.get(column, column)).collect();
+        Self { levels, elimination, within: Triangle::new(&within, &sizes) }
     }
 
     /// The number of rows.
     pub fn size(&self) -> usize {
-        self.size
+        self.levels.len() + self.within.size()
     }
 
-    /// Whether the rows of `L` are in the matrix's order, and all of them full.
-    pub fn is_plain(&self) -> bool {
-        self.eliminated.is_empty()
+    /// A lower bound on the condition number.
+    pub fn condition(&self) -> f64 {
+        self.within.condition
     }
 
-    fn start_of(&self, row: usize) -> usize {
-        let first = self.eliminated.len();
-        (row * (row + 1) - first * (first + 1)) / 2
+    /// Roughly the multiply-adds that it took.
+    pub fn cost(&self) -> usize {
+        self.size() * self.within.size() * (self.within.size() + 40)
     }
 
-    #[inline(always)]
-    fn row(&self, row: usize) -> (&[f64], f64) {
-        let (diagonal, left) = self.packed[self.start_of(row)..][..=row].split_last().unwrap();
-        (left, *diagonal)
-    }
-
-    /// Turns a new row's entries left of the diagonal into the factor's, and returns its pivot.
-    pub fn pivot(&self, entries: &mut [f64], diagonal: f64) -> f64 {
-        self.forward(entries);
-        diagonal - dot(entries, entries)
-    }
-
-    /// Appends a row that [`Self::pivot`] prepared.
-    pub fn push(&mut self, entries: &[f64], pivot: f64, diagonal: f64) {
-        let pivot = pivot.abs().max(PIVOT_FLOOR * diagonal).max(LEAST_PIVOT);
-        self.condition = self.condition.max(diagonal / pivot);
-        memory::reserve(&mut self.packed, entries.len() + 1);
-        self.packed.extend_from_slice(entries);
-        self.packed.push(pivot.sqrt().recip());
-        self.size += 1;
-    }
-
-    /// Keeps the first `size` rows.
-    pub fn truncate(&mut self, size: usize) {
-        self.size = self.size.min(size);
-        self.packed.truncate(self.start_of(self.size));
+    /// The rows of the inverse of `L`, one after another, if nothing was eliminated.
+    pub fn whitener(&self) -> Option<Vec<f64>> {
+        self.levels.is_empty().then(|| self.within.whitener())
     }
 
     /// Multiplies by the inverse of `L`.
     pub fn forward(&self, vector: &mut [f64]) {
-        vector[..self.before + self.eliminated.len()].rotate_left(self.before);
-        vector.iter_mut().zip(&self.eliminated).for_each(|(entry, by)| *entry *= by);
-        vectorised(
-            #[inline(always)]
-            || {
-                for row in self.eliminated.len()..self.size {
-                    let (left, reciprocal) = self.row(row);
-                    vector[row] = (vector[row] - dot(left, vector)) * reciprocal;
-                }
-            },
-        );
+        if !self.levels.is_empty() {
+            vector[..self.levels.end].rotate_left(self.levels.start);
+            let (levels, others) = vector.split_at_mut(self.levels.len());
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (k, entry) in others.iter_mut().enumerate() {
+                        *entry -= dot(self.elimination.means(k), levels);
+                    }
+                    levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
+                },
+            );
+        }
+        self.within.forward(&mut vector[self.levels.len()..]);
     }
 
     /// Multiplies by the inverse of `L'`.
     pub fn backward(&self, vector: &mut [f64]) {
-        vectorised(
-            #[inline(always)]
-            || {
-                for row in (self.eliminated.len()..self.size).rev() {
-                    let (left, reciprocal) = self.row(row);
-                    vector[row] *= reciprocal;
-                    let solved = vector[row];
-                    if solved != 0.0 {
-                        add_scaled(vector, -solved, left);
+        self.within.backward(&mut vector[self.levels.len()..]);
+        if !self.levels.is_empty() {
+            let (levels, others) = vector.split_at_mut(self.levels.len());
+            vectorised(
+                #[inline(always)]
+                || {
+                    levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
+                    for (k, entry) in others.iter().enumerate() {
+                        add_scaled(levels, -entry, self.elimination.means(k));
                     }
-                }
-            },
-        );
-        vector.iter_mut().zip(&self.eliminated).for_each(|(entry, by)| *entry *= by);
-        vector[..self.before + self.eliminated.len()].rotate_right(self.before);
+                },
+            );
+            vector[..self.levels.end].rotate_right(self.levels.start);
+        }
     }
 
     /// Multiplies `vector` by the inverse matrix, and returns their quadratic form.
@@ -188,42 +145,51 @@ impl Cholesky {
         form
     }
 
-    /// The rows of the inverse of `L`, one after another, without those of the diagonal block.
-    pub fn whitener(&self) -> Vec<f64> {
-        let first = self.eliminated.len();
-        let mut rows = memory::zeros((self.size - first) * self.size);
-        for (k, row) in rows.chunks_mut(self.size.max(1)).enumerate() {
-            row[first + k] = 1.0;
-            self.backward(row);
-        }
-        rows
-    }
-
-    /// The diagonal of the inverse matrix, and some of its rows, one after another.
-    pub fn inverse_rows(&self, rows: &[usize]) -> (Vec<f64>, Vec<f64>) {
-        let (whitener, size) = (self.whitener(), self.size);
-        let mut diagonal = vec![0.0; size];
-        for (entry, reciprocal) in diagonal[self.before..].iter_mut().zip(&self.eliminated) {
-            *entry = reciprocal * reciprocal;
-        }
-        let mut chosen = memory::with_capacity((size - self.eliminated.len()) * rows.len());
-        for line in whitener.chunks(size.max(1)) {
-            diagonal.iter_mut().zip(line).for_each(|(sum, entry)| *sum += entry * entry);
-            chosen.extend(rows.iter().map(|&row| line[row]));
-        }
-        let lines = size - self.eliminated.len();
-        let mut values = product(
-            MatRef::from_row_major_slice(&chosen, lines, rows.len()).transpose(),
-            MatRef::from_row_major_slice(&whitener, lines, size),
-        );
-        rows.iter().enumerate().for_each(|(k, &row)| values[k * size + row] = diagonal[row]);
-        (diagonal, values)
-    }
-
-    /// The inverse matrix.
+    /// The inverse matrix, without its entries between two different levels. No row of the table
+    /// meets those, so leverages and traces never need them.
     pub fn inverse(&self) -> Matrix {
-        let rows: Vec<usize> = (0..self.size).collect();
-        Matrix { size: self.size, values: self.inverse_rows(&rows).1 }
+        let (count, others, within) =
+            (self.levels.len(), self.within.size(), self.within.inverse());
+        if count == 0 {
+            return Matrix::dense(others, within);
+        }
+        let Elimination { scales, means } = &self.elimination;
+        let pulls = product(
+            MatRef::from_row_major_slice(&within, others, others),
+            MatRef::from_row_major_slice(means, others, count),
+        );
+        let mut inverse = Matrix::zeros(self.size(), vec![self.levels.clone()]);
+        let mut diagonal: Vec<f64> = scales.iter().map(|scale| scale * scale).collect();
+        for (k, row) in inverse.full_rows().enumerate() {
+            let (pulls, line) = (&pulls[k * count..][..count], &mut inverse[row]);
+            let (before, after) = within[k * others..][..others].split_at(self.levels.start);
+            line[..self.levels.start].copy_from_slice(before);
+            add_scaled(&mut line[self.levels.clone()], -1.0, pulls);
+            line[self.levels.end..].copy_from_slice(after);
+            for ((entry, pull), mean) in
+                diagonal.iter_mut().zip(pulls).zip(self.elimination.means(k))
+            {
+                *entry += pull * mean;
+            }
+        }
+        inverse.level_diagonal_mut().copy_from_slice(&diagonal);
+        inverse
+    }
+
+    /// The whole inverse matrix.
+    pub fn dense_inverse(&self) -> Matrix {
+        let (partial, size, count) = (self.inverse(), self.size(), self.levels.len());
+        if count == 0 {
+            return partial;
+        }
+        let means = MatRef::from_row_major_slice(&self.elimination.means, size - count, count);
+        let between = product(means.transpose(), partial.view().subcols(self.levels.start, count));
+        let mut inverse = Matrix::dense(size, partial.values());
+        for (level, between) in self.levels.clone().zip(between.chunks(count)) {
+            add_scaled(&mut inverse[level][self.levels.clone()], -1.0, between);
+            inverse[level][level] = partial.get(level, level);
+        }
+        inverse
     }
 }
 
@@ -233,21 +199,22 @@ mod tests {
 
     #[test]
     fn solves_and_inverts_on_every_path() {
-        for (size, run) in [(5, 0..0), (BLOCKED_FROM + 3, 0..0), (30, 3..25), (20, 0..20)] {
-            let matrix = Matrix::from_fn(size, |a, b| match a.abs_diff(b) {
+        for (size, run) in [(5, 0..0), (51, 0..0), (30, 3..25), (20, 0..20), (90, 60..80)] {
+            let matrix = Matrix::from_fn(size, vec![run.clone()], |a, b| match a.abs_diff(b) {
                 0 => 4.0,
-                _ if run.contains(&a) && run.contains(&b) => 0.0,
                 apart => 0.7f64.powi(apart as i32),
             });
             let truth: Vec<f64> = (0..size).map(|k| k as f64 - 2.0).collect();
             let factor = Cholesky::new(&matrix);
-            assert_eq!(factor.eliminated.len(), run.len());
+            assert_eq!(factor.levels.len(), run.len());
             let mut solved = matrix.times(&truth);
-            let inverted = factor.inverse().times(&solved);
+            let inverted = factor.dense_inverse().times(&solved);
             factor.solve(&mut solved);
             for k in 0..size {
                 assert!((solved[k] - truth[k]).abs() + (inverted[k] - truth[k]).abs() < 1e-11);
             }
+            let trace = factor.inverse().trace_with(&matrix, &Vec::from_iter(0..size));
+            assert!((trace - size as f64).abs() < 1e-11);
         }
     }
 }

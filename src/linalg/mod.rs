@@ -1,90 +1,21 @@
 //! Small dense algebra on the merged sums.
 
 mod cholesky;
+mod matrix;
 mod rank;
-
-use serde::{Deserialize, Serialize};
-
-use std::ops::{Index, IndexMut};
+mod triangle;
 
 use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::memory;
 
 pub use cholesky::Cholesky;
-pub use rank::Basis;
+pub use matrix::{Matrix, longest, runs_by};
+pub use rank::{Basis, Span};
+pub use triangle::Triangle;
 
-/// A square matrix, row after row.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Matrix {
-    /// Rows, and columns.
-    pub size: usize,
-    /// The entries.
-    pub values: Vec<f64>,
-}
-
-impl Clone for Matrix {
-    fn clone(&self) -> Self {
-        Self { size: self.size, values: memory::copy(&self.values) }
-    }
-}
-
-impl Matrix {
-    /// All zeros.
-    pub fn zeros(size: usize) -> Self {
-        Self { size, values: memory::zeros(size * size) }
-    }
-
-    /// The matrix with the given entries.
-    pub fn from_fn(size: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
-        let mut values = memory::with_capacity(size * size);
-        for row in 0..size {
-            values.extend((0..size).map(|column| entry(row, column)));
-        }
-        Self { size, values }
-    }
-
-    /// The rows and columns at `positions`.
-    pub fn select(&self, positions: &[usize]) -> Self {
-        let mut values = memory::with_capacity(positions.len().pow(2));
-        for row in positions.iter().map(|&position| &self[position]) {
-            values.extend(positions.iter().map(|&position| row[position]));
-        }
-        Self { size: positions.len(), values }
-    }
-
-    /// The product with a vector.
-    pub fn times(&self, vector: &[f64]) -> Vec<f64> {
-        (0..self.size).map(|row| dot(&self[row], vector)).collect()
-    }
-
-    /// Adds `weight * x x'` for the vector with the given non-zero entries.
-    pub fn add_outer(&mut self, weight: f64, entries: &[(usize, f64)]) {
-        for &(a, left) in entries {
-            for &(b, right) in entries {
-                self[a][b] += weight * left * right;
-            }
-        }
-    }
-
-    /// A view for faer.
-    pub fn view(&self) -> MatRef<'_, f64> {
-        MatRef::from_row_major_slice(&self.values, self.size, self.size)
-    }
-}
-
-impl Index<usize> for Matrix {
-    type Output = [f64];
-    fn index(&self, row: usize) -> &[f64] {
-        &self.values[row * self.size..][..self.size]
-    }
-}
-
-impl IndexMut<usize> for Matrix {
-    fn index_mut(&mut self, row: usize) -> &mut [f64] {
-        &mut self.values[row * self.size..][..self.size]
-    }
-}
+/// A vector's non-zero entries, each after its position, in order.
+pub type Sparse = Vec<(usize, f64)>;
 
 /// The product of two matrices, row after row.
 pub fn product(left: MatRef<f64>, right: MatRef<f64>) -> Vec<f64> {
@@ -119,6 +50,23 @@ pub fn add_scaled(y: &mut [f64], factor: f64, x: &[f64]) {
     for (y, x) in y.iter_mut().zip(x) {
         *y += factor * x;
     }
+}
+
+/// The inner product of a sparse vector and a full one.
+pub fn sparse_dot(entries: &[(usize, f64)], vector: &[f64]) -> f64 {
+    entries.iter().map(|&(position, value)| value * vector[position]).sum()
+}
+
+/// Adds `factor` times a sparse vector to `y`.
+pub fn add_sparse(y: &mut [f64], factor: f64, entries: &[(usize, f64)]) {
+    entries.iter().for_each(|&(position, value)| y[position] += factor * value);
+}
+
+/// A sparse vector in full.
+pub fn in_full(entries: &[(usize, f64)], length: usize) -> Vec<f64> {
+    let mut vector = memory::zeros(length);
+    add_sparse(&mut vector, 1.0, entries);
+    vector
 }
 
 /// The entries at `positions`.

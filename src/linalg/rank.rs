@@ -1,9 +1,13 @@
 //! Which columns repeat earlier ones.
 
-use std::ops::Range;
+use super::cholesky::Elimination;
+use super::matrix::longest;
+use super::{Matrix, Sparse, Triangle, add_scaled, gather, scatter};
 
-use super::cholesky::diagonal_run;
-use super::{Cholesky, Matrix};
+/// An entry of a null vector is rounding if it moves the rows this much less than the largest does.
+const ROUNDING: f64 = 1e-11;
+/// It is sure not to be rounding from this share on.
+const SIGNIFICANT: f64 = 1e-6;
 
 /// The columns of a Gram matrix that are independent of those before them.
 #[derive(Default)]
@@ -11,65 +15,136 @@ pub struct Basis {
     /// The independent columns, in order.
     pub kept: Vec<usize>,
     /// Each other column, with a null vector that is 1 there and 0 on the other dropped columns.
-    pub dropped: Vec<(usize, Vec<f64>)>,
-    /// The factor of the kept columns.
-    pub factor: Cholesky,
+    pub dropped: Vec<(usize, Sparse)>,
+}
+
+/// The `others` that depend on the `levels` and on the others before them, with their null vectors.
+fn dependent(
+    gram: &Matrix,
+    levels: &[usize],
+    others: &[usize],
+    rows: usize,
+) -> Vec<(usize, Sparse)> {
+    let rounding = 1e-14 * ((rows as f64).sqrt() / 10.0).max(2.0);
+    let (elimination, within) = Elimination::new(gram, levels, others);
+    let (mut factor, mut kept, mut dropped) = (Triangle::default(), Vec::new(), Vec::new());
+    for (place, &column) in others.iter().enumerate() {
+        let (line, diagonal) = (&within[place * others.len()..], gram.get(column, column));
+        let mut entries = gather(line, &kept);
+        let pivot = factor.pivot(&mut entries, line[place]);
+        if pivot <= 1e-6 * diagonal {
+            let mut mix = entries.clone();
+            factor.backward(&mut mix);
+            let mut effects = vec![0.0; levels.len()];
+            add_scaled(&mut effects, -1.0, elimination.means(place));
+            let mut null = vec![(column, 1.0)];
+            for (&k, &share) in kept.iter().zip(&mix) {
+                add_scaled(&mut effects, share, elimination.means(k));
+                null.push((others[k], -share));
+            }
+            null.extend(levels.iter().copied().zip(effects));
+            // The pivot's rounding error grows with the size of the combination that cancels.
+            let square = |&(column, entry): &(usize, f64)| entry * entry * gram.get(column, column);
+            if pivot <= rounding * null.iter().map(square).sum::<f64>() {
+                null.retain(|entry| square(entry) > ROUNDING * ROUNDING * diagonal);
+                null.sort_unstable_by_key(|entry| entry.0);
+                dropped.push((column, null));
+                continue;
+            }
+        }
+        factor.push(&entries, pivot, diagonal);
+        kept.push(place);
+    }
+    dropped
+}
+
+/// The last of the `levels` that each of some null vectors involves, once the vectors before it
+/// have been cleared from it. These levels can be dropped in the place of the vectors' own columns.
+fn last_levels<'a>(
+    gram: &Matrix,
+    levels: &[usize],
+    nulls: impl Iterator<Item = &'a Sparse>,
+) -> Vec<usize> {
+    let mut found: Vec<(usize, Vec<f64>)> = Vec::new();
+    for null in nulls {
+        let (columns, moves): (Vec<usize>, Vec<f64>) =
+            null.iter().map(|&(c, entry)| (c, entry * gram.get(c, c).sqrt())).unzip();
+        let largest = moves.iter().fold(0.0, |most: f64, moved| most.max(moved.abs()));
+        let mut moves = gather(&scatter(&moves, &columns, gram.size), levels);
+        for (place, earlier) in &found {
+            let share = moves[*place] / earlier[*place];
+            add_scaled(&mut moves, -share, earlier);
+        }
+        if let Some(place) = moves.iter().rposition(|moved| moved.abs() > SIGNIFICANT * largest) {
+            found.push((place, moves));
+        }
+    }
+    let mut places: Vec<usize> = found.into_iter().map(|(place, _)| place).collect();
+    places.sort_unstable();
+    gather(levels, &places)
 }
 
 impl Basis {
     /// Examines `columns` of a Gram matrix that was summed over `rows` rows.
     pub fn new(gram: &Matrix, columns: &[usize], rows: usize) -> Self {
-        Self::eliminating(gram, columns, diagonal_run(gram, columns), rows)
-            .or_else(|| Self::eliminating(gram, columns, 0..0, rows))
-            .expect("no column stands before an empty run")
+        let (present, empty): (Vec<usize>, Vec<usize>) =
+            columns.iter().partition(|&&column| gram.get(column, column) > 0.0);
+        let run = longest(&gram.runs_among(&present));
+        let (before, levels, after) =
+            (&present[..run.start], &present[run.clone()], &present[run.end..]);
+        let mut repeats = dependent(gram, levels, &[before, after].concat(), rows);
+        // The levels were taken first, but the columns before them have the better claim.
+        let wronged = repeats.iter().filter(|(column, _)| before.contains(column));
+        let yielding = last_levels(gram, levels, wronged.map(|(_, null)| null));
+        if !yielding.is_empty() {
+            let levels: Vec<usize> =
+                levels.iter().copied().filter(|c| !yielding.contains(c)).collect();
+            repeats = dependent(gram, &levels, &[before, &yielding, after].concat(), rows);
+        }
+        let empty = empty.into_iter().map(|column| (column, vec![(column, 1.0)]));
+        Self::without(columns, empty.chain(repeats).collect(), gram.size)
     }
 
-    /// The same, with the diagonal block of the columns in `run` taken first. That is `None` if
-    /// it would drop a column that stands before them, and so has the better claim.
-    fn eliminating(
-        gram: &Matrix,
-        columns: &[usize],
-        run: Range<usize>,
-        rows: usize,
-    ) -> Option<Self> {
-        let rounding = 1e-14 * ((rows as f64).sqrt() / 10.0).max(2.0);
-        let (kept, empty): (Vec<usize>, Vec<usize>) =
-            columns[run.clone()].iter().partition(|&&column| gram[column][column] > 0.0);
-        let levels = kept.len();
-        let factor = Cholesky::of_diagonal(kept.iter().map(|&column| gram[column][column]));
-        let dropped = empty.into_iter().map(|c| (c, super::scatter(&[1.0], &[c], gram.size)));
-        let mut basis = Self { kept, dropped: dropped.collect(), factor };
-        for (place, &column) in columns.iter().enumerate().filter(|(place, _)| !run.contains(place))
-        {
-            let diagonal = gram[column][column];
-            let mut entries = super::gather(&gram[column], &basis.kept);
-            let pivot = basis.factor.pivot(&mut entries, diagonal);
-            if pivot <= 1e-6 * diagonal {
-                // The pivot's rounding error grows with the size of the combination that cancels.
-                let mut mix = entries.clone();
-                basis.factor.backward(&mut mix);
-                let sizes = basis.kept.iter().zip(&mix).map(|(&k, c)| c * c * gram[k][k]);
-                if pivot <= rounding * (diagonal + sizes.sum::<f64>()) {
-                    if place < run.start {
-                        return None;
-                    }
-                    mix.iter_mut().for_each(|entry| *entry = -*entry);
-                    let mut null = super::scatter(&mix, &basis.kept, gram.size);
-                    null[column] = 1.0;
-                    basis.dropped.push((column, null));
-                    continue;
-                }
-            }
-            basis.factor.push(&entries, pivot, diagonal);
-            basis.kept.push(column);
-        }
-        basis.kept[..levels + run.start].rotate_right(run.start);
-        Some(Self { factor: basis.factor.with_rows_before(run.start), ..basis })
+    fn without(columns: &[usize], dropped: Vec<(usize, Sparse)>, size: usize) -> Self {
+        let mut is_kept = vec![true; size];
+        dropped.iter().for_each(|(column, _)| is_kept[*column] = false);
+        Self { kept: columns.iter().copied().filter(|&column| is_kept[column]).collect(), dropped }
     }
 
     /// Examines every column.
     pub fn of_all(gram: &Matrix, rows: usize) -> Self {
-        Self::new(gram, &(0..gram.size).collect::<Vec<_>>(), rows)
+        Self::new(gram, &Vec::from_iter(0..gram.size), rows)
+    }
+}
+
+/// A Gram matrix of which many sets of columns are to be examined.
+pub struct Span {
+    /// The matrix.
+    pub gram: Matrix,
+    /// For each column, whether it takes part in any null vector. No other need be looked at.
+    is_involved: Vec<bool>,
+    rows: usize,
+}
+
+impl Span {
+    /// The matrix was summed over `rows` rows.
+    pub fn new(gram: Matrix, rows: usize) -> Self {
+        let mut is_involved = vec![false; gram.size];
+        for (_, null) in Basis::of_all(&gram, rows).dropped {
+            null.iter().for_each(|&(column, _)| is_involved[column] = true);
+        }
+        Self { gram, is_involved, rows }
+    }
+
+    /// The same as [`Basis::new`].
+    pub fn basis(&self, columns: &[usize]) -> Basis {
+        let involved: Vec<usize> =
+            columns.iter().copied().filter(|&c| self.is_involved[c]).collect();
+        Basis::without(
+            columns,
+            Basis::new(&self.gram, &involved, self.rows).dropped,
+            self.gram.size,
+        )
     }
 }
 
@@ -81,29 +156,28 @@ mod tests {
     fn taking_a_factor_first_changes_nothing() {
         // Columns 2 to 21 are levels, of which 7 is empty. Column 23 is constant within them.
         for baseline in [0, 1] {
-            let mut gram = Matrix::zeros(24);
-            for i in (0..210usize).filter(|i| i % 21 != 6 && i % 21 >= baseline) {
-                let (level, x) = (i % 21, i as f64);
-                let mut row = vec![(0, 1.0), (1, x.sin()), (22, x.cos()), (23, level as f64)];
-                row.extend((level > 0).then_some((level + 1, 1.0)));
-                gram.add_outer(1.0, &row);
-            }
-            let columns: Vec<usize> = (0..24).collect();
-            let found = Basis::of_all(&gram, 210);
-            let expected = Basis::eliminating(&gram, &columns, 0..0, 210).unwrap();
-            assert_eq!(found.factor.is_plain(), baseline == 1);
+            let [found, expected] = [Some(2..22), None].map(|run| {
+                let mut gram = Matrix::zeros(24, Vec::from_iter(run));
+                for i in (0..210usize).filter(|i| i % 21 != 6 && i % 21 >= baseline) {
+                    let (level, x) = (i % 21, i as f64);
+                    let mut row = vec![(0, 1.0), (1, x.sin()), (22, x.cos()), (23, level as f64)];
+                    row.extend((level > 0).then_some((level + 1, 1.0)));
+                    gram.add_outer(1.0, &row);
+                }
+                Span::new(gram, 210).basis(&Vec::from_iter(0..24))
+            });
             assert_eq!(found.kept, expected.kept);
-            let close = |a: &[f64], b: &[f64]| a.iter().zip(b).all(|(a, b)| (a - b).abs() < 1e-9);
-            for (a, b) in found.dropped.iter().zip(&expected.dropped) {
-                assert!(a.0 == b.0 && close(&a.1, &b.1));
+            assert_eq!(found.dropped.len(), 2 + baseline);
+            for ((_, a), (_, b)) in found.dropped.iter().zip(&expected.dropped) {
+                assert_eq!(a.len(), b.len());
+                assert!(a.iter().zip(b).all(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() < 1e-9));
             }
-            assert!(close(&found.factor.inverse().values, &expected.factor.inverse().values));
         }
     }
 
     #[test]
     fn the_later_of_dependent_columns_is_dropped() {
-        let mut gram = Matrix::zeros(4);
+        let mut gram = Matrix::zeros(4, Vec::new());
         for i in 0..9 {
             let (a, b) = (f64::from(i).sin(), f64::from(i).cos());
             gram.add_outer(1.0, &[(0, a), (1, b), (2, 2.0 * a - b), (3, a * b)]);
@@ -111,6 +185,6 @@ mod tests {
         let basis = Basis::of_all(&gram, 9);
         assert_eq!(basis.kept, [0, 1, 3]);
         let null = &basis.dropped[0].1;
-        assert!((null[0] + 2.0).abs() + (null[1] - 1.0).abs() < 1e-12 && null[2] == 1.0);
+        assert!((null[0].1 + 2.0).abs() + (null[1].1 - 1.0).abs() < 1e-12 && null[2] == (2, 1.0));
     }
 }

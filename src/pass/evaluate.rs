@@ -3,11 +3,11 @@
 //! At averaged coefficients this is the smooth part of every weight criterion, C* included.
 
 use super::predictor::Predictor;
-use super::{Pass, Scratch};
+use super::{Aligned, Pass, Scratch};
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
-use crate::kernels::{TILE, respond};
-use crate::linalg::Matrix;
+use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_gradients, add_grams, respond};
+use crate::linalg::{Matrix, gather};
 use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -15,7 +15,13 @@ use std::borrow::Cow;
 /// Roughly the multiply-adds of one row's mean and loss.
 const RESPONSE_COST: usize = 24;
 
+/// The most sums of one Hessian with which a panel of them stays in cache.
+const LARGEST_PANEL: usize = 1 << 15;
+/// Unpacking this many sums is worth another thread.
+const SHARED_FROM: usize = 1 << 14;
+
 /// A model, and whether its Hessian is wanted.
+#[derive(Clone, Copy)]
 pub struct Query<'a> {
     /// Its columns and rows.
     pub shape: &'a Shape,
@@ -36,11 +42,19 @@ pub struct Evaluation {
     pub hessian: Matrix,
 }
 
-/// Roughly the multiply-adds for each row of a query without its Hessian.
-pub fn gradient_cost(layout: &Layout) -> usize {
-    2 * layout.linear_cost() + RESPONSE_COST
+/// Whether models with this layout are evaluated in panels. Beside very many dense columns, codes
+/// cost too little to matter.
+fn suits_panels(layout: &Layout) -> bool {
+    layout.dense.len() <= 16 * layout.factors.len()
 }
 
+/// Roughly the multiply-adds for each row of a query without its Hessian.
+pub fn gradient_cost(layout: &Layout) -> usize {
+    2 * (layout.dense.len() + 2 * layout.factors.len()) + RESPONSE_COST
+}
+
+/// A few queries that share each row: a tile of them, or with factors a panel.
+///
 /// The sums are the losses, then the gradients by slot, then the Hessians by slot.
 #[derive(Serialize, Deserialize)]
 pub struct Tile<'a> {
@@ -48,19 +62,25 @@ pub struct Tile<'a> {
     excluded: Vec<Cow<'a, [usize]>>,
     /// The layout of each model whose Hessian is wanted.
     curved: Vec<Option<Cow<'a, Layout>>>,
+    /// Whether those are summed side by side, on the union of their columns.
+    side_by_side: bool,
 }
 
 impl<'a> Tile<'a> {
-    /// The pass for up to [`TILE`] queries.
-    pub fn new(sample: &Sample, queries: &[Query<'a>]) -> Self {
+    /// The pass for up to `lanes` queries, which is [`TILE`] or [`PANEL`].
+    pub fn new(sample: &Sample, queries: &[Query<'a>], lanes: usize) -> Self {
         let models: Vec<_> = queries.iter().map(|query| (query.shape, query.beta)).collect();
+        let predictor = Predictor::with_lanes(sample, &models, lanes);
+        let layout =
+            |query: &Query<'a>| query.hessian.then_some(Cow::Borrowed(&query.shape.layout));
+        let curved: Vec<_> = queries.iter().map(layout).collect();
         Self {
-            predictor: Predictor::new(sample, &models),
+            side_by_side: lanes == PANEL
+                && curved.iter().flatten().count() > 1
+                && predictor.layout.gram_size() <= LARGEST_PANEL,
             excluded: queries.iter().map(|query| Cow::from(&query.shape.excluded)).collect(),
-            curved: queries
-                .iter()
-                .map(|query| query.hessian.then_some(Cow::Borrowed(&query.shape.layout)))
-                .collect(),
+            predictor,
+            curved,
         }
     }
 
@@ -69,63 +89,109 @@ impl<'a> Tile<'a> {
     }
 
     fn hessians_start(&self) -> usize {
-        TILE * (1 + self.predictor.layout.width)
+        self.predictor.lanes * (1 + self.predictor.layout.width)
     }
 
-    /// Adds the gradients from the residuals in `scratch.eta`, and the Hessians from `scratch.variance`.
+    /// Adds a tile's gradients from the residuals in `scratch.eta`, and its Hessians from
+    /// `scratch.variance`.
     pub fn add_derivatives(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
         self.predictor.add_scores(block, &scratch.eta, &mut sums[TILE..]);
         let mut at = self.hessians_start();
         for (layout, variance) in self.curved.iter().zip(&scratch.variance) {
             if let Some(layout) = layout {
                 layout.add_gram(block, variance, &mut scratch.spare, &mut sums[at..]);
-                at += layout.width.pow(2);
+                at += layout.gram_size();
+            }
+        }
+    }
+
+    fn add_tile(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
+        self.predictor.predict(block, block.offset, &mut scratch.eta);
+        for (k, excluded) in self.excluded.iter().enumerate() {
+            let weight = block.weight_without(excluded, &mut scratch.spare[0]);
+            let (eta, variance) = (&mut scratch.eta[k], &mut scratch.variance[k]);
+            sums[k] += respond(block.table.family, block.y, weight, eta, variance);
+        }
+        self.add_derivatives(block, scratch, sums);
+    }
+
+    fn add_panel(&self, block: &Block, scratch: &mut Scratch, sums: &mut Aligned) {
+        let (layout, models) = (&self.predictor.layout, self.predictor.models());
+        let mut excluded = [0; BLOCK];
+        for (k, rows) in self.excluded.iter().enumerate() {
+            rows[block.among(rows)].iter().for_each(|row| excluded[row - block.first] |= 1 << k);
+        }
+        let weights =
+            &mut scratch.wide[..if self.curved().next().is_some() { block.rows } else { 0 }];
+        let x = Covariates { dense: block.dense(layout), factors: &layout.codes(block) };
+        let coefficients = self.predictor.panel();
+        let &Block { y, offset, weight, .. } = block;
+        let fitting = Fitting { models, x, y, offset, weight, excluded: &excluded, coefficients };
+        add_gradients(block.table.family, fitting, weights, &mut sums.0);
+        let mut at = self.hessians_start();
+        if self.side_by_side {
+            return add_grams(models, x, weights, layout.stride(), &mut sums.0[at / PANEL..]);
+        }
+        for (k, layout) in self.curved.iter().enumerate() {
+            if let Some(layout) = layout {
+                let variance = &mut scratch.variance[0];
+                variance.iter_mut().zip(&*weights).for_each(|(own, wide)| *own = wide.0[k]);
+                layout.add_gram(block, variance, &mut scratch.spare, &mut sums[at..]);
+                at += layout.gram_size();
             }
         }
     }
 
     /// Each query's answer.
-    pub fn unpack(&self, sums: &[f64]) -> impl Iterator<Item = Evaluation> {
+    pub fn unpack(&self, sums: &[f64]) -> Vec<Evaluation> {
+        let Predictor { layout: union, slots, lanes, .. } = &self.predictor;
         let mut hessians = &sums[self.hessians_start()..];
-        self.curved.iter().enumerate().map(move |(k, layout)| {
-            let gradient =
-                self.predictor.slots[k].iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
-            let mut hessian = Matrix::default();
-            if let Some(layout) = layout {
-                hessian = layout.unpack_gram(hessians);
-                hessians = &hessians[layout.width.pow(2)..];
-            }
+        let answers = self.curved.iter().enumerate().map(|(k, layout)| {
+            let hessian = match layout {
+                None => Matrix::default(),
+                Some(layout) if self.side_by_side => {
+                    union.unpack_part(&slots[k], layout.runs(), |place| hessians[place * PANEL + k])
+                }
+                Some(layout) => {
+                    let own;
+                    (own, hessians) = hessians.split_at(layout.gram_size());
+                    layout.unpack_gram(own)
+                }
+            };
+            let gradient = slots[k].iter().map(|slot| sums[lanes * (1 + slot) + k]).collect();
             Evaluation { loss: sums[k], gradient, hessian }
-        })
+        });
+        answers.collect()
     }
 }
 
 impl Pass for Tile<'_> {
     const KIND: Kind = Kind::Tile;
-    type Sums = Vec<f64>;
+    type Sums = Aligned;
 
     fn cost(&self) -> usize {
-        let hessians: usize = self.curved().map(Layout::quadratic_cost).sum();
-        2 * self.predictor.cost() + self.curved.len() * RESPONSE_COST + hessians
+        let Predictor { layout, lanes, .. } = &self.predictor;
+        let hessians = match self.side_by_side {
+            true => 2 * layout.quadratic_cost(),
+            false => self.curved().map(Layout::quadratic_cost).sum(),
+        };
+        let models = if *lanes == PANEL { PANEL } else { self.curved.len() };
+        models * gradient_cost(layout) + hessians
     }
 
     fn size(&self) -> usize {
-        self.hessians_start() + self.curved().map(|layout| layout.width.pow(2)).sum::<usize>()
+        self.hessians_start()
+            + match self.side_by_side {
+                true => PANEL * self.predictor.layout.gram_size(),
+                false => self.curved().map(Layout::gram_size).sum(),
+            }
     }
 
-    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        self.predictor.predict(block, block.offset, &mut scratch.eta);
-        for (k, excluded) in self.excluded.iter().enumerate() {
-            let weight = block.weight_without(excluded, &mut scratch.spare[0]);
-            sums[k] += respond(
-                block.table.family,
-                block.y,
-                weight,
-                &mut scratch.eta[k],
-                &mut scratch.variance[k],
-            );
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Aligned) {
+        match self.predictor.lanes {
+            PANEL => self.add_panel(block, scratch, sums),
+            _ => self.add_tile(block, scratch, sums),
         }
-        self.add_derivatives(block, scratch, sums);
     }
 }
 
@@ -135,11 +201,26 @@ impl Sample {
         if let Some(risk_sets) = &self.table.risk_sets {
             return risk_sets.evaluate(self, queries);
         }
-        let tiles: Vec<Tile> =
-            queries.chunks(TILE).map(|queries| Tile::new(self, queries)).collect();
-        let sums = self.sweep(&tiles)?;
-        let mut evaluations: Vec<_> =
-            tiles.iter().zip(&sums).flat_map(|(tile, sums)| tile.unpack(sums)).collect();
+        // Panels are fullest if those with Hessians and those without go apart.
+        let kind =
+            |&k: &usize| suits_panels(&queries[k].shape.layout).then_some(queries[k].hessian);
+        let mut order: Vec<usize> = (0..queries.len()).collect();
+        order.sort_by_key(kind);
+        let mut tiles = Vec::new();
+        for alike in order.chunk_by(|a, b| kind(a) == kind(b)) {
+            let lanes = if kind(&alike[0]).is_some() { PANEL } else { TILE };
+            tiles.extend(
+                alike.chunks(lanes).map(|own| Tile::new(self, &gather(queries, own), lanes)),
+            );
+        }
+        let summed: Vec<_> = tiles.iter().zip(self.sweep(&tiles)?).collect();
+        let unpack = |(tile, sums): (&Tile, Aligned)| tile.unpack(&sums);
+        let answers = match summed.iter().any(|(tile, _)| tile.size() > SHARED_FROM) {
+            true => crate::control::map(summed, unpack),
+            false => summed.into_iter().map(unpack).collect(),
+        };
+        let mut evaluations = vec![Evaluation::default(); queries.len()];
+        order.iter().zip(answers.into_iter().flatten()).for_each(|(&k, at)| evaluations[k] = at);
         if !self.table.noise.is_empty() {
             let total = self.weight.iter().sum();
             queries

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use crate::design::{Block, FactorSlots, Layout};
 use crate::kernels::{Lane, TILE, add_squares, combine, look_up};
-use crate::linalg::{Cholesky, scatter};
+use crate::linalg::Cholesky;
 use crate::memory;
 
 /// Computes a block's forms for one matrix.
@@ -39,36 +39,29 @@ struct Crossing {
 
 impl Form {
     fn coded(layout: &Layout, factor: &Cholesky) -> Self {
-        let rows = layout.beside_largest();
-        let (diagonal, inverse) = factor.inverse_rows(&rows);
-        let mut lines = vec![None; layout.width];
-        for (&column, line) in rows.iter().zip(inverse.chunks(factor.size())) {
-            lines[layout.slots[column]] = Some(line);
-        }
+        let (inverse, columns) = (factor.inverse(), layout.columns_by_slot());
         // A slot without a column, such as a baseline's, has zeros.
-        let by_slot =
-            |slot: usize| scatter(lines[slot].unwrap_or(&[]), &layout.slots, layout.width);
+        let entry =
+            |a: usize, b: usize| columns[a].zip(columns[b]).map_or(0.0, |(a, b)| inverse.get(a, b));
         let count = layout.dense.len();
         let mut dense = vec![vec![[0.0; TILE]; layout.width]; count.div_ceil(TILE)];
         for column in 0..count {
-            for (slot, entry) in by_slot(column).into_iter().enumerate() {
-                dense[column / TILE][slot][column % TILE] =
-                    if slot < count { entry } else { 2.0 * entry };
+            for (slot, entries) in dense[column / TILE].iter_mut().enumerate() {
+                entries[column % TILE] = entry(column, slot) * if slot < count { 1.0 } else { 2.0 };
             }
         }
-        // The largest factor, whose rows are not at hand, sorts last and so is always second.
-        let (mut factors, mut crossings) = (layout.factors.clone(), Vec::new());
-        factors.sort_by_key(|slots| slots.levels);
-        for (k, &first) in factors.iter().enumerate() {
-            for &second in &factors[k + 1..] {
+        let mut crossings = Vec::new();
+        for (k, &first) in layout.factors.iter().enumerate() {
+            for &second in &layout.factors[k + 1..] {
                 let mut values = memory::with_capacity(first.levels * second.levels);
-                for line in (first.start..first.start + first.levels).map(by_slot) {
-                    values.extend(line[second.start..][..second.levels].iter().map(|x| 2.0 * x));
-                }
+                first
+                    .range()
+                    .for_each(|a| values.extend(second.range().map(|b| 2.0 * entry(a, b))));
                 crossings.push(Crossing { factors: [first, second], values });
             }
         }
-        Self::Coded { dense, diagonal: scatter(&diagonal, &layout.slots, layout.width), crossings }
+        let diagonal = (0..layout.width).map(|slot| entry(slot, slot)).collect();
+        Self::Coded { dense, diagonal, crossings }
     }
 }
 
@@ -76,8 +69,8 @@ impl<'a> Leverage<'a> {
     /// `factor` is that of H, on the layout's columns.
     pub fn new(layout: &'a Layout, factor: &Cholesky) -> Self {
         let size = factor.size();
-        let form = if layout.factors.is_empty() && factor.is_plain() {
-            let whitener = factor.whitener();
+        let whitener = layout.factors.is_empty().then(|| factor.whitener()).flatten();
+        let form = if let Some(whitener) = whitener {
             let entry =
                 |row: usize, column| if row < size { whitener[row * size + column] } else { 0.0 };
             let tile = |first: usize| {
@@ -112,20 +105,22 @@ impl<'a> Leverage<'a> {
                 for (tile, first) in dense.iter().zip((0..).step_by(TILE)) {
                     let count = TILE.min(x.chosen.len() - first);
                     combine(x, tile, &Lane::ZERO, &mut scratch[..count]);
-                    look_up(&codes, tile, scratch);
+                    look_up(&codes, tile, &mut scratch[..count]);
                     for (k, lane) in scratch[..count].iter().enumerate() {
                         let products = x.get(first + k).iter().zip(lane.iter());
                         out.iter_mut().zip(products).for_each(|(out, (x, sum))| *out += x * sum);
                     }
                 }
-                for (slots, codes) in codes {
-                    let own = &diagonal[slots];
-                    out.iter_mut().zip(codes).for_each(|(out, &code)| *out += own[code as usize]);
+                for factor in codes {
+                    let own = &diagonal[factor.slots.clone()];
+                    for (out, (code, value)) in out.iter_mut().zip(factor.entries()) {
+                        *out += value * value * own[code];
+                    }
                 }
                 for Crossing { factors: [first, second], values } in crossings {
-                    let pairs = block.codes(first.factor).iter().zip(block.codes(second.factor));
-                    for (out, (&a, &b)) in out.iter_mut().zip(pairs) {
-                        *out += values[a as usize * second.levels + b as usize];
+                    let pairs = block.factor(first).entries().zip(block.factor(second).entries());
+                    for (out, ((a, left), (b, right))) in out.iter_mut().zip(pairs) {
+                        *out += left * right * values[a * second.levels + b];
                     }
                 }
             }

@@ -8,11 +8,12 @@ pub mod remote;
 pub mod residuals;
 pub mod rows;
 pub mod screen;
+pub mod totals;
 
 use crate::control::{runs, try_map};
 use crate::design::{Block, Sample};
 use crate::error::Result;
-use crate::kernels::{Lane, TILE};
+use crate::kernels::{BLOCK, Lane, PANEL, TILE, Wide};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,8 @@ pub struct Scratch {
     pub variance: [Lane; TILE],
     /// For the kernels.
     pub spare: [Lane; TILE],
+    /// For a panel's weights and variances.
+    pub wide: [Wide; BLOCK],
     /// For columns that a pass makes itself.
     pub made: Vec<f64>,
 }
@@ -69,6 +72,40 @@ pub trait Merge: Send + Serialize + DeserializeOwned {
 impl Merge for Vec<f64> {
     fn empty(size: usize) -> Self {
         crate::memory::zeros(size)
+    }
+
+    fn merge(&mut self, later: Self) {
+        crate::linalg::add_scaled(self, 1.0, &later);
+    }
+}
+
+/// Numbers in whole cache lines, which panels read and add to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Aligned(pub Vec<Wide>);
+
+impl Aligned {
+    /// At least `length` zeros.
+    pub fn zeros(length: usize) -> Self {
+        Self(crate::memory::zeros(length.div_ceil(PANEL)))
+    }
+}
+
+impl std::ops::Deref for Aligned {
+    type Target = [f64];
+    fn deref(&self) -> &[f64] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl std::ops::DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [f64] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+impl Merge for Aligned {
+    fn empty(size: usize) -> Self {
+        Self::zeros(size)
     }
 
     fn merge(&mut self, later: Self) {
@@ -113,8 +150,13 @@ impl Sample {
         }
         let parts = try_map(tasks, |(slab, blocks)| {
             let lanes = [Lane::ZERO; TILE];
-            let mut scratch =
-                Scratch { eta: lanes, variance: lanes, spare: lanes, made: Vec::new() };
+            let mut scratch = Scratch {
+                eta: lanes,
+                variance: lanes,
+                spare: lanes,
+                wide: [Wide::default(); BLOCK],
+                made: Vec::new(),
+            };
             let mut sums: Vec<_> = slab.iter().map(|pass| P::Sums::empty(pass.size())).collect();
             for block in blocks.clone() {
                 self.control.check()?;

@@ -1,4 +1,4 @@
-//! Weighted moments of the columns, of order zero, two and three.
+//! Weighted moments of the columns, of order two and three.
 
 use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};
@@ -10,63 +10,8 @@ use super::residuals::{Fitted, copies};
 use super::{Pass, Scratch};
 use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
-use crate::family::Family;
 use crate::kernels::{self, respond};
 use crate::linalg::Matrix;
-
-/// Sums over a sample that involve no column.
-#[derive(Clone, Copy, Debug)]
-pub struct Totals {
-    /// Of the weights.
-    pub weight: f64,
-    /// Of the responses.
-    pub response: f64,
-    /// Of the offsets, or for Poisson data of the exposures.
-    pub offset: f64,
-    /// Of the constants that the loss leaves out.
-    pub constant: f64,
-    /// Roughly of the sizes of the loss's terms, which sets its rounding error.
-    pub magnitude: f64,
-}
-
-/// The pass behind [`Totals`].
-#[derive(Serialize, Deserialize)]
-pub struct TotalsPass;
-
-impl Pass for TotalsPass {
-    const KIND: Kind = Kind::TotalsPass;
-    type Sums = Vec<f64>;
-
-    fn cost(&self) -> usize {
-        40
-    }
-
-    fn size(&self) -> usize {
-        5
-    }
-
-    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let family = block.table.family;
-        let offset = &mut scratch.eta[0][..block.rows];
-        offset.copy_from_slice(block.offset);
-        if family == Family::Poisson {
-            kernels::exponentiate(offset);
-        }
-        let mut own = [0.0; 5];
-        for (row, (&weight, &y)) in block.weight.iter().zip(block.y).enumerate() {
-            let trials = block.trials[row].max(f64::MIN_POSITIVE);
-            let constant = family.constant(y, trials) / trials;
-            let size = match family {
-                Family::Gaussian => y * y,
-                Family::Cox => 1.0 + 20.0 * y,
-                _ => 1.0 + y + constant.abs(),
-            };
-            let terms = [1.0, y, offset[row], constant, size];
-            (0..5).for_each(|k| own[k] += weight * terms[k]);
-        }
-        crate::linalg::add_scaled(sums, 1.0, &own);
-    }
-}
 
 /// What multiplies each row's weight in a moment.
 #[derive(Serialize, Deserialize)]
@@ -128,7 +73,8 @@ impl Moment<'_> {
         let mut entries = Vec::new();
         for (row, &weight) in weight.iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
             layout.read_row(block, row, &mut entries);
-            for (i, &(a, _)) in entries.iter().enumerate().skip(layout.dense.len()) {
+            for (i, &(a, own)) in entries.iter().enumerate().skip(layout.dense.len()) {
+                let weight = weight * own;
                 for (j, &(b, value)) in entries[..=i].iter().enumerate() {
                     let line = &mut sums[layer(a) + b * (a + 1)..];
                     entries[..=j].iter().for_each(|&(c, other)| line[c] += weight * value * other);
@@ -147,7 +93,7 @@ impl Pass for Moment<'_> {
     }
 
     fn size(&self) -> usize {
-        if self.cubic { layer(self.shape.layout.width) } else { self.shape.layout.width.pow(2) }
+        if self.cubic { layer(self.shape.layout.width) } else { self.shape.layout.gram_size() }
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -193,22 +139,6 @@ impl Pass for Moment<'_> {
 }
 
 impl Sample {
-    /// The sums that involve no column.
-    pub fn totals(&self) -> Result<Totals> {
-        let sums = self.run(TotalsPass)?;
-        Ok(Totals {
-            weight: sums[0],
-            response: sums[1],
-            offset: sums[2],
-            constant: sums[3],
-            // The pass takes an event to be of size one.
-            magnitude: match self.event_size {
-                1.0 => sums[4],
-                size => size * sums[0] + 4.0 * sums[1],
-            },
-        })
-    }
-
     /// The cross-products of the rows' scores at `beta`.
     pub fn meat(&self, beta: &[f64]) -> Result<Matrix> {
         let full = Shape::full(self);

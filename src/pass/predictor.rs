@@ -4,23 +4,31 @@ use serde::{Deserialize, Serialize};
 
 use std::borrow::Cow;
 
+use super::Aligned;
 use crate::design::{Block, Layout, Sample, Shape};
-use crate::kernels::{Lane, TILE, combine, dots, look_up, tally};
+use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
 
-/// Up to [`TILE`] coefficient vectors on the union of their columns.
+/// A few coefficient vectors on the union of their columns.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Predictor<'a> {
     /// The layout of the union.
     pub layout: Cow<'a, Layout>,
     /// For each model, the slot of each of its columns.
     pub slots: Vec<Cow<'a, [usize]>>,
+    /// The models that each slot has room for: a tile's, or a panel's.
+    pub lanes: usize,
     /// For each slot, every model's coefficient.
-    coefficients: Vec<[f64; TILE]>,
+    coefficients: Aligned,
 }
 
 impl<'a> Predictor<'a> {
-    /// Prepares the models, each given as its shape and coefficients.
+    /// Prepares up to [`TILE`] models, each given as its shape and coefficients.
     pub fn new(sample: &Sample, models: &[(&'a Shape, &[f64])]) -> Self {
+        Self::with_lanes(sample, models, TILE)
+    }
+
+    /// The same for up to `lanes` models.
+    pub fn with_lanes(sample: &Sample, models: &[(&'a Shape, &[f64])], lanes: usize) -> Self {
         let first = models[0].0;
         let (layout, slots): (_, Vec<_>) = if models.iter().all(|m| std::ptr::eq(m.0, first)) {
             (
@@ -36,11 +44,12 @@ impl<'a> Predictor<'a> {
             let slots = models.iter().map(|m| crate::linalg::gather(&slot_of, &m.0.columns).into());
             (Cow::Owned(layout), slots.collect())
         };
-        let mut coefficients = vec![[0.0; TILE]; layout.width];
+        let mut coefficients = Aligned::zeros(lanes * layout.width);
         for (k, (_, beta)) in models.iter().enumerate() {
-            slots[k].iter().zip(*beta).for_each(|(&slot, &value)| coefficients[slot][k] = value);
+            let own = &mut coefficients[k..];
+            slots[k].iter().zip(*beta).for_each(|(&slot, &value)| own[slot * lanes] = value);
         }
-        Self { layout, slots, coefficients }
+        Self { layout, slots, lanes, coefficients }
     }
 
     /// The number of models.
@@ -53,19 +62,25 @@ impl<'a> Predictor<'a> {
         self.models() * self.layout.linear_cost()
     }
 
-    /// Sets `eta[k]` to `start` plus model k's linear predictor.
+    /// A panel's coefficients, by slot.
+    pub fn panel(&self) -> &[Wide] {
+        &self.coefficients.0
+    }
+
+    /// Sets `eta[k]` to `start` plus the linear predictor of a tile's model k.
     pub fn predict(&self, block: &Block, start: &[f64], eta: &mut [Lane; TILE]) {
-        combine(block.dense(&self.layout), &self.coefficients, start, &mut eta[..self.models()]);
+        let (coefficients, eta) = (self.coefficients.as_chunks().0, &mut eta[..self.models()]);
+        combine(block.dense(&self.layout), coefficients, start, eta);
         if !self.layout.factors.is_empty() {
-            look_up(&self.layout.codes(block), &self.coefficients, eta);
+            look_up(&self.layout.codes(block), coefficients, eta);
         }
     }
 
-    /// Adds `X' values[k]` to `out[slot][k]`.
+    /// Adds `X' values[k]` to `out[slot][k]`, for a tile.
     pub fn add_scores(&self, block: &Block, values: &[Lane; TILE], out: &mut [f64]) {
         dots(&values[..self.models()], block.dense(&self.layout), out, [1, TILE]);
         if !self.layout.factors.is_empty() {
-            tally(&self.layout.codes(block), values, out.as_chunks_mut().0);
+            tally(&self.layout.codes(block), values, self.models(), out, TILE);
         }
     }
 }

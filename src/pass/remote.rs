@@ -71,7 +71,7 @@ macro_rules! kinds {
 
 kinds!(
     Tile in super::evaluate,
-    TotalsPass in super::moments,
+    TotalsPass in super::totals,
     Moment in super::moments,
     Marginals in super::screen,
     Predict in super::rows,

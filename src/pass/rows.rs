@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Listed, Pass, Scratch};
-use crate::design::{Block, Column, Row, Sample, Shape};
+use crate::design::{Block, Row, RowReader, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
 
@@ -67,8 +67,8 @@ impl Pass for Select<'_> {
 /// Rows by position.
 #[derive(Serialize, Deserialize)]
 pub struct Take {
-    /// The columns in view.
-    pub columns: Vec<Column>,
+    /// Reads the columns in view.
+    pub reader: RowReader,
     /// The positions, in order.
     pub rows: Vec<usize>,
 }
@@ -83,7 +83,7 @@ impl Pass for Take {
 
     fn add(&self, block: &Block, _: &mut Scratch, sums: &mut Listed<Row>) {
         let rows = self.rows[block.among(&self.rows)].iter();
-        sums.0.extend(rows.map(|row| block.row(&self.columns, row - block.first)));
+        sums.0.extend(rows.map(|row| self.reader.read(block, row - block.first)));
     }
 }
 

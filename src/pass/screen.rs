@@ -10,7 +10,7 @@ use super::{Pass, Scratch};
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{self, respond};
-use crate::linalg::{Basis, dot, gather};
+use crate::linalg::{Basis, Cholesky, dot, gather};
 
 /// Adds each row's value to the sum for its code.
 fn add_by_code(codes: &[u32], values: &[f64], sums: &mut [f64]) {
@@ -99,14 +99,14 @@ impl Sample {
                 let columns = &self.terms[term];
                 let slots = &layout.slots[columns.start - first..columns.end - first];
                 statistics.push(match *slots {
-                    [slot, ..] if slot >= layout.dense.len() => {
+                    [slot, ..] if layout.factor_of(slot).is_some_and(|f| f.slope.is_none()) => {
                         let levels =
                             (slot - 1..slot + slots.len()).filter(|&level| total[level] > 0.0);
                         let statistic =
                             levels.clone().map(|level| score[level].powi(2) / total[level]);
                         (statistic.sum(), levels.count().saturating_sub(1))
                     }
-                    [slot] => {
+                    [slot] if slot < layout.dense.len() => {
                         let spread = square[slot] - total[slot].powi(2) / total[0];
                         let centred = score[slot] - score[0] * total[slot] / total[0];
                         if spread > 1e-13 * square[slot] {
@@ -132,7 +132,7 @@ impl Sample {
             .collect())
     }
 
-    /// Terms of several dense columns need their own small Hessians.
+    /// Other terms of several columns need their own small Hessians.
     fn screen_jointly(
         &self,
         intercept: f64,
@@ -148,7 +148,7 @@ impl Sample {
         for ((term, _), evaluation) in terms.iter().zip(self.evaluate(&queries)?) {
             let basis = Basis::of_all(&evaluation.hessian, self.rows());
             let mut score = gather(&evaluation.gradient, &basis.kept);
-            basis.factor.forward(&mut score);
+            Cholesky::of(&evaluation.hessian, &basis.kept).forward(&mut score);
             out[*term] = (dot(&score, &score), basis.kept.len().saturating_sub(1));
         }
         Ok(())

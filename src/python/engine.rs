@@ -6,16 +6,17 @@ use std::sync::Mutex;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
+use super::hessian::Hessian;
 use super::monitor::Monitor;
 use super::sample::PySample;
-use super::{Grid, Vector, grid, matrix_of, require, rows_of, square};
+use super::{Grid, Vector, grid, matrix_of, require, rows_of};
 use crate::control::{Control, runs, try_map};
-use crate::design::Sample;
+use crate::design::{Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::fit::newton::Problem;
 use crate::fit::{Engine, Fit, Plan, Purpose, Status};
-use crate::linalg::{Cholesky, dot, gather};
+use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
 use crate::refit::lowered::with_intercept_part;
 
@@ -91,7 +92,7 @@ struct PyPlan {
     aliased: Vec<usize>,
     separated: Vec<usize>,
     /// The directions in which only the separated rows change.
-    loose: Vec<Vec<f64>>,
+    loose: Vec<Sparse>,
 }
 
 /// What any of the candidates met.
@@ -131,30 +132,23 @@ impl PyEngine {
     fn new(
         monitor: &Bound<Monitor>,
         sample: &PySample,
-        purpose: &str,
+        lowering: bool,
         guess: Option<Vec<f64>>,
         precedence: Vec<usize>,
         event_size: f64,
-        is_contingency_table: bool,
+        may_saturate: bool,
     ) -> PyResult<Self> {
-        let purpose = match purpose {
-            "lowering" => Purpose::Lowering,
-            "holding out" => Purpose::HoldingOut,
-            _ => Purpose::Fitting,
-        };
         require(guess.as_ref().is_none_or(|guess| guess.len() == sample.0.width()), "the guess")?;
         require(precedence.len() == sample.0.width(), "the precedence")?;
         let build = |control: &std::sync::Arc<Control>| {
             Engine::new(
                 &Sample { control: control.clone(), event_size, ..sample.0.clone() },
-                purpose,
+                Purpose { lowering, may_saturate },
                 guess.as_deref(),
                 &precedence,
             )
         };
-        let mut engine = monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?;
-        engine.may_saturate |= is_contingency_table;
-        Ok(Self(engine))
+        Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?))
     }
 
     /// The merged rows, and what to add to their loss.
@@ -189,10 +183,10 @@ impl PyEngine {
     }
 
     /// The point of the quadratic model, with the gradient and Hessian there.
-    fn reference<'py>(&self, py: Python<'py>) -> PyResult<(Vector<'py>, Vector<'py>, Grid<'py>)> {
+    fn reference<'py>(&self, py: Python<'py>) -> PyResult<(Vector<'py>, Vector<'py>, Hessian)> {
         let (beta, at) =
             guarded(|| Ok((self.0.reference.beta.clone(), self.0.reference.expansion.clone())))?;
-        Ok((beta.into_pyarray(py), at.gradient.into_pyarray(py), square(py, at.hessian)?))
+        Ok((beta.into_pyarray(py), at.gradient.into_pyarray(py), at.hessian.into()))
     }
 
     /// Fits each candidate to within `tolerance` standard errors, from earlier fits if given.
@@ -296,21 +290,25 @@ impl PyEngine {
         traced: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<Grid<'py>> {
         let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
-        let hessian = matrix_of(&hessian, size)?;
+        // The risk sets of a Cox model tie all levels together.
+        let is_cox = self.0.sample().family() == Family::Cox;
+        let runs_of_levels =
+            if is_cox { Vec::new() } else { Shape::full(self.0.sample()).layout.runs() };
+        let hessian = matrix_of(&hessian, size, runs_of_levels.clone())?;
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
-        let traced = traced.as_ref().map(|traced| matrix_of(traced, size)).transpose()?;
+        let traced =
+            traced.as_ref().map(|traced| matrix_of(traced, size, runs_of_levels)).transpose()?;
         let forms = self.run(monitor, members.count / 8, |engine| {
             try_map(runs(members.count, 256, |_| 1), |batch| {
                 let mut forms = Vec::new();
                 for candidate in batch {
                     let columns = engine.plan(members.columns(engine, candidate), None)?.kept();
-                    let factor = Cholesky::new(&hessian.select(&columns));
+                    let factor = Cholesky::of(&hessian, &columns);
                     let [mut a, mut b] = [a, b].map(|vector| gather(vector, &columns));
                     factor.forward(&mut a);
                     factor.forward(&mut b);
-                    let trace = traced
-                        .as_ref()
-                        .map_or(0.0, |m| dot(&factor.inverse().values, &m.select(&columns).values));
+                    let trace =
+                        traced.as_ref().map_or(0.0, |m| factor.inverse().trace_with(m, &columns));
                     forms.extend([dot(&a, &a), dot(&a, &b), dot(&b, &b), trace]);
                 }
                 Ok(forms)

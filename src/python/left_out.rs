@@ -131,10 +131,10 @@ impl LeftOut {
             engine.original.run(Mix { mixture, priced: Vec::new(), hessian })
         })?;
         let lower = &sums[1 + size..];
-        let curvature = Matrix::from_fn(if hessian { size } else { 0 }, |a, b| {
+        let curvature = Matrix::from_fn(if hessian { size } else { 0 }, Vec::new(), |a, b| {
             lower[a.max(b) * size + a.min(b)]
         });
-        Ok((sums[0], sums[1..=size].to_vec().into_pyarray(py), square(py, curvature)?))
+        Ok((sums[0], sums[1..=size].to_vec().into_pyarray(py), square(py, &curvature)?))
     }
 
     /// The slope of the loss from the mixture towards each candidate; NaN if its fit fails.

@@ -1,6 +1,7 @@
 //! The `modelavg._core` extension. Only this module knows of Python.
 
 mod engine;
+mod hessian;
 mod left_out;
 mod monitor;
 mod penalties;
@@ -8,14 +9,17 @@ mod remote;
 mod sample;
 mod table;
 
+use std::ops::Range;
+
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::Error;
 use crate::linalg::Matrix;
-use crate::memory::{self, guarded};
+use crate::memory::guarded;
 use crate::simplex::Subproblem;
+use hessian::Hessian;
 
 pyo3::create_exception!(
     _core,
@@ -56,8 +60,8 @@ fn grid(py: Python<'_>, values: Vec<f64>, rows: usize, columns: usize) -> PyResu
     values.into_pyarray(py).reshape([rows, columns])
 }
 
-fn square(py: Python<'_>, matrix: Matrix) -> PyResult<Grid<'_>> {
-    grid(py, matrix.values, matrix.size, matrix.size)
+fn square<'py>(py: Python<'py>, matrix: &Matrix) -> PyResult<Grid<'py>> {
+    grid(py, guarded(|| Ok(matrix.values()))?, matrix.size, matrix.size)
 }
 
 /// The values of a matrix in C order with `columns` columns. NumPy's slices allow either order.
@@ -70,11 +74,15 @@ fn rows_of<'a, T: numpy::Element>(
     Ok(matrix.as_slice()?)
 }
 
-/// A copy of a square matrix of some size.
-fn matrix_of(matrix: &PyReadonlyArray2<f64>, size: usize) -> PyResult<Matrix> {
+/// A copy of a square matrix of some size, whose block is diagonal in each of the `runs`.
+fn matrix_of(
+    matrix: &PyReadonlyArray2<f64>,
+    size: usize,
+    runs: Vec<Range<usize>>,
+) -> PyResult<Matrix> {
     let values = rows_of(matrix, size)?;
     require(values.len() == size * size, "a square matrix")?;
-    Ok(guarded(|| Ok(Matrix { size, values: memory::copy(values) }))?)
+    Ok(guarded(|| Ok(Matrix::from_fn(size, runs, |a, b| values[a * size + b])))?)
 }
 
 /// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from `weights`.
@@ -84,23 +92,22 @@ fn solve_subproblem<'py>(
     linear: PyReadonlyArray1<f64>,
     centre: PyReadonlyArray1<f64>,
     gradient: PyReadonlyArray1<f64>,
-    hessian: PyReadonlyArray2<f64>,
+    hessian: &Hessian,
     weights: PyReadonlyArray1<f64>,
     tolerance: f64,
 ) -> PyResult<Vector<'py>> {
     let (centre, weights) = (centre.as_slice()?, weights.as_slice()?);
-    let hessian = matrix_of(&hessian, centre.len())?;
     let problem = Subproblem {
         points: rows_of(&points, centre.len())?,
         linear: linear.as_slice()?,
         centre,
         gradient: gradient.as_slice()?,
-        hessian: Some(&hessian),
+        curve: &|vector| hessian.times(vector),
     };
     let (count, size) = (weights.len(), centre.len());
     let lengths =
-        [problem.points.len(), problem.linear.len(), problem.gradient.len(), hessian.values.len()];
-    require(lengths == [count * size, count, size, size * size], "the subproblem")?;
+        [problem.points.len(), problem.linear.len(), problem.gradient.len(), hessian.size()];
+    require(lengths == [count * size, count, size, size], "the subproblem")?;
     let start: Vec<_> =
         weights.iter().copied().enumerate().filter(|member| member.1 > 0.0).collect();
     require(!start.is_empty(), "the starting weights")?;
@@ -153,6 +160,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<monitor::Monitor>()?;
     module.add_class::<sample::PySample>()?;
     module.add_class::<engine::PyEngine>()?;
+    module.add_class::<Hessian>()?;
     module.add_class::<left_out::LeftOut>()?;
     module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
     module.add_function(wrap_pyfunction!(remote::merge, module)?)?;

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
+use super::hessian::Hessian;
 use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, rows_of, square};
 use crate::control::Control;
 use crate::cox::RiskSets;
-use crate::design::{Sample, Shape};
+use crate::design::{Row, Sample, Shape};
 use crate::error::{Error, Result};
 use crate::fit::Null;
+use crate::linalg::add_sparse;
 use crate::memory::{guarded, zeros};
 use crate::pass::evaluate::Query;
 use crate::pass::moments::Weighting;
@@ -38,6 +40,11 @@ impl PySample {
         let watched =
             |control: &Arc<Control>| work(&Sample { control: control.clone(), ..self.0.clone() });
         monitor.get().run(monitor.py(), cost, watched)
+    }
+
+    fn take(&self, rows: &[usize]) -> PyResult<Vec<Row>> {
+        require(rows.iter().all(|&row| row < self.0.rows()), "the rows")?;
+        Ok(self.0.take(rows)?)
     }
 
     fn risk_sets(&self) -> Result<&RiskSets> {
@@ -87,12 +94,12 @@ impl PySample {
         monitor: &Bound<'py, Monitor>,
         beta: PyReadonlyArray1<f64>,
         hessian: bool,
-    ) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
+    ) -> PyResult<(f64, Vector<'py>, Hessian)> {
         let (py, beta) = (monitor.py(), self.coefficients(&beta)?);
         let at = self.run(monitor, 4 + if hessian { beta.len() / 2 } else { 0 }, |sample| {
             Ok(sample.evaluate(&[Query { shape: &Shape::full(sample), beta, hessian }])?.remove(0))
         })?;
-        Ok((at.loss, at.gradient.into_pyarray(py), square(py, at.hessian)?))
+        Ok((at.loss, at.gradient.into_pyarray(py), at.hessian.into()))
     }
 
     /// The loss at each row of coefficients.
@@ -144,7 +151,7 @@ impl PySample {
         let moment = self.run(monitor, 8 + 2 * beta.len(), |sample| {
             sample.leverage_moment(beta, &Shape::new(sample, columns, Vec::new()), k)
         })?;
-        square(monitor.py(), moment)
+        square(monitor.py(), &moment)
     }
 
     /// See [`Sample::fourth_moments`].
@@ -199,19 +206,22 @@ impl PySample {
         beta: PyReadonlyArray1<f64>,
     ) -> PyResult<Grid<'py>> {
         let beta = self.coefficients(&beta)?;
-        square(monitor.py(), self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?)
+        square(monitor.py(), &self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?)
     }
 
-    /// The standardised values of some rows; and their responses, offsets, weights and trials.
-    fn rows<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<(Grid<'py>, Grid<'py>)> {
-        require(rows.iter().all(|&row| row < self.0.rows()), "the rows")?;
-        let (mut values, mut beside) =
-            (guarded(|| Ok(zeros(rows.len() * self.0.width())))?, Vec::new());
-        for (values, row) in values.chunks_mut(self.0.width()).zip(self.0.take(&rows)?) {
-            row.entries.into_iter().for_each(|(column, value)| values[column] = value);
-            beside.extend([row.y, row.offset, row.weight, row.trials]);
+    /// The standardised values of some rows.
+    fn rows<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Grid<'py>> {
+        let mut values = guarded(|| Ok(zeros(rows.len() * self.0.width())))?;
+        for (values, row) in values.chunks_mut(self.0.width()).zip(self.take(&rows)?) {
+            add_sparse(values, 1.0, &row.entries);
         }
-        Ok((grid(py, values, rows.len(), self.0.width())?, grid(py, beside, rows.len(), 4)?))
+        grid(py, values, rows.len(), self.0.width())
+    }
+
+    /// For each of some rows, its response, offset, weight and trials.
+    fn responses<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Grid<'py>> {
+        let beside = |row: Row| [row.y, row.offset, row.weight, row.trials];
+        grid(py, self.take(&rows)?.into_iter().flat_map(beside).collect(), rows.len(), 4)
     }
 
     /// The centre, least and greatest value of each dense column, the intercept first.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::design::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, multiply};
-use crate::linalg::{Basis, Matrix};
+use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
 use crate::pass::{Merge, Pass, Scratch, scramble};
@@ -184,7 +184,7 @@ impl Ranking {
         let limit = if by_content { usize::MAX } else { listed };
         let basis = Basis::of_all(gram_y, sample.rows());
         let layout = Layout::new(sample, &basis.kept);
-        let leverage = Leverage::new(&layout, &basis.factor);
+        let leverage = Leverage::new(&layout, &Cholesky::of(gram_y, &basis.kept));
         let mut ranking = sample.run(Rank { leverage, fingerprint, limit })?;
         ranking.mean = sample.width() as f64 / gram_y[0][0];
         if by_content {

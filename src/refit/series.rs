@@ -100,7 +100,7 @@ impl Series {
                 if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
             let series = Self { trace: f64::NAN, events, mean, ..Self::default() };
             match fit.factor() {
-                Some(factor) if has_rare_rows || factor.condition >= WORST_CONDITION => (
+                Some(factor) if has_rare_rows || factor.condition() >= WORST_CONDITION => (
                     series,
                     Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }),
                 ),
@@ -158,7 +158,7 @@ impl Series {
         let expected = if ranking.size > SMALL { rows.max(32) } else { rows };
         let refits = 2 * expected * crate::pass::evaluate::gradient_cost(layout);
         let sound =
-            fit.problem.factor.as_ref().is_some_and(|factor| factor.condition < WORST_CONDITION);
+            fit.problem.factor.as_ref().is_some_and(|factor| factor.condition() < WORST_CONDITION);
         better
             && sound
             && layout.width <= WIDEST
@@ -215,8 +215,10 @@ impl Series {
                     cube(&passes[k + 1], &sums[k + 1], &(0..columns.len()).collect::<Vec<_>>())
                 }
             };
-            let second =
-                dot(&transform(&third, &factor.inverse()), &cube(&passes[0], &sums[0], &within));
+            let second = dot(
+                &transform(&third, &factor.dense_inverse()),
+                &cube(&passes[0], &sums[0], &within),
+            );
             (second / 2.0, third)
         }))
     }

@@ -67,7 +67,7 @@ def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> 
     response, held, total = test.response, test.frequency, np.zeros(len(thetas))
     rows = held.nonzero()[0]
     for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):
-        eta = thetas @ engine.sample.rows(part.tolist())[0].T + (
+        eta = thetas @ engine.sample.rows(part.tolist()).T + (
             0 if response.offset is None else response.offset[part]
         )
         with np.errstate(over="ignore"):

@@ -73,8 +73,9 @@ class Estimate:
         loose = full.loose / np.abs(full.loose).sum(axis=1, keepdims=True)
         cone = np.zeros((0, len(loose)))
         if full.separated:
-            escape = np.where(full.separated_y > 0, 1.0, -1.0)
-            cone = _distinct(escape[:, None] * (full.separated_x @ loose.T))[0]
+            sample = full.engine.sample
+            escape = np.where(sample.responses(full.separated)[:, 0] > 0, 1.0, -1.0)
+            cone = _distinct(escape[:, None] * (sample.rows(full.separated) @ loose.T))[0]
         if design.family.is_survival:
             # A shift of all rows changes no hazard ratio.
             loose[:, 0] = 0

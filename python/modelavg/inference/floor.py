@@ -43,7 +43,7 @@ class Thinness:
         if family.is_survival:
             # The shares are those of the equivalent Poisson model, with its columns centred.
             self._sample = self._sample.as_poisson(monitor(), full.theta)
-            sums = self._sample.expand(monitor(), full.theta, True)[2][0]
+            sums = self._sample.expand(monitor(), full.theta, True)[2].to_array()[0]
             self._inverse = full.inverse.copy()
             self._inverse[:, 0] = -full.inverse @ (sums / sums[0])
 
@@ -66,14 +66,10 @@ class Thinness:
     @lazy
     def _weights(self) -> Floats:
         """Each row's part in the Hessian."""
-        rows, size = self._full.design.rows, max(1, _CHUNK // len(self._inverse))
-        weights = np.zeros(rows)
-        for first in range(0, rows, size):
-            x, beside = self._sample.rows(list(range(first, min(first + size, rows))))
-            _, offset, weight, _ = beside.T
-            eta = np.where(weight > 0, x @ self._full.theta + offset, 0.0)
-            weights[first : first + size] = weight * self._full.design.family.variance(eta)
-        return weights
+        full = self._full
+        _, offset, weight, _ = self._sample.responses(list(range(full.design.rows))).T
+        eta = self._sample.linear_predictor(monitor(), full.theta) + offset
+        return weight * full.design.family.variance(np.where(weight > 0, eta, 0.0))
 
     def _cluster_shares(self, direction: Floats, clusters: Ints) -> Any:
         along = self._sample.linear_predictor(monitor(), direction)

@@ -55,19 +55,28 @@ class FullModel:
         self.theta, self.loss = fits.coefs[0], float(fits.loss[0])
         plan = self.engine.core.plan(monitor(), member)
         self.kept, self.aliased, self.separated = plan.kept, plan.aliased, plan.separated
-        self._determined, loose = plan.determined, plan.loose
-        self.loose = np.array(loose).reshape(len(loose), columns)
+        self._determined, self._loose = plan.determined, plan.loose
+
+    @lazy
+    def loose(self) -> Floats:
         """Directions in which no row changes that is present and not separated."""
-        # Separated rows tell nothing of the dispersion, and neither do the directions
-        # that fit them.
-        self.separated_x, beside = self.engine.sample.rows(self.separated)
-        self.separated_y, lost = beside[:, 0], (beside[:, 2] / beside[:, 3]).sum()
-        self.freedom = design.observations - lost - len(self.kept) + len(loose)
+        directions = np.zeros((len(self._loose), len(self.theta)))
+        for direction, entries in zip(directions, self._loose, strict=True):
+            columns, values = zip(*entries, strict=True)
+            direction[list(columns)] = values
+        return directions
+
+    @lazy
+    def freedom(self) -> float:
+        """The residual degrees of freedom. Separated rows tell nothing of the dispersion, and
+        neither do the directions that fit them."""
+        _, _, weight, trials = self.engine.sample.responses(self.separated).T
+        return self.design.observations - (weight / trials).sum() - len(self._determined)
 
     @lazy
     def hessian(self) -> Floats:
         """The Hessian of the loss."""
-        return self.engine.expand(self.theta)[2]
+        return self.engine.expand(self.theta)[2].to_array()
 
     @lazy
     def inverse(self) -> Floats:
@@ -115,8 +124,8 @@ class FullModel:
         """The gradient of the loss of each of some rows."""
         if self.design.family.is_survival:
             return self._survival_scores[rows]
-        x, beside = self.engine.sample.rows(rows.tolist())
-        y, offset, weight, _ = beside.T
+        x = self.engine.sample.rows(rows.tolist())
+        y, offset, weight, _ = self.engine.sample.responses(rows.tolist()).T
         return weight[:, None] * (
             x * (self.design.family.mean(x @ self.theta + offset) - y)[:, None] - self._bias
         )

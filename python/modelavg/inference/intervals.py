@@ -80,7 +80,7 @@ def around_average(
             engine.core.reference()[2]
             if design.family.has_scale
             else engine.expand(fits.coefs[candidate])[2]
-        )
+        ).to_array()
         if design.family.has_scale:
             dispersion = float(
                 engine.variance(fits.loss[candidate], design.observations - fits.rank[candidate])

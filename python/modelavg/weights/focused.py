@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from modelavg._core import Hessian
 from modelavg._types import Floats
 from modelavg.engine import Expansion
 from modelavg.inference.focus import Focus
@@ -98,7 +99,7 @@ def focused_risk(study: Study) -> Weighting:
     linear = np.where(risks.risk < np.inf, 2 * risks.variance / risks.spread, np.inf)
 
     def objective(bias: Floats, hessian: bool) -> Expansion:
-        return float(bias @ bias), 2 * bias, np.full((1, 1), 2.0)
+        return float(bias @ bias), 2 * bias, Hessian(np.full((1, 1), 2.0))
 
     start = start_at(np.zeros(1), *objective(np.zeros(1), True)[1:], risks.risk)
     at = minimise(objective, points, linear, start, 1 + float((points**2).max()))

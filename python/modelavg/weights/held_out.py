@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from modelavg._core import Hessian
 from modelavg._types import Floats
 from modelavg.design.design import Design
 from modelavg.engine import Expansion
@@ -30,17 +31,16 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
         blocks.append(part.fits(_FOLD_FIT).coefs)
     linear = np.where(failed | (fits.status != 0), np.inf, 0.0)
     require_any(linear, _FAILED)
-    points, ends = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
+    points, ends = np.hstack(blocks), np.cumsum([block.shape[1] for block in blocks])
     del blocks
 
     def objective(theta: Floats, curved: bool) -> Expansion:
-        total, gradient, hessian = 0.0, np.empty(len(theta)), np.zeros((len(theta) * curved,) * 2)
-        for test, first, end in zip(tests, ends, ends[1:], strict=False):
-            loss, gradient[first:end], hessian[first:end, first:end] = test.expand(
-                monitor(), theta[first:end], curved
-            )
-            total += loss
-        return total / scale, gradient / scale, hessian / scale
+        parts = (
+            test.expand(monitor(), own, curved)
+            for test, own in zip(tests, np.split(theta, ends[:-1]), strict=True)
+        )
+        losses, gradients, hessians = zip(*parts, strict=True)
+        return sum(losses) / scale, np.hstack(gradients) / scale, Hessian.joined(hessians) / scale
 
     # A small model cannot have run wild on the rows that it did not see.
     start = evaluated(objective, points, linear, select(linear + fits.rank))

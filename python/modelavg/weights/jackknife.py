@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from modelavg._core import Hessian
 from modelavg._types import Flags, Floats, Ints
 from modelavg.engine import Expansion
 from modelavg.errors import EstimationError
@@ -50,7 +51,7 @@ class _Jackknife:
             return (
                 loss / self._scale,
                 gradient @ back / self._scale,
-                back.T @ curvature @ back / self._scale if hessian else curvature,
+                Hessian(back.T @ curvature @ back / self._scale if hessian else curvature),
             )
 
         return objective
@@ -94,7 +95,7 @@ class _Jackknife:
         if self._priced is not None:
             # A price moves by at most the mixture's move times the candidate's distance.
             shift = theta - self._priced[0]
-            reach = 2 * math.sqrt(abs(shift @ self._guide.hessian @ shift))
+            reach = 2 * math.sqrt(abs(self._guide.hessian.squares(shift[None])[0]))
             slack = self._priced[1] - reach * np.sqrt(2 * excess + 4 * fits.rank.max())
         if (stale := (outside & (slack <= margin)).nonzero()[0]).size:
             slack[stale] = (

@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg import _core
 from modelavg._types import Flags, Floats, Ints
-from modelavg.engine import Engine, Expansion
+from modelavg.engine import Engine
 from modelavg.errors import EstimationError, LimitError
 from modelavg.progress import monitor
 from modelavg.study import Study
@@ -66,7 +66,7 @@ class LeftOut:
         separated, self._wanted = self._fits.separated, wanted
         self._rows = np.append(separated, rows[~np.isin(rows, separated)]).astype(np.intp)
         self._chance = np.append(np.ones(len(separated)), chance[~np.isin(rows, separated)])
-        self._x, self._beside = self._engine.sample.rows(self._rows.tolist())
+        self._beside = self._engine.sample.responses(self._rows.tolist())
 
     def refit_more(self, factor: float) -> bool:
         """Draw `factor` times as many rows, unless all are drawn."""
@@ -87,7 +87,8 @@ class LeftOut:
             fits = engine.fit(self._members[chosen], starts=self._fits.coefs[chosen])
         except EstimationError:
             return np.full(len(chosen), np.nan)
-        return np.where(fits.status == 0, fits.coefs @ self._x[place], np.nan)
+        x = self._engine.sample.rows([int(self._rows[place])])[0]
+        return np.where(fits.status == 0, fits.coefs @ x, np.nan)
 
     def examine(self, chosen: Ints) -> Ints:
         """Bring some candidates' true refits up to the rows drawn. Returns those that did
@@ -131,7 +132,7 @@ class LeftOut:
             corrections.ravel().tolist(),
         )
 
-    def expand(self, chosen: Ints, weights: Floats, hessian: bool) -> Expansion:
+    def expand(self, chosen: Ints, weights: Floats, hessian: bool) -> tuple[float, Floats, Floats]:
         """The loss of a mixture of examined candidates. Its derivatives are along each
         candidate less the mixture, and last along the mixture itself."""
         return self._core.expand(monitor(), self._blend(chosen, weights), hessian)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelavg import _core
+from modelavg._core import Hessian
 from modelavg._types import Floats, Ints
 from modelavg.engine import Expansion
 from modelavg.errors import EstimationError
@@ -36,7 +37,7 @@ class Solution:
     weights: Floats
     theta: Floats
     gradient: Floats
-    hessian: Floats
+    hessian: Hessian
     value: float = np.inf
     """f plus the linear part."""
     gap: float = np.inf
@@ -48,7 +49,7 @@ class Solution:
         return prices - prices.min()
 
 
-def start_at(theta: Floats, gradient: Floats, hessian: Floats, scores: Floats) -> Solution:
+def start_at(theta: Floats, gradient: Floats, hessian: Hessian, scores: Floats) -> Solution:
     """A start from a quadratic model at `theta`, with all weight on the least of `scores`."""
     weights = np.zeros(len(scores))
     weights[scores.argmin()] = 1.0
@@ -77,8 +78,9 @@ def _linear_part(weights: Floats, linear: Floats) -> float:
 def _rounding(at: Solution, magnitude: float) -> float:
     """The criterion's rounding error near a point, if its terms are of the size `magnitude`."""
     # Coefficients that cancel, as those of nearly collinear columns do, cost as many digits.
-    apart = np.abs(at.theta) @ np.abs(at.hessian) @ np.abs(at.theta)
-    cancellation = math.sqrt(apart / (1 + abs(at.theta @ at.hessian @ at.theta)))
+    theta = at.theta[None]
+    apart = abs(at.hessian).squares(np.abs(theta))[0]
+    cancellation = math.sqrt(apart / (1 + abs(at.hessian.squares(theta)[0])))
     size = magnitude * (1 + cancellation) + (abs(at.value) if at.value < np.inf else 0)
     return _MARGIN * SUM_ERROR * size
 
@@ -93,7 +95,7 @@ def _gap_beyond_rounding(at: Solution, points: Floats, linear: Floats, rounding:
     level = at.theta @ at.gradient + _linear_part(at.weights, linear)
     cheaper = np.flatnonzero(prices < level)
     moves = np.abs(points[cheaper] - at.theta)
-    distances = np.sqrt((moves @ np.abs(at.hessian) * moves).sum(axis=1))
+    distances = np.sqrt(abs(at.hessian).squares(moves))
     return float((level - prices[cheaper] - rounding * (1 + distances)).max(initial=0))
 
 
@@ -169,7 +171,7 @@ def strain(
         - weights
     )
     shifts = moves @ points
-    squares = ((shifts @ at.hessian) * shifts).sum(axis=1)
+    squares = at.hessian.squares(shifts)
     excess = -((moves * linears).sum(axis=1) + shifts @ at.gradient + squares / 2)
     shift = math.sqrt(max(squares.max(), 0) / dispersion)
     return max(shift / _SHIFT, float(excess.max()) / dispersion / _EXCESS)

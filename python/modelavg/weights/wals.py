@@ -65,7 +65,8 @@ def wals(
     sigma = math.sqrt(full.scale * study.dispersion())
     theta = full.theta
     for _ in range(_MOST_ITERATIONS):
-        _, gradient, hessian = engine.expand(theta)
+        _, gradient, curvature = engine.expand(theta)
+        hessian = curvature.to_array()
         target, cross = hessian @ theta - gradient, hessian[np.ix_(focus, other)]
         inverse = invert(hessian[np.ix_(focus, focus)])
         residual = hessian[np.ix_(other, other)] - cross.T @ inverse @ cross

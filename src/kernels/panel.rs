@@ -1,0 +1,286 @@
+//! Kernels that take a row at a time, with one model in each lane of a vector.
+//!
+//! Looking up a level's coefficient cannot be done for many rows at once. It can for many models.
+
+use bytemuck::{Pod, Zeroable};
+use pulp::Simd;
+use serde::{Deserialize, Serialize};
+
+use super::pack::Pack;
+use super::response::unit;
+use super::{Codes, Columns, kernel};
+use crate::family::Family;
+
+/// Models in a panel.
+pub const PANEL: usize = 8;
+/// Rows that go through each operation together, to hide its latency.
+const ROWS: usize = 8;
+
+/// One value for each model of a panel, in one cache line.
+#[derive(Clone, Copy, Default, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C, align(64))]
+pub struct Wide(pub [f64; PANEL]);
+
+/// For each byte, a one in every lane whose bit is clear.
+static KEPT: [Wide; 1 << PANEL] = {
+    let (mut table, mut k) = ([Wide([0.0; PANEL]); 1 << PANEL], 0);
+    while k < PANEL << PANEL {
+        let (bits, lane) = (k / PANEL, k % PANEL);
+        table[bits].0[lane] = (1 - (bits >> lane & 1)) as f64;
+        k += 1;
+    }
+    table
+};
+
+/// A block's columns. The dense ones have the first slots.
+#[derive(Clone, Copy)]
+pub struct Covariates<'a> {
+    /// The dense columns.
+    pub dense: Columns<'a>,
+    /// The factors.
+    pub factors: &'a [Codes<'a>],
+}
+
+/// Where a vector is among [`Wide`] values, which narrower vectors take in several parts.
+#[derive(Clone, Copy)]
+struct Part<S>(S, usize);
+
+impl<S: Simd> Part<S> {
+    #[inline(always)]
+    fn load(self, wide: &Wide) -> S::f64s {
+        S::as_simd_f64s(&wide.0).0[self.1]
+    }
+
+    #[inline(always)]
+    fn store(self, wide: &mut Wide, value: S::f64s) {
+        S::as_mut_simd_f64s(&mut wide.0).0[self.1] = value;
+    }
+
+    #[inline(always)]
+    fn add(self, wide: &mut Wide, value: S::f64s) {
+        self.store(wide, self.0.add_f64s(self.load(wide), value));
+    }
+
+    /// The values of some rows, each in every lane.
+    #[inline(always)]
+    fn spread(self, values: &[f64], first: usize) -> Pack<S, ROWS> {
+        let mut pack = Pack(self.0, [self.0.splat_f64s(0.0); ROWS]);
+        for (lane, &value) in pack.1.iter_mut().zip(&values[first..first + ROWS]) {
+            *lane = self.0.splat_f64s(value);
+        }
+        pack
+    }
+
+    /// The weights of some rows, with zeros in the lanes that leave them out.
+    #[inline(always)]
+    fn weights(self, weight: &[f64], excluded: &[u8], first: usize) -> Pack<S, ROWS> {
+        let (mut pack, excluded) = (self.spread(weight, first), &excluded[first..first + ROWS]);
+        if excluded != [0; ROWS] {
+            for (lane, &bits) in pack.1.iter_mut().zip(excluded) {
+                *lane = self.0.mul_f64s(*lane, self.load(&KEPT[bits as usize]));
+            }
+        }
+        pack
+    }
+
+    /// One value, for each of the rows.
+    #[inline(always)]
+    fn repeat(self, wide: &Wide) -> Pack<S, ROWS> {
+        Pack(self.0, [self.load(wide); ROWS])
+    }
+
+    /// The values of some rows.
+    #[inline(always)]
+    fn rows(self, values: &[Wide], first: usize) -> Pack<S, ROWS> {
+        let mut pack = Pack(self.0, [self.0.splat_f64s(0.0); ROWS]);
+        for (lane, wide) in pack.1.iter_mut().zip(&values[first..first + ROWS]) {
+            *lane = self.load(wide);
+        }
+        pack
+    }
+
+    #[inline(always)]
+    fn store_rows(self, values: &mut [Wide], first: usize, pack: Pack<S, ROWS>) {
+        for (wide, lane) in values[first..first + ROWS].iter_mut().zip(pack.1) {
+            self.store(wide, lane);
+        }
+    }
+
+    /// Adds the sum over the rows of `a * b` to `total`.
+    #[inline(always)]
+    fn add_products(self, total: &mut Wide, a: Pack<S, ROWS>, b: Pack<S, ROWS>) {
+        let mut sums = [self.load(total), self.0.splat_f64s(0.0)];
+        for row in 0..ROWS {
+            sums[row % 2] = self.0.mul_add_e_f64s(a.1[row], b.1[row], sums[row % 2]);
+        }
+        self.store(total, self.0.add_f64s(sums[0], sums[1]));
+    }
+
+    /// The entries of `table` at the rows' places.
+    #[inline(always)]
+    fn look_up(self, table: &[Wide], places: [usize; ROWS]) -> Pack<S, ROWS> {
+        let mut pack = Pack(self.0, [self.0.splat_f64s(0.0); ROWS]);
+        for (lane, place) in pack.1.iter_mut().zip(places) {
+            *lane = self.load(&table[place]);
+        }
+        pack
+    }
+
+    /// Adds each row's value to `table`, at its place.
+    #[inline(always)]
+    fn tally(self, table: &mut [Wide], places: [usize; ROWS], pack: Pack<S, ROWS>) {
+        for (lane, place) in pack.1.into_iter().zip(places) {
+            self.add(&mut table[place], lane);
+        }
+    }
+
+    /// `pack` times the numbers by which a factor's indicators are multiplied, if any.
+    #[inline(always)]
+    fn sloped(self, factor: &Codes, first: usize, pack: Pack<S, ROWS>) -> Pack<S, ROWS> {
+        match factor.slope {
+            Some(values) => pack * self.spread(values, first),
+            None => pack,
+        }
+    }
+
+    /// `start` plus the linear predictors of some rows.
+    #[inline(always)]
+    fn predict(
+        self,
+        x: Covariates,
+        first: usize,
+        coefficients: &[Wide],
+        start: Pack<S, ROWS>,
+    ) -> Pack<S, ROWS> {
+        let mut eta = start;
+        for (slot, coefficient) in coefficients[..x.dense.chosen.len()].iter().enumerate() {
+            eta = self.spread(x.dense.get(slot), first).mul_add(self.repeat(coefficient), eta);
+        }
+        for factor in x.factors {
+            let effects =
+                self.look_up(&coefficients[factor.slots.clone()], places(factor, first, 1));
+            eta = eta + self.sloped(factor, first, effects);
+        }
+        eta
+    }
+}
+
+/// The codes of some rows, times `stride`.
+#[inline(always)]
+fn places(factor: &Codes, first: usize, stride: usize) -> [usize; ROWS] {
+    let mut places = [0; ROWS];
+    for (place, &code) in places.iter_mut().zip(&factor.codes[first..first + ROWS]) {
+        *place = code as usize * stride;
+    }
+    places
+}
+
+/// Those places, each moved on by the row's code of another factor.
+#[inline(always)]
+fn crossed(mut lines: [usize; ROWS], other: &Codes, first: usize) -> [usize; ROWS] {
+    for (line, place) in lines.iter_mut().zip(places(other, first, 1)) {
+        *line += other.slots.start + place;
+    }
+    lines
+}
+
+/// What the models of a panel are fitted to.
+pub struct Fitting<'a> {
+    /// The number of models.
+    pub models: usize,
+    /// The columns.
+    pub x: Covariates<'a>,
+    /// The responses.
+    pub y: &'a [f64],
+    /// The offsets.
+    pub offset: &'a [f64],
+    /// The weights.
+    pub weight: &'a [f64],
+    /// For each row, a bit for each model that leaves it out.
+    pub excluded: &'a [u8],
+    /// The coefficients, by slot.
+    pub coefficients: &'a [Wide],
+}
+
+#[inline(always)]
+fn descend_as<S: Simd>(
+    simd: S,
+    family: Family,
+    fitting: Fitting,
+    variances: &mut [Wide],
+    sums: &mut [Wide],
+) {
+    let Fitting { models, x, y, offset, weight, excluded, coefficients } = fitting;
+    let (total, gradient) = sums.split_first_mut().expect("the losses come first");
+    for part in 0..models.div_ceil(S::F64_LANES) {
+        let (part, mut losses) = (Part(simd, part), Wide::default());
+        for first in (0..x.dense.rows).step_by(ROWS) {
+            let eta = part.predict(x, first, coefficients, part.spread(offset, first));
+            let [loss, residual, variance] = unit(family, eta, part.spread(y, first));
+            let weight = part.weights(weight, excluded, first);
+            part.add_products(&mut losses, weight, loss);
+            if !variances.is_empty() {
+                part.store_rows(variances, first, weight * variance);
+            }
+            let residual = weight * residual;
+            for (slot, sum) in gradient[..x.dense.chosen.len()].iter_mut().enumerate() {
+                part.add_products(sum, residual, part.spread(x.dense.get(slot), first));
+            }
+            for factor in x.factors {
+                let terms = part.sloped(factor, first, residual);
+                part.tally(&mut gradient[factor.slots.clone()], places(factor, first, 1), terms);
+            }
+        }
+        part.add(total, part.load(&losses));
+    }
+}
+
+kernel! {
+    /// Adds the losses to `sums[0]` and the gradients, by slot, to the rest. Unless they are empty,
+    /// fills `variances` with the weights times the variance function.
+    pub fn add_gradients<'a>(
+        simd, family: Family, fitting: Fitting<'a>, variances: &'a mut [Wide], sums: &'a mut [Wide],
+    ) -> () {
+        // A constant family in each arm keeps the choice out of the loop.
+        match family {
+            Family::Poisson | Family::Cox => descend_as(simd, Family::Poisson, fitting, variances, sums),
+            Family::Gaussian => descend_as(simd, Family::Gaussian, fitting, variances, sums),
+            Family::Binomial => descend_as(simd, Family::Binomial, fitting, variances, sums),
+        }
+    }
+}
+
+kernel! {
+    /// Adds the weighted cross-products to `sums`, laid out as `Layout::add_gram` has them.
+    pub fn add_grams<'a>(
+        simd, models: usize, x: Covariates<'a>, weights: &'a [Wide], stride: usize,
+        sums: &'a mut [Wide],
+    ) -> () {
+        let dense = x.dense.chosen.len();
+        for part in 0..models.div_ceil(S::F64_LANES) {
+            let part = Part(simd, part);
+            for first in (0..x.dense.rows).step_by(ROWS) {
+                let weight = part.rows(weights, first);
+                for a in 0..dense {
+                    let left = weight * part.spread(x.dense.get(a), first);
+                    for (b, sum) in sums[a * stride..][..=a].iter_mut().enumerate() {
+                        part.add_products(sum, left, part.spread(x.dense.get(b), first));
+                    }
+                }
+                for (k, factor) in x.factors.iter().enumerate() {
+                    let sums = &mut sums[factor.slots.start * stride..];
+                    let (lines, left) = (places(factor, first, stride), part.sloped(factor, first, weight));
+                    for b in 0..dense {
+                        part.tally(&mut sums[b..], lines, left * part.spread(x.dense.get(b), first));
+                    }
+                    for other in &x.factors[..k] {
+                        part.tally(sums, crossed(lines, other, first), part.sloped(other, first, left));
+                    }
+                    if factor.slope.is_some() {
+                        part.tally(&mut sums[stride - 1..], lines, part.sloped(factor, first, left));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Hessians for the weight solver, which never needs one in full.
+
+use numpy::{IntoPyArray, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use super::{Grid, Vector, matrix_of, require, rows_of, square};
+use crate::linalg::{Matrix, dot};
+use crate::memory::guarded;
+
+/// A symmetric matrix that is zero but for some blocks along its diagonal.
+#[pyclass(frozen, module = "modelavg._core")]
+pub struct Hessian(Vec<Matrix>);
+
+impl From<Matrix> for Hessian {
+    fn from(matrix: Matrix) -> Self {
+        Self(vec![matrix])
+    }
+}
+
+impl Hessian {
+    /// Rows, and columns.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|block| block.size).sum()
+    }
+
+    /// The product with a vector.
+    pub fn times(&self, vector: &[f64]) -> Vec<f64> {
+        let mut product = Vec::with_capacity(vector.len());
+        for block in &self.0 {
+            product.extend(block.times(&vector[product.len()..][..block.size]));
+        }
+        product
+    }
+
+    fn map(&self, function: impl Fn(f64) -> f64) -> PyResult<Self> {
+        Ok(guarded(|| Ok(Self(self.0.iter().map(|block| block.map(&function)).collect())))?)
+    }
+}
+
+#[pymethods]
+impl Hessian {
+    #[new]
+    fn new(values: PyReadonlyArray2<f64>) -> PyResult<Self> {
+        Ok(matrix_of(&values, values.as_array().nrows(), Vec::new())?.into())
+    }
+
+    /// The matrix with these blocks.
+    #[staticmethod]
+    fn joined(blocks: Vec<Bound<Self>>) -> PyResult<Self> {
+        Ok(guarded(|| Ok(Self(blocks.iter().flat_map(|block| block.get().0.clone()).collect())))?)
+    }
+
+    fn __truediv__(&self, divisor: f64) -> PyResult<Self> {
+        self.map(|entry| entry / divisor)
+    }
+
+    fn __abs__(&self) -> PyResult<Self> {
+        self.map(f64::abs)
+    }
+
+    /// The quadratic form of each row of `vectors`.
+    fn squares<'py>(&self, vectors: PyReadonlyArray2<'py, f64>) -> PyResult<Vector<'py>> {
+        let rows = rows_of(&vectors, self.size())?.chunks(self.size().max(1));
+        let squares: Vec<f64> = rows.map(|row| dot(row, &self.times(row))).collect();
+        Ok(squares.into_pyarray(vectors.py()))
+    }
+
+    /// Every entry of a single block.
+    fn to_array<'py>(&self, py: Python<'py>) -> PyResult<Grid<'py>> {
+        require(self.0.len() == 1, "the blocks")?;
+        square(py, &self.0[0])
+    }
+}

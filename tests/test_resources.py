@@ -12,12 +12,13 @@ from modelavg import LimitError, fit
 TOO_LARGE = """
 import resource, sys, numpy as np, modelavg
 rng = np.random.default_rng(0)
-data = {"y": rng.poisson(2, 30_000), "g": np.arange(30_000) % 4_900}
+data = {"y": rng.poisson(2, 30_000), "g": np.arange(30_000) % 2_400}
+data["h"] = np.arange(30_000) % 2_399
 modelavg.fit("y ~ g", data, threads=int(sys.argv[1]))
 held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + int(sys.argv[2]) * 2**20,) * 2)
 try:
-    modelavg.fit("y ~ C(g)", data, threads=int(sys.argv[1]))
+    modelavg.fit("y ~ C(g) + C(h)", data, threads=int(sys.argv[1]))
 except MemoryError:
     print(modelavg.fit("y ~ g", data, threads=1).n_obs)
 """

@@ -125,8 +125,12 @@ class LeftOut:
     def price(self, monitor: Monitor, blend: _Blend, members: Flags, betas: Floats) -> Floats: ...
 
 class Penalties:
+    rows: int
+    certain: int
+    irregular: int
+    squares: float
+    overlap: float
     def __init__(self, engine: Engine) -> None: ...
-    def roughness(self) -> tuple[int, float, float, int, int]: ...
     def polish(
         self,
         monitor: Monitor,

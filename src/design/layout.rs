@@ -93,6 +93,11 @@ impl Layout {
         Self { slots: slots.collect(), dense, factors, width }
     }
 
+    /// Whether it has a factor.
+    pub fn has(&self, factor: usize) -> bool {
+        self.factors.iter().any(|slots| slots.factor == factor)
+    }
+
     /// The factor that a slot belongs to, unless it is dense.
     pub fn factor_of(&self, slot: usize) -> Option<&FactorSlots> {
         self.factors.iter().rfind(|slots| slots.start <= slot)

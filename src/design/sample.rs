@@ -230,6 +230,17 @@ impl Sample {
         }
     }
 
+    /// The slot of a row's level in each of some factors.
+    pub fn levels_of(&self, row: &Row, factors: &[FactorSlots]) -> impl Iterator<Item = usize> {
+        factors.iter().map(move |slots| {
+            let code = row.entries.iter().find_map(|entry| match self.columns[entry.0] {
+                Column::Level { factor, code } if factor == slots.factor => Some(code),
+                _ => None,
+            });
+            slots.start + code.unwrap_or(0)
+        })
+    }
+
     /// Some rows, in the order given.
     pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
         if rows.is_empty() {

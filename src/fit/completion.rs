@@ -18,6 +18,12 @@ const EXTREME: f64 = 3.0;
 /// Newton's method is quick from within this distance on the scale of the link.
 const NEAR: f64 = 8.0;
 
+/// The fitted total of a level without events, whose rows would have `expected` events at the
+/// overall rate. It is the sum of their pseudo-counts.
+pub fn empty_level_total(expected: f64, event_size: f64) -> f64 {
+    expected / (1.0 + 2.0 * expected / event_size)
+}
+
 /// A separated row, seen from the side on which its response is zero.
 pub struct Separated {
     /// Its non-zero products with the directions.

@@ -14,6 +14,7 @@ mod unseen;
 
 use std::sync::Arc;
 
+pub use completion::empty_level_total;
 pub use null::Null;
 pub use plan::Plan;
 
@@ -23,7 +24,8 @@ use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::moments::Weighting;
-use crate::refit::ranking::Ranking;
+use crate::refit::roughness::Roughness;
+use crate::refit::series::with_intercept_part;
 use geometry::{Core, Geometry};
 use newton::{Problem, State};
 use reference::Reference;
@@ -83,8 +85,8 @@ pub struct Engine {
     pub null: Null,
     /// `X' diag(y) X`, for counts.
     pub gram_y: Option<Arc<Matrix>>,
-    /// The order in which rows get lowered refits, if those are to come.
-    pub ranking: Option<Arc<Ranking>>,
+    /// What lowered refits need, if those are to come.
+    pub roughness: Option<Roughness>,
     /// The quadratic model.
     pub reference: Arc<Reference>,
     /// Whether a candidate may have as many coefficients as there are observations.
@@ -106,12 +108,12 @@ impl Engine {
         let null = Null::new(sample)?;
         let counts = sample.family() == Family::Poisson;
         let gram_y = counts.then(|| sample.gram(Weighting::Response, Vec::new())).transpose()?;
-        let ranking = gram_y
+        let roughness = gram_y
             .as_ref()
             .filter(|_| purpose.lowering)
-            .map(|gram| Ranking::new(sample, gram, 0))
+            .map(|gram| Roughness::new(sample, &null.totals, gram))
             .transpose()?;
-        let fragile = ranking.as_ref().map_or(Vec::new(), Ranking::fragile);
+        let fragile = roughness.as_ref().map_or(Vec::new(), |rough| rough.fragile.to_vec());
         // If the rows with events have full rank, and keep it without any one event, all is regular.
         let full_rank = |gram: &Matrix| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
@@ -124,12 +126,15 @@ impl Engine {
             condensed,
             null,
             gram_y: gram_y.map(Arc::new),
-            ranking: ranking.map(Arc::new),
+            roughness,
             reference: Arc::default(),
             may_saturate: purpose.may_saturate,
             geometry: geometry.map(Arc::new),
         };
         engine.reference = Arc::new(Reference::new(&engine, found.as_deref().or(guess))?);
+        if let (Some(roughness), Some(gram_y)) = (&engine.roughness, &engine.gram_y) {
+            engine.roughness = Some(engine.rank(roughness, gram_y, 0)?);
+        }
         Ok(engine)
     }
 
@@ -265,6 +270,14 @@ impl Engine {
     pub fn trace(&self, shape: &Shape, factor: &Cholesky) -> f64 {
         let trace = |gram: &Arc<Matrix>| factor.inverse().trace_with(gram, &shape.columns);
         self.gram_y.as_ref().map_or(f64::NAN, trace)
+    }
+
+    /// The penalty as far as a Hessian and the levels' totals tell it, without a pass.
+    pub fn first_penalty(&self, shape: &Shape, factor: &Cholesky) -> f64 {
+        let Some(roughness) = &self.roughness else { return f64::NAN };
+        let events = self.null.totals.response;
+        with_intercept_part(self.trace(shape, factor), events, events)
+            + roughness.levels.as_ref().map_or(0.0, |levels| levels.total(&shape.layout))
     }
 
     /// The original rows that are among the merged rows `rows`, which are in order.

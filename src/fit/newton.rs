@@ -60,6 +60,9 @@ pub struct Problem {
     pub drift: f64,
     /// The length of the step that led to `beta`, in standard errors, if there was one.
     pub last_step: Option<f64>,
+    /// The least share of the first step that will be left to do after it. A start may be so good
+    /// that the step's length does not show it.
+    pub first_rate: f64,
     /// The error allowed in `beta`, in standard errors.
     pub tolerance: f64,
     /// Whether to end at a point that was evaluated, so that `gradient` belongs to `beta`.
@@ -179,7 +182,7 @@ impl Problem {
         // The share of this step that will be left to do after it, with a margin.
         let rate = match ratio {
             Some(ratio) if fresh => length.max(4.0 * ratio * ratio).min(1.0),
-            Some(ratio) => (4.0 * ratio).min(1.0),
+            Some(ratio) => (4.0 * ratio).max(std::mem::take(&mut self.first_rate)).min(1.0),
             None => 1.0,
         };
         let tolerance = self.tolerance.max(1e-15 * events.sqrt());

@@ -46,8 +46,9 @@ impl<'a> Predictor<'a> {
         };
         let mut coefficients = Aligned::zeros(lanes * layout.width);
         for (k, (_, beta)) in models.iter().enumerate() {
-            let own = &mut coefficients[k..];
-            slots[k].iter().zip(*beta).for_each(|(&slot, &value)| own[slot * lanes] = value);
+            for (&slot, &value) in slots[k].iter().zip(*beta) {
+                coefficients[slot * lanes + k] = value;
+            }
         }
         Self { layout, slots, lanes, coefficients }
     }

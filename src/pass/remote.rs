@@ -78,7 +78,7 @@ kinds!(
     Select in super::rows,
     Take in super::rows,
     Rank in crate::refit::ranking,
-    Leverages in crate::refit::series,
+    Survey in crate::refit::survey,
     Influence in crate::refit::one_step,
     Mix in crate::refit::one_step,
     Dispersion in super::residuals,

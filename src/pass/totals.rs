@@ -44,8 +44,7 @@ pub struct Totals {
 impl Totals {
     /// The slots of those of its factors that a model has.
     pub fn factors_in(&self, model: &Layout) -> Vec<FactorSlots> {
-        let has = |slots: &FactorSlots| model.factors.iter().any(|own| own.factor == slots.factor);
-        self.factors.iter().copied().filter(has).collect()
+        self.factors.iter().copied().filter(|slots| model.has(slots.factor)).collect()
     }
 }
 

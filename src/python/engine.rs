@@ -18,7 +18,6 @@ use crate::fit::newton::Problem;
 use crate::fit::{Engine, Fit, Plan, Purpose, Status};
 use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
-use crate::refit::lowered::with_intercept_part;
 
 /// Rows of flags.
 #[derive(Clone, Copy)]
@@ -204,19 +203,10 @@ impl PyEngine {
         let shared =
             Mutex::new((guarded(|| Ok(zeros(members.count * width)))?, Findings::default()));
         let summaries = self.run(monitor, members.count, |engine| {
-            let events = engine.null.totals.response;
             let summarise = |fit: &Fit| {
-                let factor = fit.problem.factor.as_ref().filter(|_| engine.ranking.is_some());
-                let trace = factor.map_or(f64::NAN, |factor| engine.trace(&fit.plan.shape, factor));
-                (
-                    fit.status,
-                    [
-                        fit.loss,
-                        fit.plan.rank() as f64,
-                        with_intercept_part(trace, events, events),
-                        fit.problem.drift,
-                    ],
-                )
+                let series =
+                    fit.factor().map_or(f64::NAN, |f| engine.first_penalty(&fit.plan.shape, f));
+                (fit.status, [fit.loss, fit.plan.rank() as f64, series, fit.problem.drift])
             };
             let columns = |k| members.columns(engine, k);
             let start = |k: usize, plan: &Plan| {

@@ -1,6 +1,7 @@
 //! KL-MA's penalties, as the weight solver asks for them.
 
 use numpy::{IntoPyArray, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -9,11 +10,27 @@ use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require};
 use crate::fit::Engine;
 use crate::refit::lowered::{REPLICATES, Sharpening};
+use crate::refit::roughness::Roughness;
 
 /// KL-MA's penalties, sharpened candidate by candidate.
 #[pyclass(module = "modelavg._core")]
 pub struct Penalties {
     engine: Engine,
+    /// The distinct rows with events.
+    #[pyo3(get)]
+    rows: usize,
+    /// Those that are always refitted.
+    #[pyo3(get)]
+    certain: usize,
+    /// Those whose refit may be separated, in a way that no closed form covers.
+    #[pyo3(get)]
+    irregular: usize,
+    /// The sum over the events of the squared leverage that no closed form covers.
+    #[pyo3(get)]
+    squares: f64,
+    /// The most by which overlapping levels can make a first penalty too high.
+    #[pyo3(get)]
+    overlap: f64,
     candidates: FxHashMap<usize, Sharpening>,
 }
 
@@ -21,16 +38,17 @@ pub struct Penalties {
 impl Penalties {
     #[new]
     fn new(engine: &PyEngine) -> PyResult<Self> {
-        require(engine.0.ranking.is_some(), "an engine without lowering")?;
-        Ok(Self { engine: engine.0.clone(), candidates: FxHashMap::default() })
-    }
-
-    /// The distinct rows with events, the events, the sum over the events of squared leverage,
-    /// the rows whose refit may be separated, and those always refitted.
-    fn roughness(&self) -> (usize, f64, f64, usize, usize) {
-        let events = self.engine.null.totals.response;
-        self.engine.ranking.as_ref().map_or((0, events, 0.0, 0, 0), |r| {
-            (r.count, events, r.size, r.fragile().len(), r.certain())
+        let Some(Roughness { ranking, irregular, .. }) = &engine.0.roughness else {
+            return Err(PyValueError::new_err("this engine was not prepared for lowered refits"));
+        };
+        Ok(Self {
+            engine: engine.0.clone(),
+            rows: ranking.count,
+            certain: ranking.certain(),
+            irregular: *irregular,
+            squares: ranking.size,
+            overlap: ranking.overlap,
+            candidates: FxHashMap::default(),
         })
     }
 
@@ -54,7 +72,7 @@ impl Penalties {
         let (mut coefs, mut totals) = (Vec::new(), Vec::new());
         for (&number, candidate) in numbers.iter().zip(begun.into_iter().flatten()) {
             coefs.extend_from_slice(&candidate.fit.beta);
-            totals.push(candidate.series.plain());
+            totals.push(candidate.series.total());
             self.candidates.insert(number, candidate);
         }
         Ok((grid(py, coefs, numbers.len(), owner.0.sample().width())?, totals.into_pyarray(py)))
@@ -74,7 +92,7 @@ impl Penalties {
             numbers.iter().map(|number| self.candidates.remove(number)).collect();
         require(taken.is_some(), "the candidates, which must be polished")?;
         let mut taken = taken.unwrap_or_default();
-        let refits = wanted.min(self.roughness().0) + self.roughness().4;
+        let refits = wanted.min(self.rows) + self.certain;
         let cost = (numbers.len() * refits).saturating_mul(fit_cost(self.engine.sample()));
         let engine = &mut self.engine;
         let penalties = monitor.get().run(py, cost, |control| {

@@ -1,12 +1,11 @@
 //! KL-MA's penalty: the sum over events of how far the linear predictor drops without the event.
 
-use std::sync::Arc;
+use rustc_hash::FxHashMap;
 
 use super::ranking::{Ranked, Ranking};
 use super::series::Series;
-pub use super::series::with_intercept_part;
 use crate::design::Row;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fit::newton::{Problem, State};
 use crate::fit::{Engine, Fit, Plan};
 use crate::linalg::{add_scaled, dot};
@@ -26,8 +25,20 @@ pub struct Sharpening {
     pub fit: Fit,
     /// Its series.
     pub series: Series,
-    /// The true drop of each row refitted so far, in the ranking's order, with the series' drop.
-    drops: Vec<[f64; 2]>,
+    /// For each row refitted so far, its true drop and the series'.
+    drops: FxHashMap<usize, [f64; 2]>,
+}
+
+/// A row that is refitted.
+#[derive(Clone, Copy)]
+struct Pick {
+    row: usize,
+    /// Its events, with those of the equal rows that it stands for.
+    events: f64,
+    /// Its chance of being drawn.
+    chance: f64,
+    /// Bits that look random, and are the same in every candidate.
+    bits: u64,
 }
 
 /// An estimated penalty.
@@ -41,12 +52,16 @@ pub struct Penalty {
 impl Sharpening {
     /// Begins with the first-order series.
     pub fn begin(engine: &Engine, fits: Vec<Fit>) -> Result<Vec<Self>> {
-        let series = Series::first_order(engine, &fits.iter().collect::<Vec<_>>(), false)?;
+        let series = Series::first_order(engine, &fits)?;
         Ok(fits
             .into_iter()
             .zip(series)
-            .map(|(fit, series)| Self { fit, series, drops: Vec::new() })
+            .map(|(fit, series)| Self { fit, series, drops: FxHashMap::default() })
             .collect())
+    }
+
+    fn is_usable(&self) -> bool {
+        self.series.total().is_finite()
     }
 
     /// A row's values `x`, `H^-1 x` and leverage.
@@ -67,7 +82,7 @@ impl Sharpening {
         allowed: impl Fn(f64) -> f64,
     ) -> Result<(Problem, (f64, Option<Plan>))> {
         let (x, v, h) = self.locate(row);
-        let (series, mut bend) = self.series.drop(&v, h);
+        let (series, mut bend) = self.series.drop(engine.sample(), row, &v, h);
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if own.shape.excluded.binary_search(&row.index).is_ok() {
@@ -79,8 +94,12 @@ impl Sharpening {
         if second > 0.0 && second < 0.1 * h {
             add_scaled(&mut step, -0.5, &bend);
             length = second.sqrt() / 2.0;
+        } else if h < 0.9 && series < 3.0 * h {
+            // Exact for a row whose leverage comes from a small level alone.
+            step.iter_mut().for_each(|entry| *entry *= series / h);
         }
         let mut refit = self.fit.refit(x.clone(), &step, length, allowed(h) / h.sqrt());
+        refit.first_rate = 4.0 * (series / h - 1.0).abs();
         // The fit itself is a known point of the refit, and gives it a first secant.
         (refit.accepted, refit.gradient, refit.loss) =
             (self.fit.problem.beta.clone(), x, f64::INFINITY);
@@ -89,9 +108,6 @@ impl Sharpening {
             add_scaled(&mut refit.tilt, 1.0, &self.fit.problem.gradient);
             (refit.factor, refit.tolerance) = (None, 1e-11);
         } else if (OWN_HESSIAN..0.9).contains(&h) {
-            // Exact for a row whose leverage comes from a rare level alone.
-            refit.beta.clone_from(&self.fit.problem.beta);
-            add_scaled(&mut refit.beta, (-h).ln_1p() / h, &v);
             (refit.factor, refit.last_step) = (None, Some(h.sqrt()));
         }
         Ok((refit, (series, None)))
@@ -117,8 +133,21 @@ impl Sharpening {
         Ok(if refit.state == State::Converged { drop } else { f64::NAN })
     }
 
+    /// The rows that it refits: those `drawn` for all candidates, and its own rough ones.
+    fn picks(&self, drawn: &[Pick], rows: &FxHashMap<usize, Row>) -> Vec<Pick> {
+        let rough = &self.series.rough;
+        let own = |&row: &usize| Pick {
+            row,
+            events: rows[&row].weight * rows[&row].y,
+            chance: 1.0,
+            bits: 0,
+        };
+        let shared = drawn.iter().filter(|pick| rough.binary_search(&pick.row).is_err());
+        shared.copied().chain(rough.iter().map(own)).collect()
+    }
+
     /// `neglected` is the greatest events times cubed leverage of a row that was not drawn.
-    fn penalty(&self, drawn: &[(Ranked, f64)], complete: bool, neglected: f64) -> Penalty {
+    fn penalty(&self, picks: &[Pick], complete: bool, neglected: f64) -> Penalty {
         let mut penalty = Penalty {
             value: if complete { 0.0 } else { self.series.total() },
             errors: [0.0; REPLICATES],
@@ -130,14 +159,16 @@ impl Sharpening {
             penalty.errors =
                 std::array::from_fn(|k| (-1f64).powi(k as i32) * inflation.powi(3) * neglected);
         }
-        if self.series.total().is_nan() {
+        if !self.is_usable() {
             penalty.value = f64::NAN;
+            return penalty;
         }
-        for ((row, chance), [drop, series]) in drawn.iter().zip(&self.drops) {
-            let correction = row.events * (drop - if complete { 0.0 } else { *series }) / chance;
+        for Pick { row, events, chance, bits } in picks {
+            let [drop, series] = self.drops[row];
+            let correction = events * (drop - if complete { 0.0 } else { series }) / chance;
             penalty.value += correction;
             for (k, error) in penalty.errors.iter_mut().enumerate() {
-                let sign = if row.bits >> k & 1 == 0 { 1.0 } else { -1.0 };
+                let sign = if bits >> k & 1 == 0 { 1.0 } else { -1.0 };
                 *error += sign * correction * (1.0 - chance).sqrt();
             }
         }
@@ -146,6 +177,38 @@ impl Sharpening {
 }
 
 impl Engine {
+    /// Gives the series of some candidates their whole second term, where that saves refits.
+    fn raise_series(
+        &self,
+        ranking: &Ranking,
+        candidates: &mut [Sharpening],
+        wanted: usize,
+        rows: &FxHashMap<usize, Row>,
+    ) -> Result<()> {
+        let sample = self.sample();
+        // A rare level's mean differs too much between candidates for one's moments to serve another.
+        let is_even = self.roughness.as_ref().is_some_and(|roughness| roughness.levels.is_none());
+        let borrowed = wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS && is_even;
+        let mut rising: Vec<_> = (candidates.iter_mut())
+            .filter(|c| c.is_usable() && c.series.pays(sample, ranking, &c.fit, wanted, borrowed))
+            .collect();
+        if rising.is_empty() {
+            return Ok(());
+        }
+        let fits: Vec<_> = rising.iter().map(|candidate| &candidate.fit).collect();
+        let raised = Series::second_order(self, &fits, borrowed)?;
+        for (candidate, series) in rising.iter_mut().zip(raised) {
+            candidate.series.raise(series, borrowed);
+            let mut drops = std::mem::take(&mut candidate.drops);
+            for (row, [_, series]) in &mut drops {
+                let (_, v, h) = candidate.locate(&rows[row]);
+                *series = candidate.series.drop(sample, &rows[row], &v, h).0;
+            }
+            candidate.drops = drops;
+        }
+        Ok(())
+    }
+
     /// The penalties of `candidates` from true refits of the roughest rows and `wanted` more.
     /// The refits' own errors add up to about `budget` in each.
     pub fn sharpen(
@@ -154,80 +217,56 @@ impl Engine {
         wanted: usize,
         budget: f64,
     ) -> Result<Vec<Penalty>> {
-        let (Some(gram_y), Some(mut ranking)) = (self.gram_y.clone(), self.ranking.clone()) else {
-            return Err(crate::error::Error::Shape(
-                "this engine was not prepared for lowered refits".into(),
-            ));
+        let (Some(gram_y), Some(mut roughness)) = (self.gram_y.clone(), self.roughness.clone())
+        else {
+            return Err(Error::Shape("this engine was not prepared for lowered refits".into()));
         };
-        if ranking.draw(wanted).is_none() {
-            ranking = Arc::new(Ranking::new(self.sample(), &gram_y, wanted)?);
-            self.ranking = Some(ranking.clone());
+        if roughness.ranking.draw(wanted).is_none() {
+            roughness = self.rank(&roughness, &gram_y, wanted)?;
+            self.roughness = Some(roughness.clone());
         }
-        let (sample, drawn) = (self.sample(), ranking.draw(wanted).unwrap_or_default());
-        let rows = sample.take(&drawn.iter().map(|(ranked, _)| ranked.row).collect::<Vec<_>>())?;
-        let usable = |candidate: &Sharpening| candidate.series.total().is_finite();
-        let lacking =
-            candidates.iter_mut().filter(|c| ranking.has_rare_rows() && !c.series.has_rare_part());
-        let lacking: Vec<_> = lacking.collect();
-        let series =
-            Series::first_order(self, &lacking.iter().map(|c| &c.fit).collect::<Vec<_>>(), true)?;
-        lacking.into_iter().zip(series).for_each(|(candidate, series)| candidate.series = series);
-        // A rare level's mean differs too much between candidates for one's moments to serve another.
-        let borrowed =
-            wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS && !ranking.has_rare_rows();
-        let mut rising: Vec<_> = (candidates.iter_mut())
-            .filter(|c| usable(c) && c.series.pays(sample, &ranking, &c.fit, wanted, borrowed))
+        let (sample, ranking) = (self.sample(), &roughness.ranking);
+        let pick = |(Ranked { row, events, bits, .. }, chance)| Pick { row, events, chance, bits };
+        let drawn: Vec<Pick> =
+            ranking.draw(wanted).unwrap_or_default().into_iter().map(pick).collect();
+        let complete = drawn.len() == ranking.count;
+        let own = candidates.iter().flat_map(|c| c.series.rough.iter().chain(c.drops.keys()));
+        let mut needed: Vec<usize> =
+            drawn.iter().map(|pick| pick.row).chain(own.copied()).collect();
+        needed.sort_unstable();
+        needed.dedup();
+        let rows: FxHashMap<usize, Row> =
+            needed.iter().copied().zip(sample.take(&needed)?).collect();
+        self.raise_series(ranking, candidates, wanted, &rows)?;
+        let picks: Vec<Vec<Pick>> = (candidates.iter())
+            .map(|candidate| if complete { drawn.clone() } else { candidate.picks(&drawn, &rows) })
             .collect();
-        if !rising.is_empty() {
-            let series = Series::second_order(
-                self,
-                &rising.iter().map(|c| &c.fit).collect::<Vec<_>>(),
-                borrowed,
-            )?;
-            for (candidate, series) in rising.iter_mut().zip(series) {
-                candidate.series.raise(series, borrowed);
-                for (k, row) in rows.iter().enumerate().take(candidate.drops.len()) {
-                    let (_, v, h) = candidate.locate(row);
-                    candidate.drops[k][1] = candidate.series.drop(&v, h).0;
-                }
-            }
+        let mut jobs: Vec<(usize, &Pick)> = Vec::new();
+        for (owner, candidate) in candidates.iter().enumerate().filter(|(_, c)| c.is_usable()) {
+            let new = picks[owner].iter().filter(|pick| !candidate.drops.contains_key(&pick.row));
+            jobs.extend(new.map(|pick| (owner, pick)));
         }
-        // Each candidate's refits are numbered from where the one before it ends.
-        let mut ends = vec![0];
-        for candidate in candidates.iter() {
-            let missing = if usable(candidate) {
-                drawn.len().saturating_sub(candidate.drops.len())
-            } else {
-                0
-            };
-            ends.push(ends[ends.len() - 1] + missing);
-        }
-        let job = |k: usize| {
-            let owner = ends.partition_point(|&end| end <= k) - 1;
-            let place = candidates[owner].drops.len() + k - ends[owner];
-            (&candidates[owner], &rows[place], drawn[place])
-        };
         // Errors in sampled refits are partly random, and partly common to all candidates.
         let even_share = (drawn.len() as f64).powf(if wanted == usize::MAX { -1.0 } else { -0.5 });
-        let drops = self.refit(
-            sample,
-            ends[ends.len() - 1],
-            |k| {
-                let (candidate, row, (ranked, chance)) = job(k);
-                let weight = ranked.events / chance;
-                let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
-                let (problem, note) = candidate
-                    .start(self, row, ranked.is_fragile(), |h| budget * share(h) / weight)?;
-                Ok((problem, (row, note)))
-            },
-            |k, refit, (row, (series, own))| Ok([job(k).0.finish(self, row, &refit, own)?, series]),
-        )?;
+        let start = |k: usize| {
+            let (candidate, pick) = (&candidates[jobs[k].0], jobs[k].1);
+            let weight = pick.events / pick.chance;
+            let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
+            let allowed = |h: f64| budget * share(h) / weight;
+            candidate.start(self, &rows[&pick.row], roughness.is_fragile(pick.row), allowed)
+        };
+        let drops = self.refit(sample, jobs.len(), start, |k, refit, (series, own)| {
+            let (owner, pick) = jobs[k];
+            Ok([candidates[owner].finish(self, &rows[&pick.row], &refit, own)?, series])
+        })?;
+        for ((owner, pick), drop) in jobs.into_iter().zip(drops) {
+            candidates[owner].drops.insert(pick.row, drop);
+        }
         let neglected =
             ranking.rows[drawn.len()..].iter().map(Ranked::roughness).fold(0.0, f64::max);
-        let penalties = candidates.iter_mut().zip(ends.windows(2)).map(|(candidate, ends)| {
-            candidate.drops.extend_from_slice(&drops[ends[0]..ends[1]]);
-            candidate.penalty(&drawn, drawn.len() == ranking.count, neglected)
-        });
-        Ok(penalties.collect())
+        let penalty = |(candidate, picks): (&Sharpening, Vec<Pick>)| {
+            candidate.penalty(&picks, complete, neglected)
+        };
+        Ok(candidates.iter().zip(picks).map(penalty).collect())
     }
 }

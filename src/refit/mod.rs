@@ -5,10 +5,13 @@
 //! priority sample of rows both correct it and measure what error is left.
 
 pub mod left_out;
+mod levels;
 pub mod lowered;
 pub mod one_step;
 pub mod ranking;
+pub mod roughness;
 pub mod series;
+pub mod survey;
 
 use std::sync::Arc;
 

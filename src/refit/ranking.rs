@@ -1,7 +1,7 @@
 //! Priority sampling (Duffield, Lund and Thorup 2007) of the rows that get lowered refits.
 //!
-//! A row's size is its count times its squared leverage among the rows with events. Its priority
-//! is its size over a uniform number. The rows of highest priority, each weighted by the inverse
+//! A row's size is its count times the square of the leverage that no closed form covers. Its
+//! priority is its size over a uniform number. The rows of highest priority, each weighted by the inverse
 //! of its chance, estimate any total without bias, and a longer list extends a shorter one.
 
 use crate::pass::remote::Kind;
@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use rustc_hash::FxHashMap;
 
-use crate::design::{Block, Layout, Sample, Shape};
+use super::survey::Uneven;
+use crate::design::{Block, Sample, Shape};
 use crate::error::Result;
-use crate::kernels::{Lane, multiply};
-use crate::linalg::{Basis, Cholesky, Matrix};
+use crate::kernels::{Lane, TILE, multiply};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
 use crate::pass::{Merge, Pass, Scratch, scramble};
@@ -22,9 +22,11 @@ use crate::pass::{Merge, Pass, Scratch, scramble};
 const BY_CONTENT: usize = 20_000;
 /// The rows that are listed unless more are asked for.
 const LISTED: usize = 512;
-/// A row is always refitted if its roughness exceeds
-/// this. A small sample could miss it, and show no sign of having done so.
-const ALWAYS: f64 = 1e-4;
+/// A row with one event is always refitted if its leverage exceeds this. A small sample could
+/// miss it, and show no sign of having done so.
+pub const ROUGH_LEVERAGE: f64 = 0.046_4;
+/// The roughness of such a row.
+const ALWAYS: f64 = ROUGH_LEVERAGE * ROUGH_LEVERAGE * ROUGH_LEVERAGE;
 
 /// A row with events.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,7 +35,7 @@ pub struct Ranked {
     pub row: usize,
     /// Its events, with those of equal rows.
     pub events: f64,
-    /// Its leverage among the rows with events.
+    /// Its leverage.
     pub leverage: f64,
     /// Bits that look random. The high ones give its uniform number.
     pub bits: u64,
@@ -67,8 +69,9 @@ impl Ranked {
         self.priority >= f64::MAX
     }
 
-    /// Whether its one event may be all that determines some direction.
-    pub fn is_fragile(&self) -> bool {
+    /// Whether its one event may be all that determines some direction, if its leverage is that
+    /// among the rows with events.
+    fn is_fragile(&self) -> bool {
         self.events < 1.5 && self.leverage > 0.9
     }
 }
@@ -83,9 +86,9 @@ pub struct Ranking {
     /// The sum of all sizes.
     pub size: f64,
     /// The greatest leverage.
-    peak: f64,
-    /// The mean leverage of an event.
-    mean: f64,
+    pub peak: f64,
+    /// The most by which the levels' own terms can overstate a penalty, where they overlap.
+    pub overlap: f64,
     limit: usize,
     threshold: f64,
 }
@@ -124,8 +127,46 @@ impl Merge for Ranking {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
         self.count += later.count;
         self.size += later.size;
+        self.overlap += later.overlap;
         self.peak = self.peak.max(later.peak);
         self.prune(self.limit);
+    }
+}
+
+/// What the closed forms of the levels take off the leverages.
+#[derive(Serialize, Deserialize)]
+pub struct Smoothing<'a> {
+    /// The levels.
+    pub uneven: Uneven,
+    /// The leverage in a candidate without factors, from which they take nothing.
+    pub without_factors: Leverage<'a>,
+    /// The rows, in order, to which they do not apply.
+    pub certain: Vec<usize>,
+}
+
+impl Smoothing<'_> {
+    /// Lowers the `leverages` of a block's rows with events, and returns their levels' overlap.
+    fn apply(
+        &self,
+        block: &Block,
+        events: &Lane,
+        leverages: &mut Lane,
+        scratch: [&mut [Lane; TILE]; 2],
+    ) -> f64 {
+        let ([[plain, ..], spare], Uneven { levels, factors, smooth }) = (scratch, &self.uneven);
+        self.without_factors.compute(block, spare, plain);
+        let mut overlap = 0.0;
+        for row in (0..block.rows).filter(|&row| events[row] > 0.0) {
+            let slots =
+                factors.iter().map(|slots| slots.start + block.codes(slots.factor)[row] as usize);
+            let split = levels.split(slots, leverages[row], *smooth);
+            overlap += events[row] * split.overlap;
+            leverages[row] = split.remaining.max(plain[row]);
+        }
+        self.certain[block.among(&self.certain)]
+            .iter()
+            .for_each(|row| leverages[row - block.first] = 1.0);
+        overlap
     }
 }
 
@@ -133,6 +174,7 @@ impl Merge for Ranking {
 #[derive(Serialize, Deserialize)]
 pub struct Rank<'a> {
     leverage: Leverage<'a>,
+    smoothing: Option<Smoothing<'a>>,
     /// A generic direction, and the constant that makes it independent of the columns' centres.
     fingerprint: Option<(Predictor<'a>, f64)>,
     limit: usize,
@@ -150,6 +192,10 @@ impl Pass for Rank<'_> {
         let [events, leverage, ..] = &mut scratch.variance;
         multiply(block.weight, block.y, events);
         self.leverage.compute(block, &mut scratch.spare, leverage);
+        if let Some(smoothing) = &self.smoothing {
+            sums.overlap +=
+                smoothing.apply(block, events, leverage, [&mut scratch.eta, &mut scratch.spare]);
+        }
         if let Some((predictor, _)) = &self.fingerprint {
             predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
         }
@@ -167,7 +213,12 @@ impl Pass for Rank<'_> {
 
 impl Ranking {
     /// Ranks the rows with events, and lists at least `wanted` beyond those always refitted.
-    pub fn new(sample: &Sample, gram_y: &Matrix, wanted: usize) -> Result<Self> {
+    pub fn new(
+        sample: &Sample,
+        leverage: Leverage,
+        smoothing: Option<Smoothing>,
+        wanted: usize,
+    ) -> Result<Self> {
         let shape = Shape::full(sample);
         let by_content = sample.rows() <= BY_CONTENT;
         let fingerprint = by_content.then(|| {
@@ -179,14 +230,10 @@ impl Ranking {
             (Predictor::new(sample, &[(&shape, &direction)]), constant)
         });
         // Events times leverage add up to the columns, which bounds the rows always refitted.
-        let always = (sample.width() as f64 / ALWAYS.cbrt()) as usize;
+        let always = (sample.width() as f64 / ROUGH_LEVERAGE) as usize;
         let listed = wanted.max(LISTED).saturating_add(always);
         let limit = if by_content { usize::MAX } else { listed };
-        let basis = Basis::of_all(gram_y, sample.rows());
-        let layout = Layout::new(sample, &basis.kept);
-        let leverage = Leverage::new(&layout, &Cholesky::of(gram_y, &basis.kept));
-        let mut ranking = sample.run(Rank { leverage, fingerprint, limit })?;
-        ranking.mean = sample.width() as f64 / gram_y[0][0];
+        let mut ranking = sample.run(Rank { leverage, smoothing, fingerprint, limit })?;
         if by_content {
             ranking.merge_equal_rows();
         }
@@ -227,11 +274,6 @@ impl Ranking {
         self.rows.partition_point(Ranked::is_certain)
     }
 
-    /// Whether some rows have a leverage that is both large and far above the rest.
-    pub fn has_rare_rows(&self) -> bool {
-        self.peak > 0.04 && self.peak > 10.0 * self.mean
-    }
-
     /// The positions, in order, of the rows whose lowered refit may be separated.
     pub fn fragile(&self) -> Vec<usize> {
         let mut rows: Vec<usize> =
@@ -241,17 +283,8 @@ impl Ranking {
     }
 
     /// The rows always refitted and `wanted` more, each with its chance of being drawn; or
-    /// `None` if too few are listed. If none are wanted, only the fragile rows are drawn.
+    /// `None` if too few are listed.
     pub fn draw(&self, wanted: usize) -> Option<Vec<(Ranked, f64)>> {
-        if wanted == 0 {
-            return Some(
-                self.rows
-                    .iter()
-                    .take_while(|row| row.is_fragile())
-                    .map(|row| (*row, 1.0))
-                    .collect(),
-            );
-        }
         let taken = self.certain().saturating_add(wanted);
         let threshold = match self.rows.get(taken) {
             Some(next) => next.priority,

@@ -2,22 +2,20 @@
 //!
 //! With `h_ij = x_i' H^-1 x_j`, the drop is `h_ii + sum_j mu_j h_ij^3 / 2 + ...`.
 
-use crate::pass::remote::Kind;
-use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 use faer::MatRef;
 
+use super::levels::Later;
 use super::ranking::Ranking;
+use super::survey::{Survey, Uneven};
 use crate::control::map;
-use crate::design::{Sample, Shape};
+use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::fit::{Engine, Fit};
 use crate::linalg::{Matrix, add_scaled, dot, product};
-use crate::pass::leverage::Leverage;
 use crate::pass::moments::{Moment, Weighting};
 use crate::pass::predictor::Predictor;
-use crate::pass::{Pass, Scratch};
 
 /// The widest model whose third moments are kept: 8 bytes times the cube of this.
 const WIDEST: usize = 160;
@@ -32,56 +30,16 @@ const SMALL: f64 = 3e-3;
 pub struct Series {
     trace: f64,
     second: f64,
-    /// The totals of [`rare_part`], and its mean leverage, which is infinite if it is not used.
-    rare: [f64; 2],
-    mean: f64,
+    /// Its view of the levels, if the table is uneven, and the total of the terms that they give.
+    uneven: Option<Uneven>,
+    later: Later,
+    /// The rows, in order, of which it leaves out too much in this candidate.
+    pub rough: Vec<usize>,
     /// `sum mu x x x`, a full cube; empty if only the intercept's part of the second term is used.
     third: Vec<f64>,
     /// Whether those are a neighbour's. That leaves more to the refits, but biases nothing.
     borrowed: bool,
     events: f64,
-}
-
-/// A row's leverage above the `mean` mostly comes from a rare level, whose events are fitted
-/// alone. Returns that part's second term, and its further terms.
-fn rare_part(h: f64, mean: f64) -> [f64; 2] {
-    let excess = (h - mean).clamp(0.0, 0.9);
-    let second = excess * excess / 2.0;
-    let cubic = second * excess * (2.0 / 3.0 + excess / 2.0);
-    [second, if excess > 0.02 { -(-excess).ln_1p() - excess - second } else { cubic }]
-}
-
-/// The sums over the events of the leverage and of its [`rare_part`]. Row by row, the first
-/// loses only half the digits that the trace does.
-#[derive(Serialize, Deserialize)]
-pub struct Leverages<'a> {
-    leverage: Leverage<'a>,
-    mean: f64,
-}
-
-impl Pass for Leverages<'_> {
-    const KIND: Kind = Kind::Leverages;
-    type Sums = Vec<f64>;
-
-    fn cost(&self) -> usize {
-        self.leverage.cost()
-    }
-
-    fn size(&self) -> usize {
-        3
-    }
-
-    fn add(&self, block: &crate::design::Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let [events, forms, ..] = &mut scratch.eta;
-        crate::kernels::multiply(block.weight, block.y, events);
-        self.leverage.compute(block, &mut scratch.spare, forms);
-        sums[0] += dot(&events[..block.rows], forms);
-        for (events, &h) in
-            events[..block.rows].iter().zip(forms.iter()).filter(|row| *row.1 > self.mean)
-        {
-            add_scaled(&mut sums[1..], *events, &rare_part(h, self.mean));
-        }
-    }
 }
 
 /// The intercept's part of the second term is exact, since `h_ij - 1 / events` has mean zero.
@@ -90,20 +48,22 @@ pub fn with_intercept_part(leverages: f64, count: f64, events: f64) -> f64 {
 }
 
 impl Series {
-    /// For each fit, the first term, with the intercept's part of the second; and, at the price of
-    /// a pass, the part of any rare levels. The total is NaN where the fit failed.
-    pub fn first_order(engine: &Engine, fits: &[&Fit], has_rare_rows: bool) -> Result<Vec<Self>> {
-        let events = engine.null.totals.response;
-        let begun = map(fits.to_vec(), |fit| {
+    /// For each fit, the first term, with the intercept's part of the second; and in an uneven
+    /// table, at the price of a pass, the levels' terms. The total is NaN where the fit failed.
+    pub fn first_order(engine: &Engine, fits: &[Fit]) -> Result<Vec<Self>> {
+        let totals = &engine.null.totals;
+        let begun = map(fits.iter().collect(), |fit| {
             let shape = &fit.plan.shape;
-            let mean =
-                if has_rare_rows { shape.columns.len() as f64 / events } else { f64::INFINITY };
-            let series = Self { trace: f64::NAN, events, mean, ..Self::default() };
+            let uneven = engine.roughness.as_ref().and_then(|r| r.uneven(totals, &shape.layout));
+            let series =
+                Self { trace: f64::NAN, events: totals.response, uneven, ..Self::default() };
             match fit.factor() {
-                Some(factor) if has_rare_rows || factor.condition() >= WORST_CONDITION => (
-                    series,
-                    Some(Leverages { leverage: Leverage::new(&shape.layout, factor), mean }),
-                ),
+                Some(factor)
+                    if series.uneven.is_some() || factor.condition() >= WORST_CONDITION =>
+                {
+                    let survey = Survey::new(engine, fit, factor, series.uneven.clone());
+                    (series, Some(survey))
+                }
                 Some(factor) => (Self { trace: engine.trace(shape, factor), ..series }, None),
                 None => (series, None),
             }
@@ -111,8 +71,11 @@ impl Series {
         let (mut series, passes): (Vec<_>, Vec<_>) = begun.into_iter().unzip();
         let (owners, passes): (Vec<_>, Vec<_>) =
             passes.into_iter().enumerate().filter_map(|(k, pass)| Some((k, pass?))).unzip();
-        for (k, sums) in owners.into_iter().zip(engine.sample().sweep(&passes)?) {
-            (series[k].trace, series[k].rare) = (sums[0], [sums[1], sums[2]]);
+        for (k, found) in owners.into_iter().zip(engine.sample().sweep(&passes)?) {
+            let own = &mut series[k];
+            (own.trace, own.later) = (found.trace, found.later);
+            own.rough =
+                own.uneven.as_ref().map_or(Vec::new(), |uneven| found.rough_rows(&uneven.levels));
         }
         Ok(series)
     }
@@ -124,17 +87,12 @@ impl Series {
 
     /// The sum over the rows of the count times [`Self::drop`].
     pub fn total(&self) -> f64 {
-        self.rare[1]
+        self.later.further
             + if self.is_second_order() {
                 self.trace + self.second
             } else {
-                self.plain() + self.rare[0]
+                self.plain() + self.later.second
             }
-    }
-
-    /// Whether it has the rare levels' part.
-    pub fn has_rare_part(&self) -> bool {
-        self.mean.is_finite()
     }
 
     /// Whether the second term is whole.
@@ -231,9 +189,11 @@ impl Series {
 
     /// For a row with leverage `h` and `v = H^-1 x`, the series' drop and
     /// `sum_j mu_j (x_j' v)^2 x_j`, which is zero where the third moments are not known.
-    pub fn drop(&self, v: &[f64], h: f64) -> (f64, Vec<f64>) {
+    pub fn drop(&self, sample: &Sample, row: &Row, v: &[f64], h: f64) -> (f64, Vec<f64>) {
         let mut bend = vec![0.0; v.len()];
-        let [second, further] = rare_part(h, self.mean);
+        let Later { second, further } = self.uneven.as_ref().map_or(Later::default(), |uneven| {
+            uneven.levels.split(sample.levels_of(row, &uneven.factors), h, uneven.smooth).later
+        });
         if !self.is_second_order() {
             return (with_intercept_part(h, 1.0, self.events) + second + further, bend);
         }

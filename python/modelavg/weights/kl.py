@@ -70,7 +70,6 @@ def _refit_stage(
     engine: Engine, penalties: Penalties, fits: Fits, dispersion: float, at: Solution, rows: int
 ) -> Solution:
     """Refit `rows` rows of each candidate that has weight, or that might if it were refitted."""
-    costly = penalties.is_costly(max(rows, _FIRST_ROWS))
     # A loose fit moves a price through the loss's gradient, which the penalties balance.
     pull = LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
     near = at.weights > 0
@@ -83,12 +82,10 @@ def _refit_stage(
         waiting = (near & (penalties.values < np.inf)).nonzero()[0]
         if not waiting.size:
             return at
-        if costly and penalties.errors:
-            waiting = penalties.batch(waiting, slack)
         penalties.polish(waiting, _POLISHED_FIT)
-        if penalties.first_stage and penalties.errors and not costly:
+        if penalties.first_stage and penalties.errors:
             # With Hessians of their own, many of these turn out not to be near after all.
-            penalties.reassess(predict=False)
+            penalties.reassess()
             slack = at.slack(fits.coefs, dispersion * penalties.values)
             waiting = waiting[
                 (slack <= dispersion * penalties.doubts + 1e-4 + at.gap)[waiting]
@@ -99,7 +96,7 @@ def _refit_stage(
             continue
         penalties.refit(waiting, rows, _REFIT_BUDGET)
         require_any(penalties.values, _FAILED)
-        penalties.reassess(predict=costly)
+        penalties.reassess()
         linear = dispersion * penalties.values
         at = penalised(engine, fits, linear, start=at, gap=1e-7)
         near, slack = at.weights > 0, at.slack(fits.coefs, linear)
@@ -110,10 +107,6 @@ def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: 
         penalised(engine, fits, dispersion * penalties.values, gap=1e-2),
         _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)),
     )
-    if penalties.squares > 5 * _ROUGH and penalties.is_costly(rows):
-        # On long, rough tables the series alone rules out many candidates, at almost no cost.
-        at = _refit_stage(engine, penalties, fits, dispersion, at, 0)
-        penalties.next_stage()
     while True:
         at = _refit_stage(engine, penalties, fits, dispersion, at, rows)
         chosen = np.array([k for k in penalties.errors if penalties.values[k] < np.inf])
@@ -144,7 +137,7 @@ def kl(study: Study) -> Weighting:
     engine, exact = study.engine(lowering=True), study.options.refit == "all"
     fits, dispersion = study.own_fits(LOOSE_FIT), study.dispersion()
     penalties = Penalties(engine, study.candidates.members, fits)
-    if penalties.events < 1.5:
+    if engine.core.events < 1.5:
         raise EstimationError(
             f"The response {study.design.name!r} has one event in all, "
             "and lowering it leaves none to "

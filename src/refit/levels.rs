@@ -1,0 +1,155 @@
+//! The lowered refit of a level of a factor, in closed form.
+//!
+//! A Poisson likelihood splits into a level's total and the shares of its rows in that total. The
+//! total is fitted exactly, so with Y events it falls by `-log(1 - 1 / Y)`, whatever else is in the
+//! model. A level that loses its only event falls to its pseudo-count. What is left of the row's
+//! refit is as smooth as the leverage that the level leaves, `h - 1 / Y`.
+
+use serde::{Deserialize, Serialize};
+
+use super::series::with_intercept_part;
+use crate::design::{FactorSlots, Layout};
+use crate::fit::empty_level_total;
+use crate::pass::totals::Totals;
+
+/// A level with more events is as smooth as the rest of the table.
+const FEW_EVENTS: f64 = 200.0;
+
+/// The terms of a drop that follow the leverage.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Later {
+    /// The second term, without the intercept's part.
+    pub second: f64,
+    /// All those after it.
+    pub further: f64,
+}
+
+impl Later {
+    /// Those of a leverage that comes from a group of rows fitted alone, as a rare dummy's does.
+    fn of_group(leverage: f64) -> Self {
+        let h = leverage.clamp(0.0, 0.9);
+        let second = h * h / 2.0;
+        // Below this the logarithm would cost more, and lose more digits, than its series.
+        let further = match h > 0.02 {
+            true => -(-h).ln_1p() - h - second,
+            false => second * h * (2.0 / 3.0 + h / 2.0),
+        };
+        Self { second, further }
+    }
+
+    /// Adds `factor` times some more.
+    pub fn add(&mut self, factor: f64, more: Self) {
+        self.second += factor * more.second;
+        self.further += factor * more.further;
+    }
+
+    /// Both together.
+    pub fn sum(&self) -> f64 {
+        self.second + self.further
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Level {
+    events: f64,
+    /// What it adds to the intercept's leverage.
+    leverage: f64,
+    later: Later,
+}
+
+/// Every level in view, by its slot in [`Totals`].
+#[derive(Serialize, Deserialize)]
+pub struct Levels {
+    factors: Vec<FactorSlots>,
+    levels: Vec<Level>,
+    /// For each factor, the sum over the events of its levels' later terms.
+    totals: Vec<f64>,
+}
+
+/// A row's drop, as far as its leverage and its levels tell it.
+pub struct Split {
+    /// The slot of its level with the fewest events.
+    pub smallest: Option<usize>,
+    /// The leverage that this level leaves.
+    pub remaining: f64,
+    /// The terms that follow the leverage.
+    pub later: Later,
+    /// How far its other levels' own terms add up to more than they can be worth together.
+    pub overlap: f64,
+}
+
+impl Levels {
+    /// From a sample's totals.
+    pub fn new(totals: &Totals) -> Self {
+        let all = totals.response;
+        let level = |sums: &crate::pass::totals::Sums| {
+            let events = sums.response;
+            if events < 0.5 {
+                return Level::default();
+            }
+            let drop = match events < 1.5 {
+                true => -empty_level_total(sums.offset * (all - 1.0) / totals.offset, 1.0).ln(),
+                false => -(-events.recip()).ln_1p(),
+            };
+            let leverage = events.recip() - all.recip();
+            let second = leverage * (leverage - all.recip()) / 2.0;
+            let further = drop - with_intercept_part(events.recip(), 1.0, all) - second;
+            Level { events, leverage, later: Later { second, further } }
+        };
+        let levels: Vec<Level> = totals.levels.iter().map(level).collect();
+        let total = |slots: &FactorSlots| {
+            levels[slots.range()].iter().map(|l| l.events * l.later.sum()).sum()
+        };
+        Self {
+            totals: totals.factors.iter().map(total).collect(),
+            factors: totals.factors.clone(),
+            levels,
+        }
+    }
+
+    /// The number of slots.
+    pub fn slots(&self) -> usize {
+        self.levels.len()
+    }
+
+    /// A level's events.
+    pub fn events(&self, slot: usize) -> f64 {
+        self.levels[slot].events
+    }
+
+    /// Whether any level has few events, but some.
+    pub fn has_small(&self) -> bool {
+        self.levels.iter().any(|level| level.events > 0.0 && level.events < FEW_EVENTS)
+    }
+
+    /// What a model's factors add to its penalty, were each of them alone.
+    pub fn total(&self, model: &Layout) -> f64 {
+        let totals = self.factors.iter().zip(&self.totals);
+        totals.filter(|(slots, _)| model.has(slots.factor)).map(|(_, total)| total).sum()
+    }
+
+    /// Splits the leverage `h` of a row with events, which is in the levels `slots`. `smooth` is
+    /// the mean leverage that the model's other columns give.
+    #[inline]
+    pub fn split(&self, slots: impl Iterator<Item = usize>, h: f64, smooth: f64) -> Split {
+        let (mut smallest, mut own) = (None, Level { events: f64::INFINITY, ..Level::default() });
+        let (mut others, mut explained) = (Later::default(), smooth);
+        for slot in slots {
+            let level = self.levels[slot];
+            others.add(1.0, level.later);
+            explained += level.leverage;
+            if level.events < own.events {
+                (smallest, own) = (Some(slot), level);
+            }
+        }
+        others.add(-1.0, own.later);
+        let remaining = (h - own.events.recip()).max(0.0);
+        // A level that contains the smallest adds no leverage, and so no later terms.
+        let most = Later::of_group(remaining);
+        let capped = if others.second < most.second { others } else { most };
+        let mut later = Later::of_group(h - explained);
+        later.add(1.0, own.later);
+        later.add(1.0, capped);
+        Split { smallest, remaining, later, overlap: others.sum().abs() }
+    }
+}

@@ -1,0 +1,133 @@
+//! One candidate's leverages, row by row: what its series comes to, and which rows it cannot do.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::levels::{Later, Levels};
+use super::ranking::ROUGH_LEVERAGE;
+use crate::design::{Block, FactorSlots};
+use crate::fit::{Engine, Fit};
+use crate::kernels::{multiply, respond};
+use crate::linalg::{Cholesky, add_scaled, dot};
+use crate::pass::leverage::Leverage;
+use crate::pass::predictor::Predictor;
+use crate::pass::remote::Kind;
+use crate::pass::{Merge, Pass, Scratch};
+
+/// A candidate's view of the levels.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Uneven {
+    /// All levels.
+    pub levels: Arc<Levels>,
+    /// Those of the candidate's factors.
+    pub factors: Vec<FactorSlots>,
+    /// The mean leverage that its other columns give.
+    pub smooth: f64,
+}
+
+/// The pass over one fit's rows.
+#[derive(Serialize, Deserialize)]
+pub struct Survey<'a> {
+    leverage: Leverage<'a>,
+    predictor: Predictor<'a>,
+    uneven: Option<Uneven>,
+}
+
+/// A row whose series may leave out too much.
+#[derive(Serialize, Deserialize)]
+struct Suspect {
+    row: usize,
+    smallest: Option<usize>,
+    remaining: f64,
+}
+
+/// What a [`Survey`] finds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Surveyed {
+    /// The sum of the events' leverages. Row by row, it loses half the digits that a trace does.
+    pub trace: f64,
+    /// The sum of their later terms.
+    pub later: Later,
+    /// For each level, the sum of its rows' means times their leverages.
+    level_leverages: Vec<f64>,
+    suspects: Vec<Suspect>,
+}
+
+impl Merge for Surveyed {
+    fn empty(size: usize) -> Self {
+        Self { level_leverages: vec![0.0; size], ..Self::default() }
+    }
+
+    fn merge(&mut self, later: Self) {
+        self.trace += later.trace;
+        self.later.add(1.0, later.later);
+        add_scaled(&mut self.level_leverages, 1.0, &later.level_leverages);
+        self.suspects.extend(later.suspects);
+    }
+}
+
+/// Whether the series may leave out too much of a row to which its level leaves the leverage
+/// `remaining`. The rows of that level move unevenly by at most its product with `spread`, which
+/// is the mean of what it leaves to them all.
+fn is_rough(remaining: f64, spread: f64) -> bool {
+    remaining * (remaining + 3.0 * spread) > ROUGH_LEVERAGE * ROUGH_LEVERAGE
+}
+
+impl Surveyed {
+    /// The rows that need true refits in this candidate, in order.
+    pub fn rough_rows(&self, levels: &Levels) -> Vec<usize> {
+        let spread =
+            |slot: usize| (self.level_leverages[slot] - 1.0).clamp(0.0, 1.0) / levels.events(slot);
+        let rough = |row: &&Suspect| is_rough(row.remaining, row.smallest.map_or(0.0, spread));
+        self.suspects.iter().filter(rough).map(|suspect| suspect.row).collect()
+    }
+}
+
+impl<'a> Survey<'a> {
+    /// `factor` is that of the fit's Hessian.
+    pub fn new(engine: &Engine, fit: &'a Fit, factor: &Cholesky, uneven: Option<Uneven>) -> Self {
+        let shape = &*fit.plan.shape;
+        let predictor = Predictor::new(engine.sample(), &[(shape, &fit.problem.beta)]);
+        Self { leverage: Leverage::new(&shape.layout, factor), predictor, uneven }
+    }
+}
+
+impl Pass for Survey<'_> {
+    const KIND: Kind = Kind::Survey;
+    type Sums = Surveyed;
+
+    fn cost(&self) -> usize {
+        self.leverage.cost() + self.predictor.cost() + 40
+    }
+
+    fn size(&self) -> usize {
+        self.uneven.as_ref().map_or(0, |uneven| uneven.levels.slots())
+    }
+
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Surveyed) {
+        let [events, forms, means, _] = &mut scratch.variance;
+        multiply(block.weight, block.y, events);
+        self.leverage.compute(block, &mut scratch.spare, forms);
+        sums.trace += dot(&events[..block.rows], forms);
+        let Some(Uneven { levels, factors, smooth }) = &self.uneven else { return };
+        let factors: Vec<_> = factors.iter().map(|slots| block.factor(slots)).collect();
+        let slots = |row: usize| factors.iter().map(move |f| f.slots.start + f.codes[row] as usize);
+        if !factors.is_empty() {
+            self.predictor.predict(block, block.offset, &mut scratch.eta);
+            respond(block.table.family, block.y, block.weight, &mut scratch.eta[0], means);
+            for row in 0..block.filled {
+                slots(row).for_each(|slot| sums.level_leverages[slot] += means[row] * forms[row]);
+            }
+        }
+        for row in (0..block.filled).filter(|&row| events[row] > 0.0) {
+            let split = levels.split(slots(row), forms[row], *smooth);
+            sums.later.add(events[row], split.later);
+            // The spread is not known yet, but it matters only up to the level's own leverage.
+            if is_rough(split.remaining, forms[row] - split.remaining) {
+                let (smallest, remaining) = (split.smallest, split.remaining);
+                sums.suspects.push(Suspect { row: block.first + row, smallest, remaining });
+            }
+        }
+    }
+}

@@ -8,8 +8,8 @@ import numpy as np
 
 from modelavg import _core
 from modelavg._types import Floats, Ints
+from modelavg.design.blocks import Block, Codes, as_matrix, width_of
 from modelavg.design.columns import is_placeholder
-from modelavg.design.encoder import Block, Codes, as_matrix
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.response import check_size, check_suits, total_offset
 from modelavg.design.rows import array_columns, as_table, column_names, incomplete_rows, scope_of
@@ -38,24 +38,21 @@ class Rows:
         """The linear predictor of the complete rows, with the offset."""
         eta, first = np.full(len(self), beta[0]), 1
         for block in self.blocks:
+            own = beta[first : (first := first + width_of(block))]
             if isinstance(block, Codes):
-                eta += np.append(0.0, beta[first : (first := first + block.width)])[block.codes]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    eta += block.times(own)
+                part = eta if block.slopes is None or np.isfinite(eta).all() else None
             else:
-                slopes = np.append(0.0, beta[first : (first := first + block.shape[1])])
-                part = _core.predict(monitor(), block, slopes, eta, False)
-                if part is None:
-                    raise InputError(
-                        "The linear predictor overflows: some covariate is far too large."
-                    )
-                eta = part
+                part = _core.predict(monitor(), block, np.append(0.0, own), eta, False)
+            if part is None:
+                raise InputError("The linear predictor overflows: some covariate is far too large.")
+            eta = part
         return eta if self.offset is None else eta + self.offset
 
     def matrix(self, rows: slice) -> Floats:
         """Some of the complete rows in full, the intercept first."""
-        parts = [
-            as_matrix(Codes(b.codes[rows], b.width) if isinstance(b, Codes) else b[rows])
-            for b in self.blocks
-        ]
+        parts = [as_matrix(block[rows]) for block in self.blocks]
         return np.hstack([np.ones((len(range(len(self))[rows]), 1)), *parts])
 
     def spread(self, values: Floats) -> Floats:

@@ -257,6 +257,9 @@ impl RowReader {
         Row {
             index: block.first + row,
             entries,
+            codes: (0..block.table.storage.factors.len())
+                .map(|factor| block.codes(factor)[row])
+                .collect(),
             y: block.y[row],
             offset: block.offset[row],
             weight: block.weight[row],

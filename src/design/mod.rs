@@ -25,7 +25,7 @@ use crate::family::Family;
 pub enum Column {
     /// A stored column. The first is the intercept.
     Dense(usize),
-    /// The indicator of one code of a factor. Code 0 is the baseline and has no column.
+    /// The indicator of one code of a factor. Baselines, such as code 0, have no column.
     Level { factor: usize, code: usize },
 }
 
@@ -69,50 +69,58 @@ pub struct Table {
 }
 
 impl Table {
-    /// Copies a design. A term takes its `width` next dense columns, or, if it is `coded`, the
-    /// next factor with that many codes beside the baseline. A partition is given the `scalings`
-    /// of the whole table.
+    /// Copies a design whose terms have these `widths`. Each factor comes with the columns of its
+    /// codes from 1 on. The other columns are the `dense` ones in turn, which end with the factors'
+    /// slopes. A partition is given the `scalings` of the whole table.
     pub fn new(
         family: Family,
         dense: &[ArrayView2<f64>],
-        codes: Vec<Vec<u32>>,
-        terms: impl Iterator<Item = (usize, bool)>,
+        factors: Vec<(Factor, &[usize])>,
+        widths: impl Iterator<Item = usize>,
         response: Response,
         scalings: Option<Vec<Scaling>>,
     ) -> Result<Self> {
-        let (mut columns, mut ranges) = (vec![Column::Dense(0)], Vec::new());
-        let (mut stored, mut levels) = (1, Vec::new());
-        for (width, coded) in terms {
-            ranges.push(columns.len()..columns.len() + width);
-            if coded {
-                columns
-                    .extend((1..=width).map(|code| Column::Level { factor: levels.len(), code }));
-                levels.push(width + 1);
-            } else {
-                columns.extend((stored..stored + width).map(Column::Dense));
-                stored += width;
+        let mut width = 1;
+        let terms: Vec<_> = widths
+            .map(|own| {
+                width += own;
+                width - own..width
+            })
+            .collect();
+        let mut coded = vec![None; width];
+        for (factor, (_, columns)) in factors.iter().enumerate() {
+            for (code, &column) in (1..).zip(*columns) {
+                coded[column] = Some(Column::Level { factor, code });
             }
         }
+        let mut stored = 0;
+        let mut next_dense = || {
+            stored += 1;
+            Column::Dense(stored - 1)
+        };
+        let columns =
+            coded.into_iter().map(|level| level.unwrap_or_else(&mut next_dense)).collect();
+        let factors: Vec<Factor> = factors.into_iter().map(|(factor, _)| factor).collect();
+        stored += factors.iter().filter(|factor| factor.slope.is_some()).count();
+
         let rows = response.y.len();
         let optional = [&response.offset, &response.frequency, &response.trials];
-        let lengths = (dense.iter().map(ArrayView2::nrows).chain(codes.iter().map(Vec::len)))
+        let lengths = (dense.iter().map(ArrayView2::nrows))
+            .chain(factors.iter().map(|factor| factor.codes.len()))
             .chain(optional.into_iter().flatten().map(Vec::len));
+        let is_in_range = |factor: &Factor| {
+            factor.codes.iter().max().is_some_and(|&code| (code as usize) < factor.levels)
+        };
         if rows == 0
             || { lengths }.any(|length| length != rows)
             || stored != 1 + dense.iter().map(ArrayView2::ncols).sum::<usize>()
             || scalings.as_ref().is_some_and(|scalings| scalings.len() != stored)
-            || levels.len() != codes.len()
-            || codes.iter().zip(&levels).any(|(codes, &n)| codes.iter().any(|&c| c as usize >= n))
+            || !factors.iter().all(is_in_range)
         {
             return Err(Error::Shape("the parts of the design do not fit together".into()));
         }
-        let factors = codes.into_iter().zip(levels).map(|(codes, levels)| Factor {
-            codes,
-            levels,
-            slope: None,
-        });
-        let storage = Arc::new(Storage::new(rows, dense, factors.collect(), scalings)?);
-        Ok(Self::assemble(family, storage, columns, ranges, response))
+        let storage = Arc::new(Storage::new(rows, dense, factors, scalings)?);
+        Ok(Self::assemble(family, storage, columns, terms, response))
     }
 
     fn assemble(
@@ -157,7 +165,11 @@ impl Table {
 
     /// How a column was standardised.
     pub fn scaling(&self, column: Column) -> Scaling {
-        self.storage.scalings[if let Column::Dense(stored) = column { stored } else { 0 }]
+        self.storage.scalings[match column {
+            Column::Dense(stored) => stored,
+            // An indicator is as unscaled as the intercept.
+            Column::Level { factor, .. } => self.storage.factors[factor].slope.unwrap_or(0),
+        }]
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Row {
     pub index: usize,
     /// Its non-zero columns in view.
     pub entries: Sparse,
+    /// Its code in each of the table's factors.
+    pub codes: Vec<u32>,
     /// Its response.
     pub y: f64,
     /// Its offset.
@@ -53,6 +55,11 @@ impl Row {
     /// The inner product with coefficients for every column in view.
     pub fn dot(&self, coefficients: &[f64]) -> f64 {
         sparse_dot(&self.entries, coefficients)
+    }
+
+    /// The slot of its level in each of some factors.
+    pub fn levels(&self, factors: &[FactorSlots]) -> impl Iterator<Item = usize> {
+        factors.iter().map(|slots| slots.start + self.codes[slots.factor] as usize)
     }
 
     /// The values in `columns`, which are in order.
@@ -228,17 +235,6 @@ impl Sample {
             table,
             values: table.storage.block(block),
         }
-    }
-
-    /// The slot of a row's level in each of some factors.
-    pub fn levels_of(&self, row: &Row, factors: &[FactorSlots]) -> impl Iterator<Item = usize> {
-        factors.iter().map(move |slots| {
-            let code = row.entries.iter().find_map(|entry| match self.columns[entry.0] {
-                Column::Level { factor, code } if factor == slots.factor => Some(code),
-                _ => None,
-            });
-            slots.start + code.unwrap_or(0)
-        })
     }
 
     /// Some rows, in the order given.

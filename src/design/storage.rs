@@ -132,6 +132,12 @@ impl Storage {
             }
             storage.scalings[column] = Scaling { centre: storage.typical(column), least, most };
         }
+        // A slope's columns are zero outside their level, so it is not centred.
+        for slope in storage.factors.iter().filter_map(|factor| factor.slope) {
+            let Scaling { least, most, .. } = storage.scalings[slope];
+            storage.scalings[slope] =
+                Scaling { centre: 0.0, least: least.min(0.0), most: most.max(0.0) };
+        }
         if let Some(given) = given {
             storage.scalings = given;
         }

@@ -6,7 +6,7 @@ use super::aliasing::near_repeats;
 use super::directions::{NEGLIGIBLE, directions};
 use super::newton::{self, Problem};
 use super::null::Null;
-use crate::design::{Column, Row, Sample, Shape};
+use crate::design::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Matrix, Span, in_full, scatter};
@@ -90,16 +90,7 @@ fn in_pure_levels(sample: &Sample, null: &Null) -> Result<Vec<usize>> {
     if !pure.contains(&1.0) {
         return Ok(Vec::new());
     }
-    // These coefficients count a row's pure levels.
-    let contrast = |column: &Column| match *column {
-        Column::Level { factor, code } => (totals.factors.iter())
-            .find(|slots| slots.factor == factor)
-            .map_or(0.0, |slots| pure[slots.start + code] - pure[slots.start]),
-        Column::Dense(_) => 0.0,
-    };
-    let mut counts: Vec<f64> = sample.columns.iter().map(contrast).collect();
-    counts[0] = totals.factors.iter().map(|slots| pure[slots.start]).sum();
-    sample.rows_where(&[counts], Test::Beyond(0.5))
+    sample.rows_in_levels(&totals.factors, &pure)
 }
 
 /// The rows that move along any null vector of a basis.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 use super::Aligned;
-use crate::design::{Block, Layout, Sample, Shape};
+use crate::design::{Block, FactorSlots, Layout, Sample, Shape};
 use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
 
 /// A few coefficient vectors on the union of their columns.
@@ -51,6 +51,16 @@ impl<'a> Predictor<'a> {
             }
         }
         Self { layout, slots, lanes, coefficients }
+    }
+
+    /// One model that has only `factors`, with an effect in each of their slots.
+    pub fn of_levels(factors: &[FactorSlots], effects: &[f64]) -> Self {
+        let width = effects.len();
+        let layout =
+            Layout { dense: Vec::new(), factors: factors.to_vec(), slots: Vec::new(), width };
+        let mut coefficients = Aligned::zeros(TILE * width);
+        coefficients.iter_mut().step_by(TILE).zip(effects).for_each(|(own, effect)| *own = *effect);
+        Self { layout: Cow::Owned(layout), slots: vec![Cow::default()], lanes: TILE, coefficients }
     }
 
     /// The number of models.

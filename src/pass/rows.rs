@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Listed, Pass, Scratch};
-use crate::design::{Block, Row, RowReader, Sample, Shape};
+use crate::design::{Block, FactorSlots, Row, RowReader, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
 
@@ -91,6 +91,11 @@ impl Sample {
     /// The linear predictor of each row, without the offset.
     pub fn linear_predictor(&self, beta: &[f64]) -> Result<Vec<f64>> {
         Ok(self.run(Predict(Predictor::new(self, &[(&Shape::full(self), beta)])))?.0)
+    }
+
+    /// The rows with weight, in order, that are in any level of the `factors` whose slot is flagged by a one.
+    pub fn rows_in_levels(&self, factors: &[FactorSlots], flags: &[f64]) -> Result<Vec<usize>> {
+        Ok(self.run(Select(Predictor::of_levels(factors, flags), Test::Beyond(0.5)))?.0)
     }
 
     /// The rows with weight, in order, whose product with any of the `vectors` passes `test`.

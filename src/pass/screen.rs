@@ -100,10 +100,16 @@ impl Sample {
                 let slots = &layout.slots[columns.start - first..columns.end - first];
                 statistics.push(match *slots {
                     [slot, ..] if layout.factor_of(slot).is_some_and(|f| f.slope.is_none()) => {
-                        let levels =
-                            (slot - 1..slot + slots.len()).filter(|&level| total[level] > 0.0);
-                        let statistic =
-                            levels.clone().map(|level| score[level].powi(2) / total[level]);
+                        // The cells without a column count as one.
+                        let cells = layout.factor_of(slot).map_or(0..0, |factor| factor.range());
+                        let baseline = |sums: &[f64]| {
+                            sums[cells.start]
+                                + sums[slot + slots.len()..cells.end].iter().sum::<f64>()
+                        };
+                        let levels = (slots.iter().map(|&level| (score[level], total[level])))
+                            .chain([(baseline(score), baseline(total))])
+                            .filter(|&(_, total)| total > 0.0);
+                        let statistic = levels.clone().map(|(score, total)| score.powi(2) / total);
                         (statistic.sum(), levels.count().saturating_sub(1))
                     }
                     [slot] if slot < layout.dense.len() => {

@@ -10,8 +10,12 @@ use super::monitor::Monitor;
 use super::require;
 use super::sample::PySample;
 use crate::cox::RiskSets;
-use crate::design::{Column, Response, Sample, Scaling, Table};
+use crate::design::{Column, Factor, Response, Sample, Scaling, Table};
 use crate::family::Family;
+
+/// A factor's codes, their number, their columns, and the slope that multiplies them.
+#[derive(FromPyObject)]
+struct CodedParts<'py>(PyReadonlyArray1<'py, u32>, usize, Vec<usize>, Option<usize>);
 
 /// The parts of a design, from a dict. See [`Table`].
 #[derive(FromPyObject)]
@@ -19,9 +23,10 @@ use crate::family::Family;
 pub struct Parts<'py> {
     family: String,
     dense: Vec<PyReadonlyArray2<'py, f64>>,
-    codes: Vec<PyReadonlyArray1<'py, u32>>,
+    slopes: Vec<PyReadonlyArray2<'py, f64>>,
+    factors: Vec<CodedParts<'py>>,
     widths: PyReadonlyArray1<'py, isize>,
-    coded: PyReadonlyArray1<'py, bool>,
+
     y: PyReadonlyArray1<'py, f64>,
     offset: Option<PyReadonlyArray1<'py, f64>>,
     frequency: Option<PyReadonlyArray1<'py, f64>>,
@@ -56,21 +61,22 @@ pub fn build_sample(monitor: &Bound<Monitor>, parts: Parts) -> PyResult<PySample
     let [offset, frequency, trials] =
         [&parts.offset, &parts.frequency, &parts.trials].map(|values| values.as_ref().map(copy));
     let response = Response { y: copy(&parts.y), offset, frequency, trials };
-    let dense: Vec<_> = parts.dense.iter().map(|part| part.as_array()).collect();
-    let codes = parts.codes.iter().map(|codes| codes.as_array().to_vec()).collect();
-    let terms = parts
-        .widths
-        .as_slice()?
-        .iter()
-        .map(|width| width.unsigned_abs())
-        .zip(parts.coded.as_slice()?.iter().copied());
+    let dense: Vec<_> =
+        parts.dense.iter().chain(&parts.slopes).map(|part| part.as_array()).collect();
+    let first_slope = 1 + parts.dense.iter().map(|part| part.as_array().ncols()).sum::<usize>();
+    let factors = parts.factors.iter().map(|CodedParts(codes, levels, columns, slope)| {
+        let slope = slope.map(|slope| first_slope + slope);
+        (Factor { codes: codes.as_array().to_vec(), levels: *levels, slope }, &columns[..])
+    });
+    let factors = factors.collect();
+    let widths = parts.widths.as_slice()?.iter().map(|width| width.unsigned_abs());
     let (origin, scalings) = parts.partition.unzip();
     let scalings = scalings.map(|all| {
         all.into_iter().map(|[centre, least, most]| Scaling { centre, least, most }).collect()
     });
     let cost = 16 * dense.iter().map(|part| part.len()).sum::<usize>();
     let mut table = monitor.get().run(monitor.py(), cost, |_| {
-        Table::new(family, &dense, codes, terms, response, scalings)
+        Table::new(family, &dense, factors, widths, response, scalings)
     })?;
     table.origin = origin.unwrap_or(0);
     table.risk_sets = parts.risk_sets.map(|(spans, opens)| {

@@ -82,7 +82,7 @@ impl Sharpening {
         allowed: impl Fn(f64) -> f64,
     ) -> Result<(Problem, (f64, Option<Plan>))> {
         let (x, v, h) = self.locate(row);
-        let (series, mut bend) = self.series.drop(engine.sample(), row, &v, h);
+        let (series, mut bend) = self.series.drop(row, &v, h);
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if own.shape.excluded.binary_search(&row.index).is_ok() {
@@ -202,7 +202,7 @@ impl Engine {
             let mut drops = std::mem::take(&mut candidate.drops);
             for (row, [_, series]) in &mut drops {
                 let (_, v, h) = candidate.locate(&rows[row]);
-                *series = candidate.series.drop(sample, &rows[row], &v, h).0;
+                *series = candidate.series.drop(&rows[row], &v, h).0;
             }
             candidate.drops = drops;
         }

@@ -80,11 +80,10 @@ impl Engine {
     ) -> Result<Vec<usize>> {
         let (sample, factors) = (self.sample(), &self.null.totals.factors);
         let tied: FxHashSet<usize> =
-            full.unpinned.iter().flat_map(|row| sample.levels_of(row, factors)).collect();
+            full.unpinned.iter().flat_map(|row| row.levels(factors)).collect();
         let mut rows = sample.take(&roughness.fragile)?;
         rows.retain(|row| {
-            let mut emptied =
-                sample.levels_of(row, factors).filter(|&slot| levels.events(slot) < 1.5);
+            let mut emptied = row.levels(factors).filter(|&slot| levels.events(slot) < 1.5);
             emptied.next().is_none_or(|slot| tied.contains(&slot)) || emptied.next().is_some()
         });
         Ok(rows.into_iter().map(|row| row.index).collect())

@@ -189,10 +189,10 @@ impl Series {
 
     /// For a row with leverage `h` and `v = H^-1 x`, the series' drop and
     /// `sum_j mu_j (x_j' v)^2 x_j`, which is zero where the third moments are not known.
-    pub fn drop(&self, sample: &Sample, row: &Row, v: &[f64], h: f64) -> (f64, Vec<f64>) {
+    pub fn drop(&self, row: &Row, v: &[f64], h: f64) -> (f64, Vec<f64>) {
         let mut bend = vec![0.0; v.len()];
         let Later { second, further } = self.uneven.as_ref().map_or(Later::default(), |uneven| {
-            uneven.levels.split(sample.levels_of(row, &uneven.factors), h, uneven.smooth).later
+            uneven.levels.split(row.levels(&uneven.factors), h, uneven.smooth).later
         });
         if !self.is_second_order() {
             return (with_intercept_part(h, 1.0, self.events) + second + further, bend);

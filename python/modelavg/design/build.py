@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from modelavg._types import Flags
-from modelavg.design.encoder import Block, Encoder, value_of
+from modelavg.design.blocks import Block
+from modelavg.design.encoder import Encoder, value_of
 from modelavg.design.expression import Scope
 from modelavg.design.formula import Formula, Source
 from modelavg.design.frames import Frame, per_row

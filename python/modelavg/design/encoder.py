@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Floats, Ints
+from modelavg._types import Floats
+from modelavg.design.blocks import Block, Codes, interact
 from modelavg.design.expression import Scope
 from modelavg.design.factors import find_levels, learn_levels
 from modelavg.design.formula import Formula, Source
@@ -23,33 +25,6 @@ from modelavg.design.values import (
     refuse_rows,
 )
 from modelavg.errors import DatesAsText, InputError, LimitError
-
-
-@dataclass(frozen=True)
-class Codes:
-    """Indicator columns, as the one that each row has, counted from 1; 0 is none of them."""
-
-    codes: Ints
-    width: int
-
-
-Block: TypeAlias = Floats | Codes
-
-
-def as_matrix(block: Block) -> Floats:
-    """A block's columns in full."""
-    if isinstance(block, Codes):
-        return (np.arange(1, block.width + 1)[:, None] == block.codes).T.astype(np.float64)
-    return block
-
-
-def _interact(a: Block, b: Block) -> Block:
-    """Every product of a column of `a` with one of `b`; those of `a` vary fastest."""
-    if isinstance(a, Codes) and isinstance(b, Codes):
-        codes = np.where((a.codes > 0) & (b.codes > 0), a.codes + (b.codes - 1) * a.width, 0)
-        return Codes(codes, a.width * b.width)
-    left, right = as_matrix(a), as_matrix(b)
-    return (right[:, :, None] * left[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
 
 
 def value_of(source: Source, scope: Scope) -> Column | Basis:
@@ -206,14 +181,10 @@ class Encoder:
         blocks = []
         for coding in self._codings():
             parts: list[Block] = [
-                Codes(values[s] + whole, len(self.levels[s.text]) - 1 + whole)
+                Codes.of_factor(values[s], len(self.levels[s.text]), whole)
                 if s.text in self.levels
                 else values[s]
                 for s, whole in coding
             ]
-            block = parts[0]
-            for part in parts[1:]:
-                with np.errstate(over="ignore"):
-                    block = _interact(block, part)
-            blocks.append(block)
+            blocks.append(reduce(interact, parts))
         return blocks

@@ -1,6 +1,6 @@
 """A design whose rows are in this process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from modelavg import _core
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
+from modelavg.design.blocks import Block, Codes, as_matrix, width_of
 from modelavg.design.design import Design
-from modelavg.design.encoder import Block, Codes, as_matrix
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.response import Extent, Response
 from modelavg.design.risk_sets import StratumOrigins
@@ -40,6 +40,40 @@ class Origin:
     """The table as it was, for columns that are named later."""
 
 
+@dataclass
+class _Stored:
+    """The covariates as the core keeps them. Columns are counted from the intercept."""
+
+    dense: list[Floats] = field(default_factory=list)
+    dense_columns: list[int] = field(default_factory=list)
+    slopes: list[Floats] = field(default_factory=list)
+    slope_columns: list[int] = field(default_factory=list)
+    """The first column that each slope is in."""
+    factors: list[tuple[Any, int, list[int], int | None]] = field(default_factory=list)
+    """Codes, their number, the columns of those from 1 on, and which slope multiplies them."""
+
+    @classmethod
+    def of(cls, blocks: list[Block]) -> "_Stored":
+        stored, first = cls(), 1
+        for block in blocks:
+            if isinstance(block, Codes) and block.indicators > _EXPANDED_UP_TO:
+                stored._add_codes(block, first)
+            else:
+                stored.dense.append(as_matrix(block))
+                stored.dense_columns.extend(range(first, first + width_of(block)))
+            first += width_of(block)
+        return stored
+
+    def _add_codes(self, block: Codes, first: int) -> None:
+        codes = block.codes.astype(np.uint32)
+        for k, columns in enumerate((first + block.places).tolist()):
+            slope = None if block.slopes is None else len(self.slopes)
+            self.factors.append((codes, block.cells, columns, slope))
+            if block.slopes is not None:
+                self.slopes.append(block.slopes[:, k : k + 1])
+                self.slope_columns.append(columns[0])
+
+
 def _build_sample(
     predictor: Predictor,
     blocks: list[Block],
@@ -47,15 +81,8 @@ def _build_sample(
     used: Ints | None,
     more: dict[str, Any],
 ) -> tuple[_core.Sample, StratumOrigins | None]:
-    schema = predictor.schema
-    coded, dense, codes = np.zeros(len(schema.terms), dtype=bool), [], []
-    for term, block in enumerate(blocks):
-        if isinstance(block, Codes) and block.width > _EXPANDED_UP_TO:
-            coded[term] = True
-            codes.append(block.codes.astype(np.uint32))
-        else:
-            dense.append(as_matrix(block))
-    dense_columns = schema.columns_of((~coded).nonzero()[0])[1:]
+    schema, stored = predictor.schema, _Stored.of(blocks)
+    dense = stored.dense
     origins = None
     if (sets := response.risk_sets) is not None and sets.strata is not None and dense:
         middles = sets.middle_events(response.y)
@@ -63,13 +90,15 @@ def _build_sample(
         dense = [block - own[sets.row_strata] for block, own in zip(dense, values, strict=True)]
         sizes = np.bincount(sets.row_strata, response.frequency)
         joined = np.hstack(values)
-        origins = StratumOrigins(dense_columns, joined, sizes @ joined / sizes.sum())
+        origins = StratumOrigins(
+            np.array(stored.dense_columns, dtype=np.intp), joined, sizes @ joined / sizes.sum()
+        )
     parts = {
         "family": predictor.family.name,
         "dense": dense,
-        "codes": codes,
+        "slopes": stored.slopes,
+        "factors": stored.factors,
         "widths": schema.widths,
-        "coded": coded,
     }
     parts |= {name: getattr(response, name) for name in ("y", "offset", "frequency", "trials")}
     if sets is not None:
@@ -78,8 +107,8 @@ def _build_sample(
         return _core.build_sample(monitor(), parts | more), origins
     except _core.NotFinite as error:
         row, column = error.args
-        name = schema.columns[dense_columns[column]]
-        value = np.concatenate([part[row] for part in dense])[column]
+        name = schema.columns[[*stored.dense_columns, *stored.slope_columns][column]]
+        value = np.concatenate([part[row] for part in dense + stored.slopes])[column]
         raise RowError(
             f"{name!r} is {value:g}",
             row if used is None else used[row],

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from modelavg._types import Floats
+from modelavg.design.blocks import as_matrix
 from modelavg.design.build import Recipe, UsedRows, check_rows_left
-from modelavg.design.encoder import Encoder, as_matrix
+from modelavg.design.encoder import Encoder
 from modelavg.design.formula import Source
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign

@@ -13,9 +13,10 @@ import pandas as pd
 import modelavg
 from modelavg import _core
 from modelavg._types import Floats, Ints
+from modelavg.design.blocks import Codes
 from modelavg.design.build import Recipe, UsedRows
 from modelavg.design.design import Design
-from modelavg.design.encoder import Codes, Encoder
+from modelavg.design.encoder import Encoder
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign
 from modelavg.design.response import Extent, check_varies
@@ -57,7 +58,10 @@ class _Partition:
         response = self.design.response
         columns: list[Any] = [response.y, response.offset, response.frequency, response.trials]
         for block in blocks:
-            columns.extend([block.codes] if isinstance(block, Codes) else block.T)
+            if isinstance(block, Codes):
+                columns.extend([block.codes, *(() if block.slopes is None else block.slopes.T)])
+            else:
+                columns.extend(block.T)
         self.fingerprint = guards.fingerprint(
             (c for c in columns if c is not None), len(response.y)
         )

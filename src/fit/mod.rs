@@ -272,12 +272,13 @@ impl Engine {
         self.gram_y.as_ref().map_or(f64::NAN, trace)
     }
 
-    /// The penalty as far as a Hessian and the levels' totals tell it, without a pass.
+    /// The penalty as far as a Hessian and the levels' totals tell it, without a pass. It errs on the
+    /// low side.
     pub fn first_penalty(&self, shape: &Shape, factor: &Cholesky) -> f64 {
         let Some(roughness) = &self.roughness else { return f64::NAN };
         let events = self.null.totals.response;
         with_intercept_part(self.trace(shape, factor), events, events)
-            + roughness.levels.as_ref().map_or(0.0, |levels| levels.total(&shape.layout))
+            + roughness.least_of_levels(&shape.layout)
     }
 
     /// The original rows that are among the merged rows `rows`, which are in order.

@@ -67,6 +67,8 @@ pub struct Problem {
     pub tolerance: f64,
     /// Whether to end at a point that was evaluated, so that `gradient` belongs to `beta`.
     pub verify: bool,
+    /// About how large that error is, once it has converged.
+    pub error: f64,
     /// The objective at the solution.
     pub loss: f64,
     /// The gradient at the last point evaluated.
@@ -189,7 +191,8 @@ impl Problem {
         let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
         // Near separation a step can be nothing in standard errors and still move some rows far.
         let reach = length.max(0.1 * norm1(&step));
-        if stalled || reach * if self.verify { 1.0 } else { rate } <= tolerance {
+        self.error = reach * if self.verify { 1.0 } else { rate };
+        if stalled || self.error <= tolerance {
             self.state = State::Converged;
             if stalled || self.verify {
                 return;

@@ -39,12 +39,18 @@ impl Reference {
             let plan = engine.plan((0..sample.width()).collect(), None)?;
             // The cross-products weighted by the counts estimate the Hessian at the solution.
             let borrowed = engine.gram_y.as_ref().filter(|_| engine.geometry.is_none());
+            let tolerance = match gaussian {
+                true => f64::INFINITY,
+                // In a small level, a fraction of a standard error changes the Hessian a lot.
+                false if plan.shape.layout.factors.is_empty() => 0.3,
+                false => 0.01,
+            };
             let mut problem = [Problem {
                 shape: Some(plan.shape.clone()),
                 beta: plan.reduce(guess.unwrap_or(&beta)),
                 retreat: guess.map(|_| (plan.reduce(&beta), null.loss)),
                 factor: borrowed.map(|gram| Arc::new(Cholesky::new(gram))),
-                tolerance: if gaussian { f64::INFINITY } else { 0.3 },
+                tolerance,
                 ..Problem::default()
             }];
             newton::solve(sample, null.totals.magnitude, &mut problem)?;

@@ -1,6 +1,6 @@
 //! Hessians for the weight solver, which never needs one in full.
 
-use numpy::{IntoPyArray, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::{Grid, Vector, matrix_of, require, rows_of, square};
@@ -56,6 +56,11 @@ impl Hessian {
 
     fn __abs__(&self) -> PyResult<Self> {
         self.map(f64::abs)
+    }
+
+    fn __matmul__<'py>(&self, vector: PyReadonlyArray1<'py, f64>) -> PyResult<Vector<'py>> {
+        require(vector.as_array().len() == self.size(), "the vector")?;
+        Ok(self.times(vector.as_slice()?).into_pyarray(vector.py()))
     }
 
     /// The quadratic form of each row of `vectors`.

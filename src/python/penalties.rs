@@ -28,9 +28,7 @@ pub struct Penalties {
     /// The sum over the events of the squared leverage that no closed form covers.
     #[pyo3(get)]
     squares: f64,
-    /// The most by which overlapping levels can make a first penalty too high.
-    #[pyo3(get)]
-    overlap: f64,
+
     candidates: FxHashMap<usize, Sharpening>,
 }
 
@@ -47,13 +45,14 @@ impl Penalties {
             certain: ranking.certain(),
             irregular: *irregular,
             squares: ranking.size,
-            overlap: ranking.overlap,
+
             candidates: FxHashMap::default(),
         })
     }
 
     /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
-    /// Returns their coefficients and their first-order penalties, NaN where a fit failed.
+    /// Returns their coefficients, their series, and their first penalties by their own Hessians.
+    /// Those are NaN where a fit failed.
     fn polish<'py>(
         &mut self,
         monitor: &Bound<'py, Monitor>,
@@ -61,7 +60,7 @@ impl Penalties {
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
         tolerance: f64,
-    ) -> PyResult<(Grid<'py>, Vector<'py>)> {
+    ) -> PyResult<(Grid<'py>, Vector<'py>, Vector<'py>)> {
         let (py, owner) = (monitor.py(), PyEngine(self.engine.clone()));
         let (members, betas) =
             (Members::new(&owner.0, &members)?, owner.betas(&betas, numbers.len())?);
@@ -69,24 +68,32 @@ impl Penalties {
         let begun = owner.run(monitor, numbers.len(), |engine| {
             polish(engine, members, betas, tolerance, |fits| Sharpening::begin(engine, fits))
         })?;
-        let (mut coefs, mut totals) = (Vec::new(), Vec::new());
+        let (mut coefs, mut totals, mut firsts) = (Vec::new(), Vec::new(), Vec::new());
         for (&number, candidate) in numbers.iter().zip(begun.into_iter().flatten()) {
             coefs.extend_from_slice(&candidate.fit.beta);
             totals.push(candidate.series.total());
+            let layout = &candidate.fit.plan.shape.layout;
+            let levels = self.engine.roughness.as_ref().map_or(0.0, |r| r.least_of_levels(layout));
+            firsts.push(candidate.series.plain() + levels);
             self.candidates.insert(number, candidate);
         }
-        Ok((grid(py, coefs, numbers.len(), owner.0.sample().width())?, totals.into_pyarray(py)))
+        Ok((
+            grid(py, coefs, numbers.len(), owner.0.sample().width())?,
+            totals.into_pyarray(py),
+            firsts.into_pyarray(py),
+        ))
     }
 
     /// The penalties of polished candidates from refits of `rows` sampled rows, or of all rows,
-    /// with a row of plausible errors for each. Refits of all rows are final, and are not kept.
+    /// with a row of plausible sampling errors for each, and how far its refits are unfinished.
+    /// Refits of all rows are final, and are not kept.
     fn sharpen<'py>(
         &mut self,
         monitor: &Bound<'py, Monitor>,
         numbers: Vec<usize>,
         rows: Option<usize>,
         budget: f64,
-    ) -> PyResult<(Vector<'py>, Grid<'py>)> {
+    ) -> PyResult<(Vector<'py>, Grid<'py>, Vector<'py>)> {
         let (py, wanted) = (monitor.py(), rows.unwrap_or(usize::MAX));
         let taken: Option<Vec<_>> =
             numbers.iter().map(|number| self.candidates.remove(number)).collect();
@@ -104,6 +111,11 @@ impl Penalties {
         }
         let values: Vec<f64> = penalties.iter().map(|penalty| penalty.value).collect();
         let errors = penalties.iter().flat_map(|penalty| penalty.errors).collect();
-        Ok((values.into_pyarray(py), grid(py, errors, numbers.len(), REPLICATES)?))
+        let unfinished: Vec<f64> = penalties.iter().map(|penalty| penalty.unfinished).collect();
+        Ok((
+            values.into_pyarray(py),
+            grid(py, errors, numbers.len(), REPLICATES)?,
+            unfinished.into_pyarray(py),
+        ))
     }
 }

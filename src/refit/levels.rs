@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::series::with_intercept_part;
-use crate::design::{FactorSlots, Layout};
+use crate::design::{Block, FactorSlots, Layout};
 use crate::fit::empty_level_total;
 use crate::pass::totals::Totals;
 
@@ -74,8 +74,10 @@ pub struct Split {
     pub remaining: f64,
     /// The terms that follow the leverage.
     pub later: Later,
-    /// How far its other levels' own terms add up to more than they can be worth together.
-    pub overlap: f64,
+}
+
+fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
+    items.iter().enumerate().flat_map(|(k, a)| items[..k].iter().map(move |b| (a, b)))
 }
 
 impl Levels {
@@ -122,10 +124,32 @@ impl Levels {
         self.levels.iter().any(|level| level.events > 0.0 && level.events < FEW_EVENTS)
     }
 
-    /// What a model's factors add to its penalty, were each of them alone.
-    pub fn total(&self, model: &Layout) -> f64 {
-        let totals = self.factors.iter().zip(&self.totals);
-        totals.filter(|(slots, _)| model.has(slots.factor)).map(|(_, total)| total).sum()
+    /// The number of pairs of factors.
+    pub fn pairs(&self) -> usize {
+        self.factors.len() * self.factors.len().saturating_sub(1) / 2
+    }
+
+    /// For each pair of factors, adds the terms of the larger of a row's two levels to `overlaps`.
+    /// They count for nothing if that level contains the smaller.
+    pub fn add_overlaps(&self, block: &Block, events: &[f64], overlaps: &mut [f64]) {
+        let rows: Vec<usize> = (0..block.rows).filter(|&row| events[row] > 0.0).collect();
+        for ((a, b), overlap) in pairs(&self.factors).zip(overlaps) {
+            let codes = [block.codes(a.factor), block.codes(b.factor)];
+            for &row in &rows {
+                let first = &self.levels[a.start + codes[0][row] as usize];
+                let second = &self.levels[b.start + codes[1][row] as usize];
+                let larger = if first.events < second.events { second } else { first };
+                *overlap += events[row] * larger.later.sum().abs();
+            }
+        }
+    }
+
+    /// The least that a model's factors add to its penalty: what each would add alone, less the `overlaps` of its pairs.
+    pub fn least_total(&self, model: &Layout, overlaps: &[f64]) -> f64 {
+        let has = |slots: &FactorSlots| model.has(slots.factor);
+        let own = self.factors.iter().zip(&self.totals).filter(|(slots, _)| has(slots));
+        let shared = pairs(&self.factors).zip(overlaps).filter(|((a, b), _)| has(a) && has(b));
+        own.map(|(_, total)| total).sum::<f64>() - shared.map(|(_, overlap)| overlap).sum::<f64>()
     }
 
     /// Splits the leverage `h` of a row with events, which is in the levels `slots`. `smooth` is
@@ -150,6 +174,6 @@ impl Levels {
         let mut later = Later::of_group(h - explained);
         later.add(1.0, own.later);
         later.add(1.0, capped);
-        Split { smallest, remaining, later, overlap: others.sum().abs() }
+        Split { smallest, remaining, later }
     }
 }

@@ -25,8 +25,20 @@ pub struct Sharpening {
     pub fit: Fit,
     /// Its series.
     pub series: Series,
-    /// For each row refitted so far, its true drop and the series'.
-    drops: FxHashMap<usize, [f64; 2]>,
+    /// The rows refitted so far.
+    drops: FxHashMap<usize, Fall>,
+}
+
+/// How far a row's linear predictor falls.
+#[derive(Clone, Copy, Default)]
+struct Fall {
+    /// By its refit.
+    refitted: f64,
+    /// About how far that is off, for stopping early.
+    error: f64,
+    /// By the series.
+    series: f64,
+    leverage: f64,
 }
 
 /// A row that is refitted.
@@ -47,6 +59,8 @@ pub struct Penalty {
     pub value: f64,
     /// Errors as large as the sampling error; those of different candidates are correlated alike.
     pub errors: [f64; REPLICATES],
+    /// About how far the refits are off together, for stopping early.
+    pub unfinished: f64,
 }
 
 impl Sharpening {
@@ -72,21 +86,24 @@ impl Sharpening {
         (x, v, h)
     }
 
-    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with the series'
-    /// drop, and with a plan of its own if the refit is separated where the fit is not.
+    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with what is
+    /// known of the drop, and with a plan of its own if the refit is separated where the fit is not.
     fn start(
         &self,
         engine: &Engine,
         row: &Row,
         fragile: bool,
         allowed: impl Fn(f64) -> f64,
-    ) -> Result<(Problem, (f64, Option<Plan>))> {
+    ) -> Result<(Problem, (Fall, Option<Plan>))> {
         let (x, v, h) = self.locate(row);
         let (series, mut bend) = self.series.drop(row, &v, h);
+        let drop = Fall { series, leverage: h, ..Fall::default() };
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if own.shape.excluded.binary_search(&row.index).is_ok() {
-                return Ok((engine.warm_start(&own, &self.fit.beta, 1e-10), (series, Some(own))));
+                // The separated rows follow the others, by more than any leverage tells.
+                let refit = engine.warm_start(&own, &self.fit.beta, (allowed(h) / 10.0).max(1e-10));
+                return Ok((refit, (drop, Some(own))));
             }
         }
         let (mut step, mut length) = (v.iter().map(|v| -v).collect::<Vec<_>>(), h.sqrt());
@@ -106,11 +123,11 @@ impl Sharpening {
         if fragile {
             // The row's mean may fall below the fit's remaining gradient, which must then stay in.
             add_scaled(&mut refit.tilt, 1.0, &self.fit.problem.gradient);
-            (refit.factor, refit.tolerance) = (None, 1e-11);
+            (refit.factor, refit.tolerance) = (None, (refit.tolerance / 100.0).max(1e-11));
         } else if (OWN_HESSIAN..0.9).contains(&h) {
             (refit.factor, refit.last_step) = (None, Some(h.sqrt()));
         }
-        Ok((refit, (series, None)))
+        Ok((refit, (drop, None)))
     }
 
     fn finish(
@@ -151,6 +168,7 @@ impl Sharpening {
         let mut penalty = Penalty {
             value: if complete { 0.0 } else { self.series.total() },
             errors: [0.0; REPLICATES],
+            unfinished: 0.0,
         };
         // In a candidate that fits some rows very badly, their leverage can be this many times
         // what the ranking assumed, and the sample is no guide to them.
@@ -164,8 +182,9 @@ impl Sharpening {
             return penalty;
         }
         for Pick { row, events, chance, bits } in picks {
-            let [drop, series] = self.drops[row];
-            let correction = events * (drop - if complete { 0.0 } else { series }) / chance;
+            let Fall { refitted, error, series, .. } = self.drops[row];
+            penalty.unfinished += events * error / chance;
+            let correction = events * (refitted - if complete { 0.0 } else { series }) / chance;
             penalty.value += correction;
             for (k, error) in penalty.errors.iter_mut().enumerate() {
                 let sign = if bits >> k & 1 == 0 { 1.0 } else { -1.0 };
@@ -200,7 +219,7 @@ impl Engine {
         for (candidate, series) in rising.iter_mut().zip(raised) {
             candidate.series.raise(series, borrowed);
             let mut drops = std::mem::take(&mut candidate.drops);
-            for (row, [_, series]) in &mut drops {
+            for (row, Fall { series, .. }) in &mut drops {
                 let (_, v, h) = candidate.locate(&rows[row]);
                 *series = candidate.series.drop(&rows[row], &v, h).0;
             }
@@ -210,7 +229,7 @@ impl Engine {
     }
 
     /// The penalties of `candidates` from true refits of the roughest rows and `wanted` more.
-    /// The refits' own errors add up to about `budget` in each.
+    /// The refits' own errors add up to at most about `budget` in each.
     pub fn sharpen(
         &mut self,
         candidates: &mut [Sharpening],
@@ -241,23 +260,33 @@ impl Engine {
         let picks: Vec<Vec<Pick>> = (candidates.iter())
             .map(|candidate| if complete { drawn.clone() } else { candidate.picks(&drawn, &rows) })
             .collect();
-        let mut jobs: Vec<(usize, &Pick)> = Vec::new();
-        for (owner, candidate) in candidates.iter().enumerate().filter(|(_, c)| c.is_usable()) {
-            let new = picks[owner].iter().filter(|pick| !candidate.drops.contains_key(&pick.row));
-            jobs.extend(new.map(|pick| (owner, pick)));
-        }
         // Errors in sampled refits are partly random, and partly common to all candidates.
         let even_share = (drawn.len() as f64).powf(if wanted == usize::MAX { -1.0 } else { -0.5 });
+        let allowed = |candidate: &Sharpening, pick: &Pick, h: f64| {
+            let weight = pick.events / pick.chance;
+            let share = (weight * h / candidate.series.total()).max(even_share) / 2.0;
+            budget * share / weight
+        };
+        let mut jobs: Vec<(usize, &Pick)> = Vec::new();
+        for (owner, candidate) in candidates.iter().enumerate().filter(|(_, c)| c.is_usable()) {
+            let is_due = |pick: &&Pick| {
+                candidate
+                    .drops
+                    .get(&pick.row)
+                    .is_none_or(|drop| drop.error > allowed(candidate, pick, drop.leverage))
+            };
+            jobs.extend(picks[owner].iter().filter(is_due).map(|pick| (owner, pick)));
+        }
         let start = |k: usize| {
             let (candidate, pick) = (&candidates[jobs[k].0], jobs[k].1);
-            let weight = pick.events / pick.chance;
-            let share = |h: f64| (weight * h / candidate.series.total()).max(even_share) / 2.0;
-            let allowed = |h: f64| budget * share(h) / weight;
-            candidate.start(self, &rows[&pick.row], roughness.is_fragile(pick.row), allowed)
+            candidate.start(self, &rows[&pick.row], roughness.is_fragile(pick.row), |h| {
+                allowed(candidate, pick, h)
+            })
         };
-        let drops = self.refit(sample, jobs.len(), start, |k, refit, (series, own)| {
+        let drops = self.refit(sample, jobs.len(), start, |k, refit, (drop, own)| {
             let (owner, pick) = jobs[k];
-            Ok([candidates[owner].finish(self, &rows[&pick.row], &refit, own)?, series])
+            let refitted = candidates[owner].finish(self, &rows[&pick.row], &refit, own)?;
+            Ok(Fall { refitted, error: refit.error * drop.leverage.sqrt(), ..drop })
         })?;
         for ((owner, pick), drop) in jobs.into_iter().zip(drops) {
             candidates[owner].drops.insert(pick.row, drop);

@@ -87,8 +87,8 @@ pub struct Ranking {
     pub size: f64,
     /// The greatest leverage.
     pub peak: f64,
-    /// The most by which the levels' own terms can overstate a penalty, where they overlap.
-    pub overlap: f64,
+    /// See [`super::levels::Levels::add_overlaps`].
+    pub overlaps: Vec<f64>,
     limit: usize,
     threshold: f64,
 }
@@ -119,15 +119,15 @@ impl Ranking {
 }
 
 impl Merge for Ranking {
-    fn empty(_: usize) -> Self {
-        Self::default()
+    fn empty(pairs: usize) -> Self {
+        Self { overlaps: vec![0.0; pairs], ..Self::default() }
     }
 
     fn merge(&mut self, later: Self) {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
         self.count += later.count;
         self.size += later.size;
-        self.overlap += later.overlap;
+        self.overlaps.merge(later.overlaps);
         self.peak = self.peak.max(later.peak);
         self.prune(self.limit);
     }
@@ -145,28 +145,27 @@ pub struct Smoothing<'a> {
 }
 
 impl Smoothing<'_> {
-    /// Lowers the `leverages` of a block's rows with events, and returns their levels' overlap.
+    /// Lowers the `leverages` of a block's rows with events.
     fn apply(
         &self,
         block: &Block,
         events: &Lane,
         leverages: &mut Lane,
         scratch: [&mut [Lane; TILE]; 2],
-    ) -> f64 {
+    ) {
         let ([[plain, ..], spare], Uneven { levels, factors, smooth }) = (scratch, &self.uneven);
         self.without_factors.compute(block, spare, plain);
-        let mut overlap = 0.0;
+
         for row in (0..block.rows).filter(|&row| events[row] > 0.0) {
             let slots =
                 factors.iter().map(|slots| slots.start + block.codes(slots.factor)[row] as usize);
             let split = levels.split(slots, leverages[row], *smooth);
-            overlap += events[row] * split.overlap;
+
             leverages[row] = split.remaining.max(plain[row]);
         }
         self.certain[block.among(&self.certain)]
             .iter()
             .for_each(|row| leverages[row - block.first] = 1.0);
-        overlap
     }
 }
 
@@ -188,13 +187,17 @@ impl Pass for Rank<'_> {
         self.leverage.cost() + 40
     }
 
+    fn size(&self) -> usize {
+        self.smoothing.as_ref().map_or(0, |smoothing| smoothing.uneven.levels.pairs())
+    }
+
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
         let [events, leverage, ..] = &mut scratch.variance;
         multiply(block.weight, block.y, events);
         self.leverage.compute(block, &mut scratch.spare, leverage);
         if let Some(smoothing) = &self.smoothing {
-            sums.overlap +=
-                smoothing.apply(block, events, leverage, [&mut scratch.eta, &mut scratch.spare]);
+            smoothing.uneven.levels.add_overlaps(block, events, &mut sums.overlaps);
+            smoothing.apply(block, events, leverage, [&mut scratch.eta, &mut scratch.spare]);
         }
         if let Some((predictor, _)) = &self.fingerprint {
             predictor.predict(block, &Lane::ZERO, &mut scratch.eta);

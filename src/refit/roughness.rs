@@ -61,6 +61,11 @@ impl Roughness {
         })
     }
 
+    /// The least that its levels add to a model's penalty.
+    pub fn least_of_levels(&self, model: &Layout) -> f64 {
+        self.levels.as_ref().map_or(0.0, |levels| levels.least_total(model, &self.ranking.overlaps))
+    }
+
     /// Whether a row's lowered refit may be separated.
     pub fn is_fragile(&self, row: usize) -> bool {
         self.fragile.binary_search(&row).is_ok()

@@ -112,9 +112,11 @@ impl Series {
         let better = !self.is_second_order() || (self.borrowed && !borrowed);
         let layout = &fit.plan.shape.layout;
         let moments = layout.cubic_cost() + 4 * layout.width.pow(4) / sample.rows();
-        // Unless the second term is small, the first few rows will not be enough without it.
-        let expected = if ranking.size > SMALL { rows.max(32) } else { rows };
-        let refits = 2 * expected * crate::pass::evaluate::gradient_cost(layout);
+        // Without levels, the first few rows will be enough only if the second term is small. With
+        // them, their closed forms have most of it.
+        let is_needed = ranking.size > SMALL && layout.factors.is_empty();
+        let expected = if is_needed { 2 * rows.max(32) } else { rows };
+        let refits = expected * crate::pass::evaluate::gradient_cost(layout);
         let sound =
             fit.problem.factor.as_ref().is_some_and(|factor| factor.condition() < WORST_CONDITION);
         better

@@ -10,22 +10,27 @@ import warnings
 
 import numpy as np
 
+from modelavg._types import Flags, Floats, Ints
 from modelavg.design.design import Design
 from modelavg.engine import Engine, Fits
 from modelavg.errors import EstimationError
 from modelavg.progress import monitor
 from modelavg.study import Study
 from modelavg.weights.optimal import penalised
-from modelavg.weights.penalties import LOOSE_FIT, Penalties
-from modelavg.weights.simplex import Solution, strain
+from modelavg.weights.penalties import Penalties
+from modelavg.weights.simplex import Solution, modelled, strain
 from modelavg.weights.weighting import Weighting, require_any
 
 _FAILED = "a lowered refit did not converge"
-_POLISHED_FIT, _EXACT_FIT = 1e-7, 1e-10
-_REFIT_BUDGET, _EXACT_BUDGET = 5e-6, 1e-9
+_LOOSE_FIT, _POLISHED_FIT, _EXACT_FIT = 1e-3, 1e-6, 1e-10
+"""The errors allowed in fits, in standard errors."""
+_FIRST_BUDGET, _LAST_BUDGET, _EXACT_BUDGET = 5e-4, 5e-6, 1e-9
+"""The errors allowed in a penalty for stopping its refits early."""
 _FIRST_ROWS = 8
 _ROUGH = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and need a larger sample."""
+_RELATIVE_ERROR, _SAFETY = 1e-3, 3.0
+"""The contract's limit for a penalty, and what multiplies the plausible errors."""
 _EXACT_BATCH = 2**20
 _MULTIPLY_ADDS_PER_SECOND = 5e9
 _SECONDS_UNANNOUNCED = 300
@@ -66,76 +71,79 @@ def _refit_all(study: Study, penalties: Penalties, fits: Fits) -> None:
         penalties.refit(usable[first : first + size], None, _EXACT_BUDGET)
 
 
-def _refit_stage(
-    engine: Engine, penalties: Penalties, fits: Fits, dispersion: float, at: Solution, rows: int
-) -> Solution:
-    """Refit `rows` rows of each candidate that has weight, or that might if it were refitted."""
-    # A loose fit moves a price through the loss's gradient, which the penalties balance.
-    pull = LOOSE_FIT * 4 * dispersion * math.sqrt(fits.coefs.shape[1])
-    near = at.weights > 0
-    # The largest candidate has every rough direction, so its change sets the first doubts.
-    near[fits.largest] |= penalties.first_stage
-    slack = at.slack(fits.coefs, dispersion * penalties.values)
-    while True:
-        near |= slack <= dispersion * penalties.doubts + 1e-4 + at.gap + pull * ~penalties.polished
-        near[list(penalties.errors)] = False
-        waiting = (near & (penalties.values < np.inf)).nonzero()[0]
-        if not waiting.size:
-            return at
-        penalties.polish(waiting, _POLISHED_FIT)
-        if penalties.first_stage and penalties.errors:
-            # With Hessians of their own, many of these turn out not to be near after all.
-            penalties.reassess()
-            slack = at.slack(fits.coefs, dispersion * penalties.values)
-            waiting = waiting[
-                (slack <= dispersion * penalties.doubts + 1e-4 + at.gap)[waiting]
-                | (at.weights[waiting] > 0)
-            ]
-        if not waiting.size:
-            near = at.weights > 0
-            continue
-        penalties.refit(waiting, rows, _REFIT_BUDGET)
-        require_any(penalties.values, _FAILED)
-        penalties.reassess()
-        linear = dispersion * penalties.values
-        at = penalised(engine, fits, linear, start=at, gap=1e-7)
-        near, slack = at.weights > 0, at.slack(fits.coefs, linear)
+class _Search:
+    """Sharpens the penalties that matter until the error that is left does not."""
 
+    def __init__(self, engine: Engine, penalties: Penalties, fits: Fits, dispersion: float) -> None:
+        self._engine, self._penalties, self._fits = engine, penalties, fits
+        self._dispersion = dispersion
+        self._rows, self._budget = _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)), _FIRST_BUDGET
+        self._at = penalised(engine, fits, self._linear, gap=1e-2)
 
-def _refit_enough(engine: Engine, penalties: Penalties, fits: Fits, dispersion: float) -> Solution:
-    at, rows = (
-        penalised(engine, fits, dispersion * penalties.values, gap=1e-2),
-        _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)),
-    )
-    while True:
-        at = _refit_stage(engine, penalties, fits, dispersion, at, rows)
-        chosen = np.array([k for k in penalties.errors if penalties.values[k] < np.inf])
-        errors = np.array([penalties.errors[k] for k in chosen.tolist()])
-        relative = (
-            np.abs(errors).max(axis=1) / np.abs(penalties.values[chosen]) * (at.weights[chosen] > 0)
+    @property
+    def _linear(self) -> Floats:
+        return self._dispersion * self._penalties.values
+
+    def _waiting(self) -> Flags:
+        """The candidates not yet refitted that have weight, or that might if they were."""
+        at, penalties, coefs = self._at, self._penalties, self._fits.coefs
+        # A loose fit moves a price through the loss's gradient, which the penalties balance.
+        pull = _LOOSE_FIT * 4 * math.sqrt(coefs.shape[1]) * ~penalties.polished
+        reach = self._dispersion * (penalties.doubts() + pull) + 1e-4 + at.gap
+        return ((at.slack(coefs, self._linear) <= reach) | (at.weights > 0)) & ~penalties.refitted
+
+    def _refit_stage(self, also: Ints) -> None:
+        """Refit the candidates that are waiting, and `also` some, until none is waiting."""
+        penalties, is_solved = self._penalties, False
+        while True:
+            waiting = self._waiting()
+            waiting[also] = ~penalties.refitted[also]
+            if (loose := (waiting & ~penalties.polished).nonzero()[0]).size:
+                penalties.polish(loose, _POLISHED_FIT)
+            elif waiting.any():
+                penalties.refit(waiting.nonzero()[0], self._rows, self._budget)
+            elif is_solved:
+                return
+            else:
+                self._at = penalised(
+                    self._engine, self._fits, self._linear, start=self._at, gap=1e-7
+                )
+                is_solved = True
+                continue
+            require_any(penalties.values, _FAILED)
+            self._at, is_solved = modelled(self._at, self._fits.coefs, self._linear), False
+
+    def _strain(self, chosen: Ints, errors: Floats) -> float:
+        """How much of the accuracy contract some errors could use up."""
+        at, dispersion = self._at, self._dispersion
+        relative = np.abs(errors).max(axis=1) / np.abs(self._penalties.values[chosen])
+        return max(
+            strain(at, self._fits.coefs, self._linear, chosen, dispersion * errors, dispersion),
+            relative[at.weights[chosen] > 0].max() * _SAFETY / _RELATIVE_ERROR,
         )
-        excess = max(
-            strain(
-                at,
-                fits.coefs,
-                dispersion * penalties.values,
-                chosen,
-                dispersion * errors,
-                dispersion,
-            ),
-            3e3 * relative.max(),
-        )
-        if excess <= 1 or rows >= penalties.rows:
-            return at
-        rows = math.ceil(rows * min(max(2.0, excess), 6.0))
-        penalties.next_stage()
+
+    def run(self) -> Solution:
+        """The weights."""
+        # The largest candidate has every rough direction, so its change sets the first doubts.
+        self._refit_stage(also=np.array([self._fits.largest]))
+        while True:
+            chosen, sampling, unfinished = self._penalties.errors()
+            excess = self._strain(chosen, sampling + unfinished)
+            can_tighten, can_grow = self._budget > _LAST_BUDGET, self._rows < self._penalties.rows
+            if excess <= 1 or not (can_tighten or can_grow):
+                return self._at
+            if can_grow and (not can_tighten or (excess := self._strain(chosen, sampling)) > 0.5):
+                self._rows = math.ceil(self._rows * min(max(2.0, excess), 6.0))
+            self._budget = max(self._budget / 10, _LAST_BUDGET)
+            self._penalties.next_stage()
+            self._refit_stage(also=chosen[:0])
 
 
 def kl(study: Study) -> Weighting:
     """The weights that minimise equation (8)."""
     _check_counts(study.design)
     engine, exact = study.engine(lowering=True), study.options.refit == "all"
-    fits, dispersion = study.own_fits(LOOSE_FIT), study.dispersion()
+    fits, dispersion = study.own_fits(_LOOSE_FIT), study.dispersion()
     penalties = Penalties(engine, study.candidates.members, fits)
     if engine.core.events < 1.5:
         raise EstimationError(
@@ -148,7 +156,7 @@ def kl(study: Study) -> Weighting:
         require_any(penalties.values, _FAILED)
         at = penalised(engine, fits, dispersion * penalties.values, gap=1e-10)
     else:
-        at = _refit_enough(engine, penalties, fits, dispersion)
+        at = _Search(engine, penalties, fits, dispersion).run()
     return Weighting(
         engine,
         study.candidates,

@@ -1,8 +1,9 @@
 """KL-MA's penalties as they are known so far, and how far each might still fall.
 
-Every candidate starts with a series. Those that matter are then refitted in stages, each on a
-larger sample of rows. What a stage changes in the refitted candidates bounds what it would change
- in the others.
+A penalty is known in three degrees: from a Hessian borrowed from the full model; from the
+candidate's own Hessian, once it is polished; and from true refits of a sample of rows, which grows
+in stages. What each degree changes in the candidates that have reached it bounds what it would
+change in the others.
 """
 
 import math
@@ -14,10 +15,15 @@ from modelavg._types import Flags, Floats, Ints
 from modelavg.engine import Engine, Fits
 from modelavg.progress import monitor
 
-LOOSE_FIT = 1e-3
-"""The error, in standard errors, of fits that have not been polished."""
 _LEAST_DRIFT = 0.5
 """Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
+_SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))
+"""Signs for the errors of unfinished refits, which differ from candidate to candidate."""
+
+
+def _most(values: Floats, at_least: float = 0.0) -> float:
+    """The greatest value, passing over those of candidates that failed."""
+    return float(np.fmax.reduce(values, initial=at_least))
 
 
 class Penalties:
@@ -28,58 +34,76 @@ class Penalties:
         self._core = _core.Penalties(engine.core)
         self.rows, self.squares = self._core.rows, self._core.squares
         self.values = np.where(fits.status == 0, fits.series, np.inf)
-        self.errors: dict[int, Floats] = {}
-        """Plausible errors of the candidates refitted in this stage."""
         self.polished = fits.status != 0
-        self._error_per_drift = 0.02 * math.sqrt(self.squares)
-        self._before, self._earlier_doubts = self.values.copy(), np.zeros(len(self.values))
-        self.doubts = np.full(len(self.values), min(self.squares / 2, 0.1))
-        self.first_stage, self._series = True, self._before.copy()
+        self.refitted = fits.status != 0
+        """Whether each has been refitted in this stage. One that failed needs no more."""
+        self._first_terms, self._series = fits.series.copy(), fits.series.copy()
+        self._errors: dict[int, tuple[Floats, float]] = {}
+        # The first doubts are guesses, which decide how many are taken in the first round.
+        self._least_error_per_drift = 0.02 * math.sqrt(self.squares)
+        self._stale_doubts = self._least_error_per_drift * (fits.drift + _LEAST_DRIFT)
+        self._first_doubt = self._series_doubt = min(self.squares / 20, 0.01)
+        self._sample_doubts, self._stage_change = np.zeros(len(self.values)), 0.0
+        self._earlier = np.full(len(self.values), np.nan)
+        """The values that refits gave in earlier stages."""
 
     def _store(self, chosen: Ints, values: Floats) -> None:
         self.values[chosen] = np.where(np.isnan(values), np.inf, values)
+        self.refitted[chosen] |= np.isnan(values)
 
     def polish(self, chosen: Ints, tolerance: float) -> None:
         """Finish some fits, and take the series from their own Hessians."""
-        fits, chosen = self._fits, chosen[~self.polished[chosen]]
-        if not chosen.size:
-            return
-        fits.coefs[chosen], series = self._core.polish(
+        fits = self._fits
+        fits.coefs[chosen], series, self._first_terms[chosen] = self._core.polish(
             monitor(), chosen.tolist(), self._members[chosen], fits.coefs[chosen], tolerance
         )
-        errors = np.abs(series - fits.series[chosen]) / (fits.drift[chosen] + _LEAST_DRIFT)
-        self._error_per_drift = float(np.fmax.reduce(4 * errors, initial=self._error_per_drift))
         self._series[chosen], self.polished[chosen] = series, True
         self._store(chosen, series)
+        changes = (self._first_terms - fits.series)[self.polished]
+        drift = fits.drift[self.polished]
+        # What changes even beside the reference, as separated rows do, does not grow with drift.
+        rise, fall = _most(changes[drift < 1]), _most(-changes[drift < 1])
+        beyond = np.maximum(changes - rise, -changes - fall) / (drift + _LEAST_DRIFT)
+        per_drift = _most(4 * beyond, self._least_error_per_drift)
+        self._stale_doubts = rise / 3 + 3 * fall + per_drift * (fits.drift + _LEAST_DRIFT)
+
+    def _doubt(self, changes: Floats, so_far: float) -> float:
+        """Rough rows nearly always raise a penalty, but a level's only event can lower it."""
+        return _most(np.maximum(changes / 3, -2 * changes) + self._core.irregular / 2, so_far)
 
     def refit(self, chosen: Ints, rows: int | None, budget: float) -> None:
-        """Refit `rows` sampled rows, or all, for some polished candidates."""
-        values, errors = self._core.sharpen(monitor(), chosen.tolist(), rows, budget)
+        """Refit `rows` sampled rows, or all, for some polished candidates. Stopping the refits
+        early may cost each penalty about `budget`."""
+        values, errors, unfinished = self._core.sharpen(monitor(), chosen.tolist(), rows, budget)
         self._store(chosen, values)
-        if rows is not None:
-            self.errors.update(
-                zip(chosen.tolist(), np.where(np.isnan(errors), 0, errors), strict=True)
-            )
+        self.refitted[chosen] = True
+        if rows is None:
+            return
+        self._errors.update(zip(chosen.tolist(), zip(errors, unfinished, strict=True), strict=True))
+        self._first_doubt = self._doubt(values - self._first_terms[chosen], self._first_doubt)
+        self._series_doubt = self._doubt(values - self._series[chosen], self._series_doubt)
+        self._stage_change = _most(np.abs(values - self._earlier[chosen]), self._stage_change)
+
+    def doubts(self) -> Floats:
+        """How far each candidate that is not refitted in this stage might fall if it were."""
+        # Both the series and its first terms bound the penalty. The later terms can overshoot.
+        later_terms = self._series - self._first_terms
+        unsampled = np.minimum(self._series_doubt, later_terms + self._first_doubt)
+        unsampled = np.where(self.polished, unsampled, self._first_doubt + self._stale_doubts)
+        sampled = self._sample_doubts + 2 * self._stage_change
+        return np.where(np.isnan(self._earlier), unsampled, 0) + sampled
+
+    def errors(self) -> tuple[Ints, Floats, Floats]:
+        """The usable candidates refitted in this stage, each with a row of plausible errors from
+        the sampling of rows, and one from stopping the refits early."""
+        chosen = [k for k in self._errors if self.values[k] < np.inf]
+        sampling = np.array([self._errors[k][0] for k in chosen])
+        # The estimate of what is unfinished has a wide margin of its own.
+        unfinished = np.array([[self._errors[k][1] / 3] for k in chosen])
+        return np.array(chosen), sampling, unfinished * _SIGNS.take(chosen, axis=0, mode="wrap")
 
     def next_stage(self) -> None:
         """Take the present values as the ones that a larger sample is to improve."""
-        self._before, self._earlier_doubts = self.values.copy(), self.doubts
-        self.first_stage, self.errors = False, {}
-
-    def reassess(self) -> None:
-        """Set the doubts of the candidates not refitted in this stage."""
-        done = np.fromiter(self.errors, dtype=np.intp)
-        done = done[self.values[done] < np.inf]
-        if self.first_stage:
-            # Rough rows nearly always raise a penalty, but a level's only event can lower it.
-            changes = self.values[done] - self._series[done]
-            doubt = (
-                float(np.maximum(changes / 3, -3 * changes).max(initial=0))
-                + self._core.irregular / 2
-            )
-            stale = self._error_per_drift * (self._fits.drift + _LEAST_DRIFT) + self._core.overlap
-            self.doubts = doubt + stale * ~self.polished
-        else:
-            changes = self.values[done] - self._before[done]
-            self.doubts = self._earlier_doubts + 2 * float(np.abs(changes).max(initial=0))
-        self.doubts[done] = 0
+        self._sample_doubts = (self._sample_doubts + 2 * self._stage_change) * ~self.refitted
+        self._earlier[list(self._errors)] = self.values[list(self._errors)]
+        self.refitted, self._errors, self._stage_change = self.values == np.inf, {}, 0.0

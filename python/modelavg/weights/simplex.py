@@ -70,6 +70,17 @@ def step(at: Solution, points: Floats, linear: Floats, weights: Floats, toleranc
     )
 
 
+def modelled(at: Solution, points: Floats, linear: Floats) -> Solution:
+    """The minimum of the quadratic model, under other linear terms. It takes no pass."""
+    weights = at.weights
+    if _linear_part(weights, linear) == np.inf:
+        weights = start_at(at.theta, at.gradient, at.hessian, linear).weights
+    weights = step(at, points, linear, weights, GAP)
+    theta = weights @ points
+    gradient = at.gradient + at.hessian @ (theta - at.theta)
+    return Solution(weights, theta, gradient, at.hessian, gap=at.gap)
+
+
 def _linear_part(weights: Floats, linear: Floats) -> float:
     support = weights.nonzero()[0]
     return float(weights[support] @ linear[support])

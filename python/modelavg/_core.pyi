@@ -27,6 +27,7 @@ class Hessian:
     def __truediv__(self, divisor: float) -> Hessian: ...
     def __abs__(self) -> Hessian: ...
     def __matmul__(self, vector: Floats) -> Floats: ...
+    def solve(self, vectors: Floats, columns: Sequence[int] | None = None) -> Floats: ...
     def squares(self, vectors: Floats) -> Floats: ...
     def to_array(self) -> Floats: ...
 
@@ -66,6 +67,7 @@ class _Fits(TypedDict):
     status: NDArray[np.uint8]
     series: Floats
     drift: Floats
+    error: Floats
     separated: NDArray[Any]
     aliased: list[int]
     loose: list[int]
@@ -125,6 +127,12 @@ class LeftOut:
     ) -> tuple[float, Floats, Floats]: ...
     def price(self, monitor: Monitor, blend: _Blend, members: Flags, betas: Floats) -> Floats: ...
 
+class _Polished(TypedDict):
+    coefs: Floats
+    loss: Floats
+    series: Floats
+    first_terms: Floats
+
 class Penalties:
     rows: int
     certain: int
@@ -138,7 +146,7 @@ class Penalties:
         members: Flags,
         betas: Floats,
         tolerance: float,
-    ) -> tuple[Floats, Floats, Floats]: ...
+    ) -> _Polished: ...
     def sharpen(
         self, monitor: Monitor, numbers: Sequence[int], rows: int | None, budget: float
     ) -> tuple[Floats, Floats, Floats]: ...

@@ -4,7 +4,7 @@ made of them."""
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,10 @@ from modelavg.progress import monitor
 
 PRECISE = 1e-8
 """The error allowed in a fit, in standard errors."""
+SHOWN = 1e-3
+"""That of a fit whose log-likelihood is shown, which is then off by less than its square."""
+LOOSE = 0.03
+"""That of a fit which need only show whether its candidate may gain weight."""
 REASONS = {
     1: "its fit did not converge",
     2: "its rank equals the number of observations",
@@ -55,6 +59,8 @@ class Fits:
     """The first-order KL-MA penalty, if the engine is for lowering."""
     drift: Floats
     """How far the Hessian behind `series` is from the candidate's own, in standard errors."""
+    error: Floats
+    """About how far the coefficients are from the MLE, in standard errors."""
     separated: Ints
     aliased: list[int]
     loose: list[int]
@@ -63,6 +69,16 @@ class Fits:
     """Columns along which some candidate's partial likelihood is monotone."""
     unseen: bool
     """Whether these frequencies leave out a direction that the whole table has."""
+
+    def copy(self) -> "Fits":
+        """One that can be improved without changing these."""
+        return replace(
+            self, coefs=self.coefs.copy(), loss=self.loss.copy(), error=self.error.copy()
+        )
+
+    def improve(self, chosen: Ints, coefs: Floats, loss: Floats, error: float) -> None:
+        """Take in more precise fits of some candidates. Where that failed, the loss is infinite."""
+        self.coefs[chosen], self.loss[chosen], self.error[chosen] = coefs, loss, error
 
     @property
     def largest(self) -> int:
@@ -132,6 +148,12 @@ class Engine:
         if found["status"].all():
             raise NoUsableCandidate(REASONS[int(found["status"][0])])
         return Fits(**found)
+
+    def finish(self, members: Flags, fits: Fits, chosen: Ints, tolerance: float = PRECISE) -> None:
+        """Improve those of the `chosen` fits whose error is above `tolerance`."""
+        if (chosen := chosen[fits.error[chosen] > tolerance]).size:
+            found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen])
+            fits.improve(chosen, found["coefs"], found["loss"], tolerance)
 
     def _refuse_monotone(self, fits: Fits) -> None:
         """With ample events, the cause is a strong term, which excluding candidates would lose."""

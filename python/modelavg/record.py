@@ -42,6 +42,7 @@ class Record:
     penalties: Floats
     scores: Floats | None
     loglik: Floats
+    """Rough where a fit was left loose; see `Uncertainty.finished_record`."""
     rank: Floats
     criterion: float
     gap: float

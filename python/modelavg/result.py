@@ -11,6 +11,7 @@ import numpy as np
 from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import Models
 from modelavg.design.frames import is_dask
+from modelavg.engine import PRECISE
 from modelavg.errors import EstimationError, InputError, listing, whole
 from modelavg.inference.intervals import check_level
 from modelavg.inference.uncertainty import Uncertainty
@@ -52,7 +53,8 @@ class AveragedFit:
         self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AveragedFit, (self._record, self._uncertainty.without_rows())
+        kept = self._uncertainty.without_rows()
+        return AveragedFit, (kept.record, kept)
 
     def __repr__(self) -> str:
         record = self._record
@@ -177,18 +179,19 @@ class AveragedFit:
         record = self._record
         order = np.argsort(-record.weights, kind="stable")
         order = order if top is None else order[: whole("top", top, 0)]
+        models, uncertainty = self.models, self._uncertainty
         columns = {
-            "weight": record.weights,
-            "rank": record.rank.astype(int),
-            "loglik": record.loglik,
-            "penalty": record.penalties,
-            "score": record.scores,
+            "terms": [models[k] for k in order.tolist()],
+            "weight": record.weights[order],
+            "rank": record.rank[order].astype(int),
+            "loglik": uncertainty.finished_record.loglik[order]
+            if top is None
+            else uncertainty.logliks(order),
+            "penalty": record.penalties[order],
         }
-        models = self.models
-        table = {"terms": [models[k] for k in order.tolist()]}
-        return pd.DataFrame(
-            table | {name: v[order] for name, v in columns.items() if v is not None}, index=order
-        )
+        if record.scores is not None:
+            columns["score"] = record.scores[order]
+        return pd.DataFrame(columns, index=order)
 
     def candidate_coefs(self) -> "pd.DataFrame":
         """Each candidate's own coefficients, in the order of `models`; NaN if it has no fit."""
@@ -196,10 +199,8 @@ class AveragedFit:
 
         study, found = self._uncertainty.rows("candidate_coefs()")
         with self._uncertainty.job():
-            fits = study.under(study.options).fits() if self.method == "kl" else found.fits
-        # Those with weight are precise already, and must be the very ones that were averaged.
-        thetas = np.where(found.weights[:, None] > 0, found.fits.coefs, fits.coefs)
-        coefs = np.where(fits.status[:, None] == 0, found.engine.unscale(thetas), np.nan)
+            fits = found.finished(np.arange(len(self.weights)), PRECISE)
+        coefs = np.where(fits.loss[:, None] < np.inf, found.engine.unscale(fits.coefs), np.nan)
         return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns).iloc[
             :, study.design.family.public
         ]
@@ -397,4 +398,4 @@ class AveragedFit:
         """
         from modelavg.storage import save
 
-        save(self._record, self._uncertainty, path)
+        save(self._uncertainty.finished_record, self._uncertainty, path)

@@ -11,8 +11,9 @@ from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
 from modelavg.candidates.sets import CandidateSet, Rule
 from modelavg.design.design import Design
+from modelavg.design.memory import MemoryDesign
 from modelavg.design.schema import Schema
-from modelavg.engine import PRECISE, Engine, Fits
+from modelavg.engine import LOOSE, PRECISE, SHOWN, Engine, Fits
 from modelavg.errors import EstimationError
 from modelavg.inference.full_model import FullModel
 from modelavg.options import Options
@@ -32,7 +33,7 @@ class Study:
     def __init__(self, design: Design, options: Options, parent: "Study | None" = None) -> None:
         self.design, self.options, self._parent = design, options, parent
         self._engine: Engine | None = None
-        self._fits: tuple[float, Fits] | None = None
+        self._fits: Fits | None = None
         self._full: FullModel | None = None
         self._holding_out = False
 
@@ -60,24 +61,31 @@ class Study:
                 known.core.reference()[0] if known and np.array_equal(known.terms, terms) else None
             )
             purpose = "holding out" if self._holding_out else "lowering" if lowering else "fitting"
-            self._engine = Engine(self.design, terms, purpose, guess)
-            if self._fits is not None:
-                self._fits = (float("inf"), self._fits[1])
+            # Fits by another engine lack the series.
+            self._engine, self._fits = Engine(self.design, terms, purpose, guess), None
         return self._engine
 
     def fits(self, tolerance: float = PRECISE) -> Fits:
         """The candidates' fits, to within `tolerance` standard errors."""
-        if self._fits is None or self._fits[0] > tolerance:
-            starts = None if self._fits is None else self._fits[1].coefs
-            self._fits = (tolerance, self.engine().fit(self.candidates.members, tolerance, starts))
-        return self._fits[1]
+        members = self.candidates.members
+        if self._fits is None:
+            self._fits = self.engine().fit(members, tolerance)
+        elif self._fits.error.max() > tolerance:
+            # Other studies may share the present ones.
+            self._fits = self._fits.copy()
+            self.engine().finish(members, self._fits, np.arange(len(members)), tolerance)
+        return self._fits
 
-    def own_fits(self, tolerance: float) -> Fits:
-        """The fits, for a method that will improve some of them in place. Other studies may share
-        the present ones, so this study gets a copy."""
-        fits = self.fits(tolerance)
-        self._fits = (tolerance, replace(fits, coefs=fits.coefs.copy()))
-        return self._fits[1]
+    def loose_fits(self) -> Fits:
+        """Fits for a method that will improve, in place, those that matter.
+
+        The rest are finished if they are asked for. A cluster may be gone by then, so on Dask they
+        are at once good enough to show.
+        """
+        is_new = self._fits is None
+        fits = self.fits(LOOSE if isinstance(self.design, MemoryDesign) else SHOWN)
+        self._fits = fits if is_new else fits.copy()
+        return self._fits
 
     def full(self, purpose: str) -> FullModel:
         """The fit on all terms. `purpose` says what needs it, should it not exist."""
@@ -117,7 +125,7 @@ class Study:
         """Each candidate's number of coefficients. With measurement error it is their effective
         number, since each corrected coefficient costs more variance."""
         if self.design.noise is None:
-            return self.fits().rank - self.design.family.is_survival
+            return self.fits(LOOSE).rank - self.design.family.is_survival
         full = self.full("Correcting for measurement error")
         members, nothing = (
             self.candidates.padded(len(self.design.schema.terms)),

@@ -115,6 +115,18 @@ impl Layout {
         columns
     }
 
+    /// A bound on how far a change in its coefficients moves any row's linear predictor.
+    pub fn farthest(&self, change: &[f64]) -> f64 {
+        let (mut dense, mut levels) = (0.0, vec![0.0f64; self.factors.len()]);
+        for (&slot, change) in self.slots.iter().zip(change) {
+            match self.factors.iter().rposition(|slots| slots.start <= slot) {
+                Some(factor) => levels[factor] = levels[factor].max(change.abs()),
+                None => dense += change.abs(),
+            }
+        }
+        dense + levels.iter().sum::<f64>()
+    }
+
     /// The factors in a block.
     pub fn codes<'a>(&self, block: &Block<'a>) -> Vec<Codes<'a>> {
         self.factors.iter().map(|slots| block.factor(slots)).collect()

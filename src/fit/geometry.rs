@@ -67,6 +67,7 @@ impl Core {
             beta: null.beta(kept.len()),
             shape: Some(Arc::new(Shape::new(sample, kept.clone(), perfect.clone()))),
             tolerance: 1e-6,
+            may_run_off: true,
             ..Problem::default()
         }];
         newton::solve(sample, null.totals.magnitude, &mut problem)?;

@@ -1,6 +1,7 @@
 //! The one engine: fits of many candidates on one sample, each with a status.
 
 pub mod aliasing;
+mod anchors;
 mod completion;
 mod directions;
 mod geometry;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use completion::empty_level_total;
 pub use null::Null;
 pub use plan::Plan;
+pub use reference::Reference;
 
 use crate::control::{Control, try_map};
 use crate::design::{Condensed, Sample, Shape};
@@ -24,11 +26,11 @@ use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::moments::Weighting;
+use crate::pass::totals::Totals;
 use crate::refit::roughness::Roughness;
 use crate::refit::series::with_intercept_part;
 use geometry::{Core, Geometry};
 use newton::{Problem, State};
-use reference::Reference;
 
 /// What became of a candidate.
 #[derive(Clone, Copy, PartialEq)]
@@ -180,9 +182,21 @@ impl Engine {
         self.complete_from(plan, problem, self.null.intercept)
     }
 
-    /// Starts from the quadratic model, with its Hessian.
-    pub fn cold_start(&self, plan: &Plan, tolerance: f64) -> Problem {
-        let mut projection = self.reference.project(&plan.shape.columns);
+    /// The root mean square of the change in the rows' linear predictors, weighted by their
+    /// variances, in a move of this squared `distance` in standard errors.
+    fn typical_change(&self, distance: f64) -> f64 {
+        let Totals { weight, response, .. } = *self.null.totals;
+        let variances = match self.sample().family() {
+            Family::Binomial => response * (1.0 - response / weight),
+            _ => response,
+        };
+        (distance / variances).sqrt()
+    }
+
+    /// Starts from a quadratic model that has the plan's columns, with its Hessian.
+    pub fn cold_start(&self, reference: &Reference, plan: &Plan, tolerance: f64) -> Problem {
+        let mut projection = reference.project_plan(self.sample().family(), plan);
+        let drift = (projection.distance / self.sample().event_size).sqrt();
         let family = self.sample().family();
         if family == Family::Poisson {
             // Leaving out variation in the linear predictor raises the mean of its exponential.
@@ -196,7 +210,10 @@ impl Engine {
             )),
             beta: projection.beta,
             factor: Some(Arc::new(projection.factor)),
-            drift: projection.distance.sqrt(),
+            drift,
+            // The start is itself one Newton step from the reference.
+            last_step: Some(drift),
+            first_rate: 4.0 * self.typical_change(projection.distance),
             loss: projection.loss,
             state: if family == Family::Gaussian { State::Converged } else { State::Running },
             tolerance,

@@ -20,6 +20,9 @@ const MOST_SECANTS: usize = 12;
 /// A step is at most this many times the size of the coefficients.
 const LONGEST_STEP: f64 = 1e3;
 
+/// Rows that are running off are moved this many steps at once.
+const RUNNING_STRIDE: f64 = 6.0;
+
 /// A row that counts beside the sample's. A negative weight takes one out.
 pub struct ExtraRow {
     /// Its non-zero values, by position among the problem's coefficients.
@@ -65,6 +68,8 @@ pub struct Problem {
     pub first_rate: f64,
     /// The error allowed in `beta`, in standard errors.
     pub tolerance: f64,
+    /// Whether some rows are expected to run off, and are to be hurried on their way.
+    pub may_run_off: bool,
     /// Whether to end at a point that was evaluated, so that `gradient` belongs to `beta`.
     pub verify: bool,
     /// About how large that error is, once it has converged.
@@ -190,7 +195,9 @@ impl Problem {
         let tolerance = self.tolerance.max(1e-15 * events.sqrt());
         let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
         // Near separation a step can be nothing in standard errors and still move some rows far.
-        let reach = length.max(0.1 * norm1(&step));
+        let farthest =
+            self.shape.as_ref().map_or_else(|| norm1(&step), |shape| shape.layout.farthest(&step));
+        let reach = length.max(0.1 * farthest);
         self.error = reach * if self.verify { 1.0 } else { rate };
         if stalled || self.error <= tolerance {
             self.state = State::Converged;
@@ -206,11 +213,17 @@ impl Problem {
                 ratio.unwrap_or(0.0)
             };
             let steps_left = (tolerance / reach).ln() / held.max(1e-3).ln();
+            // Rows that run off move one unit at each step, whose length falls by the root of e.
+            let is_running_off = self.may_run_off
+                && fresh
+                && length < 0.1
+                && ratio.is_some_and(|r| (0.55..0.65).contains(&r));
             if held > 0.4 || steps_left > 2.0 + 1.5 * self.hessian_cost(sample.rows()) {
                 self.factor = None;
             }
             // Where all curvature has vanished, a step can be too long for backtracking to undo.
-            let shrink = (LONGEST_STEP * (1.0 + norm1(&self.beta)) / norm1(&step)).min(1.0);
+            let longest = if is_running_off { RUNNING_STRIDE } else { 1.0 };
+            let shrink = (LONGEST_STEP * (1.0 + norm1(&self.beta)) / norm1(&step)).min(longest);
             step.iter_mut().for_each(|entry| *entry *= shrink);
             length *= shrink;
         }

@@ -27,7 +27,8 @@ pub struct Plan {
     pub unseen: Vec<Sparse>,
     /// The rows that those with events leave undetermined, whether or not they are separated.
     pub unpinned: Vec<Arc<Row>>,
-    separated: Vec<Arc<Row>>,
+    /// The separated rows.
+    pub separated: Vec<Arc<Row>>,
     /// How many of the loose directions come first, and move a Cox model's risk sets as wholes.
     shifting: usize,
 }

@@ -1,19 +1,25 @@
-//! A quadratic model of the loss on every column, which gives each candidate a start and a Hessian.
+//! A quadratic model of the loss, which gives each candidate a start and a Hessian.
 
 use std::sync::Arc;
 
-use super::Engine;
 use super::newton::{self, Problem};
+use super::{Engine, Plan};
+use crate::design::Row;
 use crate::error::Result;
 use crate::family::Family;
-use crate::linalg::{Cholesky, dot, gather};
+use crate::kernels::respond_once;
+use crate::linalg::{Cholesky, add_sparse, dot, gather, sparse_dot};
 use crate::pass::evaluate::Evaluation;
 
 /// The loss expanded around one point.
 #[derive(Default)]
 pub struct Reference {
-    /// The fit on every column, or the intercept-only fit where the columns are too many for that.
+    /// Its columns, in order. The engine's own has all those in view.
+    pub columns: Vec<usize>,
+    /// Their coefficients.
     pub beta: Vec<f64>,
+    /// Whether that is their fit. If they are too many for one, it is the intercept-only fit.
+    pub is_fitted: bool,
     /// The expansion.
     pub expansion: Evaluation,
 }
@@ -31,38 +37,80 @@ pub struct Projection {
 }
 
 impl Reference {
+    /// The error allowed in its fit, in standard errors. In a small level, a fraction of one
+    /// changes the Hessian a lot.
+    pub(super) fn tolerance(plan: &Plan) -> f64 {
+        if plan.shape.layout.factors.is_empty() { 0.3 } else { 0.03 }
+    }
+
     pub(super) fn new(engine: &Engine, guess: Option<&[f64]>) -> Result<Self> {
         let (sample, null) = (engine.sample(), &engine.null);
         let mut beta = null.beta(sample.width());
+        let mut is_fitted = false;
         let gaussian = sample.family() == Family::Gaussian;
         if sample.width() * if gaussian { 1 } else { 2 } < null.totals.weight.round() as usize {
             let plan = engine.plan((0..sample.width()).collect(), None)?;
             // The cross-products weighted by the counts estimate the Hessian at the solution.
             let borrowed = engine.gram_y.as_ref().filter(|_| engine.geometry.is_none());
-            let tolerance = match gaussian {
-                true => f64::INFINITY,
-                // In a small level, a fraction of a standard error changes the Hessian a lot.
-                false if plan.shape.layout.factors.is_empty() => 0.3,
-                false => 0.01,
-            };
             let mut problem = [Problem {
                 shape: Some(plan.shape.clone()),
                 beta: plan.reduce(guess.unwrap_or(&beta)),
                 retreat: guess.map(|_| (plan.reduce(&beta), null.loss)),
                 factor: borrowed.map(|gram| Arc::new(Cholesky::new(gram))),
-                tolerance,
+                tolerance: if gaussian { f64::INFINITY } else { Self::tolerance(&plan) },
                 ..Problem::default()
             }];
             newton::solve(sample, null.totals.magnitude, &mut problem)?;
             let fitted = engine.complete(&plan, &problem[0])?;
+            is_fitted = fitted.is_some();
             beta = fitted.map_or(beta, |(beta, _)| beta);
         }
-        Ok(Self { expansion: sample.expand(&beta)?, beta })
+        let columns = (0..sample.width()).collect();
+        Ok(Self { expansion: sample.expand(&beta)?, columns, beta, is_fitted })
+    }
+
+    /// The positions among its own of some of its `columns`, which are in order.
+    fn places(&self, columns: &[usize]) -> Vec<usize> {
+        let mut own = self.columns.iter().enumerate();
+        columns
+            .iter()
+            .filter_map(|column| own.find(|own| own.1 == column))
+            .map(|own| own.0)
+            .collect()
+    }
+
+    /// The expansion without some rows' terms.
+    fn without(&self, family: Family, rows: &[Arc<Row>]) -> Evaluation {
+        let (mut at, mut entries) = (self.expansion.clone(), Vec::new());
+        for row in rows {
+            let own = |&(column, value)| Some((self.columns.binary_search(&column).ok()?, value));
+            entries.clear();
+            entries.extend(row.entries.iter().filter_map(own));
+            let eta = row.offset + sparse_dot(&entries, &self.beta);
+            let [loss, residual, variance] = respond_once(family, eta, row.y);
+            at.loss -= row.weight * loss;
+            add_sparse(&mut at.gradient, -row.weight * residual, &entries);
+            at.hessian.add_outer(-row.weight * variance, &entries);
+        }
+        at
+    }
+
+    /// Minimises the quadratic model of the rows and columns that a plan fits.
+    pub fn project_plan(&self, family: Family, plan: &Plan) -> Projection {
+        // A partial likelihood is no sum over rows.
+        if plan.separated.is_empty() || family == Family::Cox {
+            return self.project(&plan.shape.columns);
+        }
+        self.minimise(&self.without(family, &plan.separated), &plan.shape.columns)
     }
 
     /// Minimises the quadratic model with every coefficient outside `columns` at zero.
     pub fn project(&self, columns: &[usize]) -> Projection {
-        let Evaluation { loss, gradient, hessian } = &self.expansion;
+        self.minimise(&self.expansion, columns)
+    }
+
+    fn minimise(&self, expansion: &Evaluation, columns: &[usize]) -> Projection {
+        let (Evaluation { loss, gradient, hessian }, columns) = (expansion, &self.places(columns));
         let mut shift: Vec<f64> = self.beta.iter().map(|beta| -beta).collect();
         columns.iter().for_each(|&column| shift[column] = 0.0);
         let pull = hessian.times(&shift);

@@ -15,7 +15,7 @@ use crate::design::{Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::fit::newton::Problem;
-use crate::fit::{Engine, Fit, Plan, Purpose, Status};
+use crate::fit::{Engine, Fit, Plan, Purpose, Reference, Status};
 use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
 
@@ -33,8 +33,12 @@ impl<'a> Members<'a> {
         Ok(Self { flags: rows_of(members, terms)?, count: members.as_array().nrows(), terms })
     }
 
+    fn flags(&self, candidate: usize) -> &'a [bool] {
+        &self.flags[candidate * self.terms..][..self.terms]
+    }
+
     fn columns(&self, engine: &Engine, candidate: usize) -> Vec<usize> {
-        engine.columns(&self.flags[candidate * self.terms..][..self.terms])
+        engine.columns(self.flags(candidate))
     }
 }
 
@@ -56,7 +60,7 @@ pub fn polish<T: Send>(
 ) -> Result<Vec<T>> {
     let width = engine.sample().width();
     let start = |k: usize, plan: &Plan| match engine.sample().family() {
-        Family::Gaussian => engine.cold_start(plan, tolerance),
+        Family::Gaussian => engine.cold_start(&engine.reference, plan, tolerance),
         _ => Problem {
             verify: true,
             ..engine.warm_start(plan, &betas[k * width..][..width], tolerance)
@@ -74,6 +78,7 @@ struct Fits<'py> {
     status: Vector<'py, u8>,
     series: Vector<'py>,
     drift: Vector<'py>,
+    error: Vector<'py>,
     separated: Vector<'py, usize>,
     aliased: Vec<usize>,
     loose: Vec<usize>,
@@ -102,6 +107,46 @@ struct Findings {
     loose: BTreeSet<usize>,
     runaways: BTreeSet<usize>,
     unseen: bool,
+}
+
+impl Findings {
+    fn add(&mut self, fit: &Fit) {
+        self.runaways.extend(&fit.runaways);
+        if fit.status == Status::Fitted {
+            self.separated.extend(&fit.plan.shape.excluded);
+            self.aliased.extend(&fit.plan.aliased);
+            self.loose.extend(fit.plan.separating());
+            self.unseen |= !fit.plan.unseen.is_empty();
+        }
+    }
+}
+
+/// One candidate's entries in [`Fits`].
+#[derive(Clone, Default)]
+struct Summary {
+    status: u8,
+    loss: f64,
+    rank: f64,
+    series: f64,
+    drift: f64,
+    error: f64,
+}
+
+impl Summary {
+    fn of(engine: &Engine, fit: &Fit) -> Self {
+        let Fit { plan, problem, .. } = fit;
+        Self {
+            status: fit.status as u8,
+            loss: fit.loss,
+            rank: plan.rank() as f64,
+            series: fit
+                .factor()
+                .map_or(f64::NAN, |factor| engine.first_penalty(&plan.shape, factor)),
+            drift: problem.drift,
+            // Where rounding stopped it sooner, another try would do no better.
+            error: fit.factor().map_or(0.0, |_| problem.error.min(problem.tolerance)),
+        }
+    }
 }
 
 /// See [`Engine`].
@@ -199,55 +244,49 @@ impl PyEngine {
         let (py, members, width) =
             (monitor.py(), Members::new(&self.0, &members)?, self.0.sample().width());
         let starts = starts.as_ref().map(|starts| self.betas(starts, members.count)).transpose()?;
-        // Batches write into one array, so that a million candidates are never held twice.
+        // Batches write into shared arrays, so that a million candidates are never held twice.
+        let coefs = guarded(|| Ok(zeros(members.count * width)))?;
         let shared =
-            Mutex::new((guarded(|| Ok(zeros(members.count * width)))?, Findings::default()));
-        let summaries = self.run(monitor, members.count, |engine| {
-            let summarise = |fit: &Fit| {
-                let series =
-                    fit.factor().map_or(f64::NAN, |f| engine.first_penalty(&fit.plan.shape, f));
-                (fit.status, [fit.loss, fit.plan.rank() as f64, series, fit.problem.drift])
-            };
-            let columns = |k| members.columns(engine, k);
-            let start = |k: usize, plan: &Plan| {
-                let cold = engine.cold_start(plan, tolerance);
+            Mutex::new((coefs, vec![Summary::default(); members.count], Findings::default()));
+        self.run(monitor, members.count, |engine| {
+            let start = |k: usize, reference: &Reference, plan: &Plan| {
+                let cold = engine.cold_start(reference, plan, tolerance);
                 match starts {
-                    Some(starts) => {
-                        Problem { beta: plan.reduce(&starts[k * width..][..width]), ..cold }
-                    }
+                    Some(starts) => Problem {
+                        beta: plan.reduce(&starts[k * width..][..width]),
+                        last_step: None,
+                        ..cold
+                    },
                     None => cold,
                 }
             };
-            engine.fit(members.count, columns, start, |batch, fits| {
-                let summaries: Vec<_> = fits.iter().map(summarise).collect();
-                let (coefs, found) = &mut *shared.lock().expect("no writer panics");
-                for (k, fit) in batch.zip(&fits).filter(|(_, fit)| fit.status == Status::Fitted) {
-                    coefs[k * width..][..width].copy_from_slice(&fit.beta);
-                    found.separated.extend(fit.plan.shape.excluded.iter().copied());
-                    found.aliased.extend(fit.plan.aliased.iter().copied());
-                    found.loose.extend(fit.plan.separating());
-                    found.unseen |= !fit.plan.unseen.is_empty();
-                }
-                found.runaways.extend(fits.iter().flat_map(|fit| &fit.runaways));
-                Ok(summaries)
-            })
+            engine.fit_anchored(
+                members.count,
+                |k| members.flags(k),
+                start,
+                |numbers, fits| {
+                    let own: Vec<_> = fits.iter().map(|fit| Summary::of(engine, fit)).collect();
+                    let (coefs, summaries, found) = &mut *shared.lock().expect("no writer panics");
+                    for ((&k, fit), summary) in numbers.iter().zip(fits).zip(own) {
+                        coefs[k * width..][..width].copy_from_slice(&fit.beta);
+                        summaries[k] = summary;
+                        found.add(fit);
+                    }
+                },
+            )
         })?;
-        let (coefs, found) = shared.into_inner().expect("no writer panics");
-        let column = |k: usize| {
-            summaries.iter().flatten().map(|s| s.1[k]).collect::<Vec<_>>().into_pyarray(py)
+        let (coefs, summaries, found) = shared.into_inner().expect("no writer panics");
+        let column = |entry: fn(&Summary) -> f64| {
+            Vec::from_iter(summaries.iter().map(entry)).into_pyarray(py)
         };
         Ok(Fits {
             coefs: grid(py, coefs, members.count, width)?,
-            loss: column(0),
-            rank: column(1),
-            series: column(2),
-            drift: column(3),
-            status: summaries
-                .iter()
-                .flatten()
-                .map(|s| s.0 as u8)
-                .collect::<Vec<_>>()
-                .into_pyarray(py),
+            loss: column(|summary| summary.loss),
+            rank: column(|summary| summary.rank),
+            series: column(|summary| summary.series),
+            drift: column(|summary| summary.drift),
+            error: column(|summary| summary.error),
+            status: Vec::from_iter(summaries.iter().map(|summary| summary.status)).into_pyarray(py),
             separated: self.0.original_rows(found.separated.into_iter().collect()).into_pyarray(py),
             aliased: found.aliased.into_iter().collect(),
             loose: found.loose.into_iter().collect(),

@@ -3,9 +3,9 @@
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::{Grid, Vector, matrix_of, require, rows_of, square};
-use crate::linalg::{Matrix, dot};
-use crate::memory::guarded;
+use super::{Grid, Vector, grid, matrix_of, require, rows_of, square};
+use crate::linalg::{Cholesky, Matrix, dot, gather, scatter};
+use crate::memory::{guarded, with_capacity};
 
 /// A symmetric matrix that is zero but for some blocks along its diagonal.
 #[pyclass(frozen, module = "modelavg._core")]
@@ -61,6 +61,33 @@ impl Hessian {
     fn __matmul__<'py>(&self, vector: PyReadonlyArray1<'py, f64>) -> PyResult<Vector<'py>> {
         require(vector.as_array().len() == self.size(), "the vector")?;
         Ok(self.times(vector.as_slice()?).into_pyarray(vector.py()))
+    }
+
+    /// Each row of `vectors`, multiplied by the inverse of the part of a single block in `columns`,
+    /// or in all. The entries in other columns count as zeros.
+    #[pyo3(signature = (vectors, columns=None))]
+    fn solve<'py>(
+        &self,
+        vectors: PyReadonlyArray2<'py, f64>,
+        columns: Option<Vec<usize>>,
+    ) -> PyResult<Grid<'py>> {
+        require(self.0.len() == 1, "the blocks")?;
+        let (py, size) = (vectors.py(), self.size());
+        let (columns, rows) =
+            (columns.unwrap_or_else(|| (0..size).collect()), rows_of(&vectors, size)?);
+        let solved = py.detach(|| {
+            guarded(|| {
+                let (factor, mut solved) =
+                    (Cholesky::of(&self.0[0], &columns), with_capacity(rows.len()));
+                for row in rows.chunks(size) {
+                    let mut own = gather(row, &columns);
+                    factor.solve(&mut own);
+                    solved.extend(scatter(&own, &columns, size));
+                }
+                Ok(solved)
+            })
+        })?;
+        grid(py, solved, rows.len() / size, size)
     }
 
     /// The quadratic form of each row of `vectors`.

@@ -32,6 +32,16 @@ pub struct Penalties {
     candidates: FxHashMap<usize, Sharpening>,
 }
 
+/// What polishing finds of some candidates. Penalties are NaN where a fit failed.
+#[derive(IntoPyObject)]
+struct Polished<'py> {
+    coefs: Grid<'py>,
+    loss: Vector<'py>,
+    series: Vector<'py>,
+    /// The series as far as it needs no pass.
+    first_terms: Vector<'py>,
+}
+
 #[pymethods]
 impl Penalties {
     #[new]
@@ -51,8 +61,6 @@ impl Penalties {
     }
 
     /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
-    /// Returns their coefficients, their series, and their first penalties by their own Hessians.
-    /// Those are NaN where a fit failed.
     fn polish<'py>(
         &mut self,
         monitor: &Bound<'py, Monitor>,
@@ -60,7 +68,7 @@ impl Penalties {
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
         tolerance: f64,
-    ) -> PyResult<(Grid<'py>, Vector<'py>, Vector<'py>)> {
+    ) -> PyResult<Polished<'py>> {
         let (py, owner) = (monitor.py(), PyEngine(self.engine.clone()));
         let (members, betas) =
             (Members::new(&owner.0, &members)?, owner.betas(&betas, numbers.len())?);
@@ -68,20 +76,25 @@ impl Penalties {
         let begun = owner.run(monitor, numbers.len(), |engine| {
             polish(engine, members, betas, tolerance, |fits| Sharpening::begin(engine, fits))
         })?;
-        let (mut coefs, mut totals, mut firsts) = (Vec::new(), Vec::new(), Vec::new());
-        for (&number, candidate) in numbers.iter().zip(begun.into_iter().flatten()) {
-            coefs.extend_from_slice(&candidate.fit.beta);
-            totals.push(candidate.series.total());
-            let layout = &candidate.fit.plan.shape.layout;
-            let levels = self.engine.roughness.as_ref().map_or(0.0, |r| r.least_of_levels(layout));
-            firsts.push(candidate.series.plain() + levels);
-            self.candidates.insert(number, candidate);
-        }
-        Ok((
-            grid(py, coefs, numbers.len(), owner.0.sample().width())?,
-            totals.into_pyarray(py),
-            firsts.into_pyarray(py),
-        ))
+        let begun: Vec<Sharpening> = begun.into_iter().flatten().collect();
+        let column = |entry: &dyn Fn(&Sharpening) -> f64| {
+            Vec::from_iter(begun.iter().map(entry)).into_pyarray(py)
+        };
+        let levels = |own: &Sharpening| {
+            self.engine
+                .roughness
+                .as_ref()
+                .map_or(0.0, |roughness| roughness.least_of_levels(&own.fit.plan.shape.layout))
+        };
+        let coefs = begun.iter().flat_map(|own| &own.fit.beta).copied().collect();
+        let polished = Polished {
+            coefs: grid(py, coefs, numbers.len(), owner.0.sample().width())?,
+            loss: column(&|own| own.fit.loss),
+            series: column(&|own| own.series.total()),
+            first_terms: column(&|own| own.series.plain() + levels(own)),
+        };
+        self.candidates.extend(numbers.into_iter().zip(begun));
+        Ok(polished)
     }
 
     /// The penalties of polished candidates from refits of `rows` sampled rows, or of all rows,

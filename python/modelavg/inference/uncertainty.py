@@ -1,11 +1,13 @@
 """A fit's intervals, from its rows or from what was saved of the full model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
+from modelavg.engine import SHOWN
 from modelavg.errors import EstimationError, InputError, choice
 from modelavg.inference import intervals
 from modelavg.inference.estimate import Estimate
@@ -56,11 +58,24 @@ class Uncertainty:
                 self.known = str(refusal)
         return self.known
 
+    def logliks(self, chosen: Ints) -> Floats:
+        """The log-likelihoods of some candidates. Fits that were left loose are finished first."""
+        if self.source is None:
+            return self.record.loglik[chosen]
+        with self.job():
+            found = self.source[1]
+            return found.engine.loglik(found.finished(chosen, SHOWN).loss[chosen])
+
+    @lazy
+    def finished_record(self) -> Record:
+        """The record, with every log-likelihood good enough to show."""
+        return replace(self.record, loglik=self.logliks(np.arange(len(self.record.weights))))
+
     def without_rows(self) -> "Uncertainty":
         """What can be kept without the rows."""
         known = self.settle()
         return Uncertainty(
-            self.record, None, known if isinstance(known, str) else known.without_rows()
+            self.finished_record, None, known if isinstance(known, str) else known.without_rows()
         )
 
     def clusters(self, cluster: Any) -> Ints | None:

@@ -108,10 +108,13 @@ def fit_imputed(
             study = request.study(formula, table, states=states)
             method = records[0].method if records else resolve(study, study.options.method)
             check_used([method], study.options.given())
-            records.append(Record.of(study, method, found := weigh(study, method)))
+            record = Record.of(study, method, found := weigh(study, method))
+            uncertainty = Uncertainty(record, (study, found))
             if len(tables) == 1:
-                return AveragedFit(records[0], Uncertainty(records[0], (study, found)))
-            estimates.append(Uncertainty(records[-1], (study, found)).without_rows().known)
+                return AveragedFit(record, uncertainty)
+            kept = uncertainty.without_rows()
+            records.append(kept.record)
+            estimates.append(kept.known)
             schema = study.design.schema
             states = schema.encoder.states if schema.encoder else None
             if (schema.columns, records[-1].rows) != (

@@ -37,7 +37,7 @@ class _Jackknife:
         self._fits, self.left_out = study.fits(), LeftOut(study)
         self._magnitude = study.engine().magnitude(self._scale)
         # OPT's weights are close to the jackknife's, so the search begins there.
-        self._guide = by_size(study, 2.0, self._scale)
+        self._guide = by_size(study, self._fits, 2.0, self._scale)
         self.weights = self._guide.weights.copy()
         self._priced: tuple[Floats, Floats] | None = None
         self.own_level = 0.0

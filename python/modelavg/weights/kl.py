@@ -22,7 +22,7 @@ from modelavg.weights.simplex import Solution, modelled, strain
 from modelavg.weights.weighting import Weighting, require_any
 
 _FAILED = "a lowered refit did not converge"
-_LOOSE_FIT, _POLISHED_FIT, _EXACT_FIT = 1e-3, 1e-6, 1e-10
+_POLISHED_FIT, _EXACT_FIT = 1e-6, 1e-10
 """The errors allowed in fits, in standard errors."""
 _FIRST_BUDGET, _LAST_BUDGET, _EXACT_BUDGET = 5e-4, 5e-6, 1e-9
 """The errors allowed in a penalty for stopping its refits early."""
@@ -79,6 +79,7 @@ class _Search:
         self._dispersion = dispersion
         self._rows, self._budget = _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)), _FIRST_BUDGET
         self._at = penalised(engine, fits, self._linear, gap=1e-2)
+        self._pull = self._at.pull()
 
     @property
     def _linear(self) -> Floats:
@@ -87,9 +88,9 @@ class _Search:
     def _waiting(self) -> Flags:
         """The candidates not yet refitted that have weight, or that might if they were."""
         at, penalties, coefs = self._at, self._penalties, self._fits.coefs
-        # A loose fit moves a price through the loss's gradient, which the penalties balance.
-        pull = _LOOSE_FIT * 4 * math.sqrt(coefs.shape[1]) * ~penalties.polished
-        reach = self._dispersion * (penalties.doubts() + pull) + 1e-4 + at.gap
+        reach = (
+            self._dispersion * penalties.doubts() + self._pull * self._fits.error + 1e-4 + at.gap
+        )
         return ((at.slack(coefs, self._linear) <= reach) | (at.weights > 0)) & ~penalties.refitted
 
     def _refit_stage(self, also: Ints) -> None:
@@ -108,7 +109,7 @@ class _Search:
                 self._at = penalised(
                     self._engine, self._fits, self._linear, start=self._at, gap=1e-7
                 )
-                is_solved = True
+                self._pull, is_solved = self._at.pull(), True
                 continue
             require_any(penalties.values, _FAILED)
             self._at, is_solved = modelled(self._at, self._fits.coefs, self._linear), False
@@ -143,7 +144,7 @@ def kl(study: Study) -> Weighting:
     """The weights that minimise equation (8)."""
     _check_counts(study.design)
     engine, exact = study.engine(lowering=True), study.options.refit == "all"
-    fits, dispersion = study.own_fits(_LOOSE_FIT), study.dispersion()
+    fits, dispersion = study.loose_fits(), study.dispersion()
     penalties = Penalties(engine, study.candidates.members, fits)
     if engine.core.events < 1.5:
         raise EstimationError(

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._types import Floats
-from modelavg.engine import Engine, Expansion, Fits
+from modelavg.engine import PRECISE, Engine, Expansion, Fits
 from modelavg.study import Study
-from modelavg.weights.simplex import GAP, Solution, minimise, start_at
+from modelavg.weights.simplex import GAP, Solution, minimise, modelled, start_at
 from modelavg.weights.weighting import Weighting
 
 
@@ -35,20 +35,36 @@ def penalised(
     )
 
 
-def by_size(study: Study, price: float, scale: float) -> Solution:
-    """Minimise the loss over `scale`, plus `price` times half the number of coefficients."""
-    fits = study.fits()
-    linear = np.where(fits.status == 0, price / 2 * study.sizes(), np.inf)
-    return penalised(study.engine(), fits, linear, scale)
+def by_size(study: Study, fits: Fits, price: float, scale: float) -> Solution:
+    """Minimise the loss over `scale`, plus `price` times half the number of coefficients.
+
+    Those of the `fits` that may have weight are finished on the way.
+    """
+    engine, linear = study.engine(), np.where(fits.status == 0, price / 2 * study.sizes(), np.inf)
+    if fits.error.max() <= PRECISE:
+        return penalised(engine, fits, linear, scale)
+    at, is_solved = penalised(engine, fits, linear, scale, gap=1e-2), False
+    while True:
+        reach = at.pull() * fits.error / math.sqrt(scale / engine.design.event_size) + at.gap
+        near = (at.slack(fits.coefs, linear) <= reach) | (at.weights > 0)
+        if (loose := (near & (fits.error > PRECISE)).nonzero()[0]).size:
+            engine.finish(study.candidates.members, fits, loose)
+            linear[fits.loss == np.inf] = np.inf
+            at, is_solved = modelled(at, fits.coefs, linear), False
+        elif is_solved:
+            return at
+        else:
+            at, is_solved = penalised(engine, fits, linear, scale, start=at), True
 
 
 def _optimal(study: Study, price: float) -> Weighting:
-    engine, scale = study.engine(), study.scale() * study.dispersion()
-    solution = by_size(study, price, scale)
+    engine, fits = study.engine(), study.loose_fits()
+    scale = study.scale() * study.dispersion()
+    solution = by_size(study, fits, price, scale)
     return Weighting(
         engine,
         study.candidates,
-        study.fits(),
+        fits,
         solution.weights,
         price * scale * study.sizes(),
         2 * (scale * solution.value + engine.constant),

@@ -54,11 +54,13 @@ class Penalties:
     def polish(self, chosen: Ints, tolerance: float) -> None:
         """Finish some fits, and take the series from their own Hessians."""
         fits = self._fits
-        fits.coefs[chosen], series, self._first_terms[chosen] = self._core.polish(
+        found = self._core.polish(
             monitor(), chosen.tolist(), self._members[chosen], fits.coefs[chosen], tolerance
         )
-        self._series[chosen], self.polished[chosen] = series, True
-        self._store(chosen, series)
+        fits.improve(chosen, found["coefs"], found["loss"], tolerance)
+        self._series[chosen], self._first_terms[chosen] = found["series"], found["first_terms"]
+        self.polished[chosen] = True
+        self._store(chosen, found["series"])
         changes = (self._first_terms - fits.series)[self.polished]
         drift = fits.drift[self.polished]
         # What changes even beside the reference, as separated rows do, does not grow with drift.

@@ -48,6 +48,10 @@ class Solution:
         prices = points @ self.gradient + linear
         return prices - prices.min()
 
+    def pull(self) -> float:
+        """The most by which an error of one standard error in a candidate moves its price."""
+        return math.sqrt(abs(self.hessian.solve(self.gradient[None])[0] @ self.gradient))
+
 
 def start_at(theta: Floats, gradient: Floats, hessian: Hessian, scores: Floats) -> Solution:
     """A start from a quadratic model at `theta`, with all weight on the least of `scores`."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from modelavg._types import Flags, Floats
+from modelavg._types import Flags, Floats, Ints
 from modelavg.candidates.sets import CandidateSet
 from modelavg.engine import REASONS, Engine, Fits
 from modelavg.errors import NoUsableCandidate
@@ -41,6 +41,16 @@ class Weighting:
     def coefficients(self) -> Floats:
         """The averaged coefficients, in the columns' own units."""
         return self.engine.unscale(self.average())
+
+    def finished(self, chosen: Ints, tolerance: float) -> Fits:
+        """The fits, with those `chosen` to within `tolerance` standard errors. Those with weight
+        stay the very ones that were averaged."""
+        chosen = chosen[(self.weights[chosen] == 0) & (self.fits.error[chosen] > tolerance)]
+        if not chosen.size:
+            return self.fits
+        fits = self.fits.copy()
+        self.engine.finish(self.candidates.members, fits, chosen, tolerance)
+        return fits
 
     def exclusions(self) -> dict[str, int]:
         """The number of candidates excluded for each reason."""

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use pulp::Arch;
 
 pub use codes::{Codes, look_up, tally};
-pub use panel::{Covariates, Fitting, PANEL, Wide, add_gradients, add_grams};
+pub use panel::{Covariates, Fitting, PANEL, Wide, add_gradients, add_grams, predict_with_forms};
 pub use products::{
     Columns, TILE, add_squares, combine, dots, gram, marginals, multiply, standardise,
 };

@@ -251,6 +251,49 @@ kernel! {
 }
 
 kernel! {
+    /// Fills in each row's linear predictors, and its quadratic forms. Their matrices are laid out in
+    /// `entries` as [`add_grams`] has its sums, with what shares a place added up.
+    pub fn predict_with_forms<'a>(
+        simd, models: usize, x: Covariates<'a>, coefficients: &'a [Wide], entries: &'a [Wide],
+        stride: usize, out: [&'a mut [Wide]; 2],
+    ) -> () {
+        let (dense, [predictors, forms]) = (x.dense.chosen.len(), out);
+        for part in 0..models.div_ceil(S::F64_LANES) {
+            let part = Part(simd, part);
+            let zero = part.repeat(&Wide::default());
+            for first in (0..x.dense.rows).step_by(ROWS) {
+                part.store_rows(predictors, first, part.predict(x, first, coefficients, zero));
+                let (column, mut form) = (|slot| x.dense.get(slot), zero);
+                for a in 0..dense {
+                    let mut line = zero;
+                    for (b, entry) in entries[a * stride..][..=a].iter().enumerate() {
+                        line = part.spread(column(b), first).mul_add(part.repeat(entry), line);
+                    }
+                    form = part.spread(column(a), first).mul_add(line, form);
+                }
+                for (k, factor) in x.factors.iter().enumerate() {
+                    let entries = &entries[factor.slots.start * stride..];
+                    let (lines, mut line) = (places(factor, first, stride), zero);
+                    for b in 0..dense {
+                        line = part.spread(column(b), first).mul_add(part.look_up(&entries[b..], lines), line);
+                    }
+                    for other in &x.factors[..k] {
+                        let crossing = part.look_up(entries, crossed(lines, other, first));
+                        line = line + part.sloped(other, first, crossing);
+                    }
+                    if factor.slope.is_some() {
+                        let square = part.look_up(&entries[stride - 1..], lines);
+                        line = line + part.sloped(factor, first, square);
+                    }
+                    form = form + part.sloped(factor, first, line);
+                }
+                part.store_rows(forms, first, form);
+            }
+        }
+    }
+}
+
+kernel! {
     /// Adds the weighted cross-products to `sums`, laid out as `Layout::add_gram` has them.
     pub fn add_grams<'a>(
         simd, models: usize, x: Covariates<'a>, weights: &'a [Wide], stride: usize,

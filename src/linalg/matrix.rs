@@ -195,6 +195,16 @@ impl Matrix {
         trace
     }
 
+    /// Visits each stored entry with its row and column, but not its mirror image.
+    pub fn for_each_pair(&self, mut visit: impl FnMut(usize, usize, f64)) {
+        self.levels().zip(&self.diagonal).for_each(|(level, &entry)| visit(level, level, entry));
+        for row in self.full_rows() {
+            let (line, later_levels) =
+                (&self[row], self.levels.start.max(row + 1)..self.levels.end);
+            (0..=row).chain(later_levels).for_each(|column| visit(row, column, line[column]));
+        }
+    }
+
     /// Adds `weight * x x'` for the vector with the given non-zero entries.
     pub fn add_outer(&mut self, weight: f64, entries: &[(usize, f64)]) {
         for &(a, left) in entries {

@@ -44,7 +44,7 @@ pub struct Evaluation {
 
 /// Whether models with this layout are evaluated in panels. Beside very many dense columns, codes
 /// cost too little to matter.
-fn suits_panels(layout: &Layout) -> bool {
+pub fn suits_panels(layout: &Layout) -> bool {
     layout.dense.len() <= 16 * layout.factors.len()
 }
 
@@ -122,7 +122,7 @@ impl<'a> Tile<'a> {
             rows[block.among(rows)].iter().for_each(|row| excluded[row - block.first] |= 1 << k);
         }
         let weights =
-            &mut scratch.wide[..if self.curved().next().is_some() { block.rows } else { 0 }];
+            &mut scratch.wide[0][..if self.curved().next().is_some() { block.rows } else { 0 }];
         let x = Covariates { dense: block.dense(layout), factors: &layout.codes(block) };
         let coefficients = self.predictor.panel();
         let &Block { y, offset, weight, .. } = block;

@@ -1,6 +1,7 @@
 //! Functions of one row block whose sums merge, and the sweep that maps them over a sample.
 
 pub mod evaluate;
+pub mod hats;
 pub mod leverage;
 pub mod moments;
 pub mod predictor;
@@ -34,8 +35,8 @@ pub struct Scratch {
     pub variance: [Lane; TILE],
     /// For the kernels.
     pub spare: [Lane; TILE],
-    /// For a panel's weights and variances.
-    pub wide: [Wide; BLOCK],
+    /// For a panel's values.
+    pub wide: [[Wide; BLOCK]; 2],
     /// For columns that a pass makes itself.
     pub made: Vec<f64>,
 }
@@ -154,7 +155,7 @@ impl Sample {
                 eta: lanes,
                 variance: lanes,
                 spare: lanes,
-                wide: [Wide::default(); BLOCK],
+                wide: [[Wide::default(); BLOCK]; 2],
                 made: Vec::new(),
             };
             let mut sums: Vec<_> = slab.iter().map(|pass| P::Sums::empty(pass.size())).collect();

@@ -113,13 +113,19 @@ class Study:
             return full.floored(full.pearson)
         if asked != "auto":
             return float(asked)
-        if design.has_amounts or (design.has_dispersion and self.options.method == "auto"):
+        if design.has_amounts:
+            return self._dispersion_of_amounts()
+        if design.has_dispersion and self.options.method == "auto":
             with suppress(EstimationError):
                 return self.full("The dispersion").dispersion
-        if design.has_amounts:
-            # Without a full model, the intercept alone gives one that errs on the high side.
-            return FullModel(design, "The dispersion", terms=np.arange(0)).dispersion
         return 1.0
+
+    def _dispersion_of_amounts(self) -> float:
+        try:
+            return self.full("The dispersion").dispersion
+        except EstimationError:
+            # Without a full model, the intercept alone gives one that errs on the high side.
+            return FullModel(self.design, "The dispersion", terms=np.arange(0)).dispersion
 
     def sizes(self) -> Floats:
         """Each candidate's number of coefficients. With measurement error it is their effective
@@ -145,9 +151,11 @@ class Study:
 
     def loss_unit(self) -> float:
         """The size of a difference in the loss that matters, against which solvers set their
-        tolerances: the error variance, the mean amount, or one."""
+        tolerances: the error variance; for amounts their dispersion, or their mean if that is
+        more; or one."""
         if self.design.has_amounts:
-            return self.engine().core.events / self.design.observations
+            mean = self.engine().core.events / self.design.observations
+            return max(mean, self._dispersion_of_amounts())
         return self.scale()
 
     def resample(self, design: Design, holding_out: bool = False) -> "Study":

@@ -31,6 +31,13 @@ pub struct Condensed {
     pub groups: Option<Arc<[u32]>>,
 }
 
+impl Condensed {
+    /// The merged row of an original row.
+    pub fn merged_row(&self, row: usize) -> usize {
+        self.groups.as_ref().map_or(row, |groups| groups[row] as usize)
+    }
+}
+
 fn words(storage: &Storage, row: usize) -> impl Iterator<Item = u64> {
     let values = storage.block(row / storage.height)[row % storage.height..].iter();
     let codes = storage.factors.iter().map(move |factor| u64::from(factor.codes[row]));

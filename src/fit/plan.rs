@@ -124,6 +124,12 @@ impl Plan {
         loose.flat_map(|(_, null)| null).filter(|entry| entry.1.abs() > 1e-6).map(|entry| entry.0)
     }
 
+    /// How far each separated row moves along each loose direction. `width` is the sample's.
+    pub fn moves(&self, width: usize) -> impl Iterator<Item = Sparse> {
+        let by_column = ByColumn::new(&directions(&self.loose), width);
+        self.separated.iter().map(move |row| by_column.moves(row))
+    }
+
     /// The number of coefficients that the sample determines.
     pub fn rank(&self) -> usize {
         (self.shape.columns.len() + self.loose.len()).saturating_sub(self.unseen.len())

@@ -9,9 +9,12 @@ use rustc_hash::FxHashMap;
 use super::engine::{Members, PyEngine, polish};
 use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, square};
+use crate::control::try_map;
+use crate::error::Result;
 use crate::fit::{Engine, Fit};
 use crate::linalg::Matrix;
 use crate::refit::one_step::{Influence, Mix, Mixture, Stepper};
+use crate::refit::small_levels::SmallLevels;
 
 /// Fits that are already this close need no further step before rows are left out.
 const TOLERANCE: f64 = 1e-6;
@@ -25,6 +28,7 @@ struct Blend(Vec<usize>, Vec<f64>, Vec<usize>, Vec<f64>);
 pub struct LeftOut {
     engine: PyEngine,
     fits: FxHashMap<usize, Fit>,
+    levels: Arc<SmallLevels>,
     /// The unit in which the loss is measured.
     unit: f64,
 }
@@ -40,24 +44,51 @@ impl LeftOut {
         &self,
         Blend(numbers, weights, rows, corrections): Blend,
     ) -> PyResult<Arc<Mixture<'_>>> {
-        let steppers = steppers(&self.engine.0, self.prepared(&numbers)?);
+        let stepper = self.stepper(self.prepared(&numbers)?);
         require(
-            weights.len() == steppers.len() && corrections.len() == rows.len() * weights.len(),
+            weights.len() == stepper.count() && corrections.len() == rows.len() * weights.len(),
             "the mixture",
         )?;
-        Ok(Arc::new(Mixture { steppers, weights, rows, corrections }))
+        Ok(Arc::new(Mixture { stepper, weights, rows, corrections }))
     }
-}
 
-fn steppers<'a>(engine: &Engine, fits: impl IntoIterator<Item = &'a Fit>) -> Vec<Stepper<'a>> {
-    fits.into_iter().filter_map(|fit| Stepper::new(engine, fit)).collect()
+    fn prices(&self, engine: &Engine, mixture: &Arc<Mixture>, fits: &[&Fit]) -> Result<Vec<f64>> {
+        let pass = Mix {
+            mixture: mixture.clone(),
+            priced: self.stepper(fits.iter().copied()),
+            hessian: false,
+        };
+        let mut prices = engine.original.run(pass)?.into_iter().skip(mixture.weights.len() + 2);
+        Ok(fits
+            .iter()
+            .map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN))
+            .collect())
+    }
+
+    fn stepper<'a>(&self, fits: impl IntoIterator<Item = &'a Fit>) -> Stepper<'a> {
+        Stepper::new(&self.engine.0, &self.levels, fits)
+    }
 }
 
 #[pymethods]
 impl LeftOut {
     #[new]
-    fn new(engine: &PyEngine, unit: f64) -> Self {
-        Self { engine: PyEngine(engine.0.clone()), fits: FxHashMap::default(), unit }
+    fn new(monitor: &Bound<Monitor>, engine: &PyEngine, unit: f64) -> PyResult<Self> {
+        let levels = Arc::new(engine.run(monitor, 0, SmallLevels::new)?);
+        Ok(Self { engine: PyEngine(engine.0.clone()), fits: FxHashMap::default(), levels, unit })
+    }
+
+    /// Whether closed forms cover some rows in the candidates that have their factors.
+    #[getter]
+    fn has_closed_forms(&self) -> bool {
+        self.levels.has_special
+    }
+
+    /// Those of some separated rows that no closed form covers.
+    fn uncovered(&self, rows: Vec<usize>) -> PyResult<Vec<usize>> {
+        require(rows.iter().all(|&row| row < self.engine.0.original.rows()), "the rows")?;
+        let rows = self.engine.0.original.take(&rows)?;
+        Ok(rows.iter().filter(|row| !self.levels.covers(row)).map(|row| row.index).collect())
     }
 
     /// Gives some candidates Hessians of their own, and says for which of them that worked.
@@ -90,7 +121,7 @@ impl LeftOut {
             let mut limit = wanted.saturating_add(4_096);
             loop {
                 let mut ranking = engine.original.run(Influence {
-                    steppers: steppers(engine, fits.clone()),
+                    stepper: self.stepper(fits.clone()),
                     limit,
                     unit: self.unit,
                 })?;
@@ -106,16 +137,21 @@ impl LeftOut {
         })
     }
 
-    /// For each candidate and then each of `rows`, the one-step and the true left-out value.
+    /// For each candidate and then each of `rows`, the left-out value that the passes give and the
+    /// true one, to within the row's `allowed` error.
     fn refit<'py>(
         &self,
         monitor: &Bound<'py, Monitor>,
         numbers: Vec<usize>,
         rows: Vec<usize>,
+        allowed: Vec<f64>,
     ) -> PyResult<Grid<'py>> {
+        require(allowed.len() == rows.len(), "the errors allowed")?;
         require(rows.iter().all(|&row| row < self.engine.0.original.rows()), "the rows")?;
         let (fits, count) = (self.prepared(&numbers)?, numbers.len() * rows.len());
-        let values = self.engine.run(monitor, count, |engine| engine.left_out(&fits, &rows))?;
+        let values = self
+            .engine
+            .run(monitor, count, |engine| engine.left_out(&self.levels, &fits, &rows, &allowed))?;
         grid(monitor.py(), values.into_flattened(), count, 2)
     }
 
@@ -128,7 +164,7 @@ impl LeftOut {
     ) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
         let (py, size, mixture) = (monitor.py(), blend.0.len() + 1, self.mixture(blend)?);
         let sums = self.engine.run(monitor, size, |engine| {
-            engine.original.run(Mix { mixture, priced: Vec::new(), hessian })
+            engine.original.run(Mix { mixture, priced: self.stepper([]), hessian })
         })?;
         let lower = &sums[1 + size..];
         let curvature = Matrix::from_fn(if hessian { size } else { 0 }, Vec::new(), |a, b| {
@@ -137,7 +173,23 @@ impl LeftOut {
         Ok((sums[0], sums[1..=size].to_vec().into_pyarray(py), square(py, &curvature)?))
     }
 
-    /// The slope of the loss from the mixture towards each candidate; NaN if its fit fails.
+    /// The slope of the loss from the mixture towards each of some prepared candidates.
+    fn price_prepared<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        blend: Blend,
+        numbers: Vec<usize>,
+    ) -> PyResult<Vector<'py>> {
+        let (fits, mixture) = (self.prepared(&numbers)?, self.mixture(blend)?);
+        let prices = self.engine.run(monitor, fits.len(), |engine| {
+            try_map(engine.sample().batches(fits.len(), |_| 0), |batch| {
+                self.prices(engine, &mixture, &fits[batch])
+            })
+        })?;
+        Ok(prices.concat().into_pyarray(monitor.py()))
+    }
+
+    /// The same for candidates that are fitted on the way, and not kept; NaN if a fit fails.
     fn price<'py>(
         &self,
         monitor: &Bound<'py, Monitor>,
@@ -145,20 +197,11 @@ impl LeftOut {
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
     ) -> PyResult<Vector<'py>> {
-        let (members, first) = (Members::new(&self.engine.0, &members)?, blend.0.len() + 2);
+        let members = Members::new(&self.engine.0, &members)?;
         let (betas, mixture) = (self.engine.betas(&betas, members.count)?, self.mixture(blend)?);
         let prices = self.engine.run(monitor, 2 * members.count, |engine| {
             polish(engine, members, betas, TOLERANCE, |fits| {
-                let pass = Mix {
-                    mixture: mixture.clone(),
-                    priced: steppers(engine, &fits),
-                    hessian: false,
-                };
-                let mut prices = engine.original.run(pass)?.into_iter().skip(first);
-                Ok(fits
-                    .iter()
-                    .map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN))
-                    .collect::<Vec<_>>())
+                self.prices(engine, &mixture, &Vec::from_iter(&fits))
             })
         })?;
         Ok(prices.concat().into_pyarray(monitor.py()))

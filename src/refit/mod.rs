@@ -11,6 +11,7 @@ pub mod one_step;
 pub mod ranking;
 pub mod roughness;
 pub mod series;
+pub mod small_levels;
 pub mod survey;
 
 use std::sync::Arc;

@@ -1,69 +1,130 @@
-//! Passes over the left-out linear predictors that one Newton step gives, without their offsets.
+//! Passes over the left-out linear predictors, without their offsets, as far as one Newton step and
+//! the closed forms of small levels give them.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::ranking::{Ranked, Ranking};
+use super::small_levels::{Effects, Observation, SmallLevels, one_step};
+use crate::control::map;
 use crate::design::Block;
 use crate::family::Family;
 use crate::fit::{Engine, Fit};
-use crate::kernels::{BLOCK, Columns, Lane, dots, gram, respond};
+use crate::kernels::{BLOCK, Columns, PANEL, dots, gram, respond};
 use crate::linalg::{add_scaled, dot};
-use crate::pass::leverage::Leverage;
-use crate::pass::predictor::Predictor;
+use crate::pass::hats::Hats;
 use crate::pass::remote::Kind;
 use crate::pass::{Pass, Scratch, scramble};
 
-/// One Newton step says nothing of a row whose leverage is closer to one than this.
-pub const LEAST_REMAINDER: f64 = 1e-4;
-
-/// The change in a row's linear predictor after one Newton step without it.
-pub fn one_step(form: f64, residual: f64, variance: f64) -> f64 {
-    form * residual / (1.0 - variance * form).max(LEAST_REMAINDER)
+/// What a fit has beside its coefficients and its Hessian.
+#[derive(Serialize, Deserialize)]
+struct Beside {
+    /// Its separated rows, in order.
+    separated: Vec<usize>,
+    /// Their completed linear predictors.
+    completed: Vec<f64>,
+    factors: Vec<Effects>,
 }
 
-/// Computes one fit's values.
+impl Beside {
+    fn new(engine: &Engine, levels: &SmallLevels, fit: &Fit) -> Self {
+        let plan = &fit.plan;
+        let separated = engine.original_rows(plan.shape.excluded.clone());
+        let complete = |&row: &usize| {
+            let merged = engine.condensed.merged_row(row);
+            plan.separated[plan.separated.partition_point(|other| other.index < merged)]
+                .dot(&fit.beta)
+        };
+        let completed = separated.iter().map(complete).collect();
+        Self { separated, completed, factors: levels.effects(engine.sample(), fit) }
+    }
+}
+
+/// Computes some fits' values.
 #[derive(Serialize, Deserialize)]
 pub struct Stepper<'a> {
-    predictor: Predictor<'a>,
-    leverage: Leverage<'a>,
-    separated: Vec<usize>,
+    /// The fits, a panel at a time.
+    panels: Vec<Hats<'a>>,
+    fits: Vec<Beside>,
+    levels: Arc<SmallLevels>,
 }
 
 impl<'a> Stepper<'a> {
-    /// `None` if the fit failed. It must have a Hessian of its own.
-    pub fn new(engine: &Engine, fit: &'a Fit) -> Option<Self> {
-        let shape = &*fit.plan.shape;
-        Some(Self {
-            leverage: Leverage::new(&shape.layout, fit.factor()?),
-            predictor: Predictor::new(&engine.original, &[(shape, &fit.problem.beta)]),
-            separated: engine.original_rows(shape.excluded.clone()),
-        })
+    /// Passes over any fit that failed. The others must have Hessians of their own.
+    pub fn new(
+        engine: &Engine,
+        levels: &Arc<SmallLevels>,
+        fits: impl IntoIterator<Item = &'a Fit>,
+    ) -> Self {
+        let (mut models, mut own) = (Vec::new(), Vec::new());
+        for (fit, factor) in fits.into_iter().filter_map(|fit| Some((fit, fit.factor()?))) {
+            models.push((&*fit.plan.shape, &fit.problem.beta[..], factor));
+            own.push(Beside::new(engine, levels, fit));
+        }
+        let panels =
+            map(models.chunks(PANEL).collect(), |models| Hats::new(&engine.original, models));
+        Self { panels, fits: own, levels: levels.clone() }
+    }
+
+    /// The number of its fits.
+    pub fn count(&self) -> usize {
+        self.fits.len()
     }
 
     fn cost(&self) -> usize {
-        self.predictor.cost() + self.leverage.cost() + 60
+        self.panels.iter().map(Hats::cost).sum::<usize>() + 60 * self.count()
     }
 
-    /// Fills `scratch.eta` with each row's value, and one copy's residual, variance and `x' H^-1 x`.
-    fn compute(&self, block: &Block, scratch: &mut Scratch) {
-        self.predictor.predict(block, &Lane::ZERO, &mut scratch.eta);
+    /// Calls `visit` with the number of each fit in turn. `scratch.eta` then has each row's value, one
+    /// copy's residual and variance, and the part of `x' H^-1 x` that no closed form covers.
+    fn for_each(
+        &self,
+        block: &Block,
+        scratch: &mut Scratch,
+        mut visit: impl FnMut(usize, &mut Scratch),
+    ) {
+        let special = if self.fits.is_empty() { Vec::new() } else { self.levels.rows_in(block) };
+        for (panel, hats) in self.panels.iter().enumerate() {
+            hats.for_each(block, scratch, |lane, scratch| {
+                self.step(PANEL * panel + lane, block, &special, scratch);
+                visit(PANEL * panel + lane, scratch);
+            });
+        }
+    }
+
+    /// Turns one fit's linear predictors into the left-out ones.
+    fn step(&self, fit: usize, block: &Block, special: &[usize], scratch: &mut Scratch) {
+        let Beside { separated, completed, factors } = &self.fits[fit];
         let [eta, residual, variance, form] = &mut scratch.eta;
-        self.leverage.compute(block, &mut scratch.spare, form);
+        for k in block.among(separated) {
+            // A separated row has no step.
+            (eta[separated[k] - block.first], form[separated[k] - block.first]) =
+                (completed[k], 0.0);
+        }
         for ((sum, eta), offset) in residual.iter_mut().zip(eta.iter()).zip(block.offset) {
             *sum = eta + offset;
         }
         respond(block.table.family, block.y, block.trials, residual, variance);
-        // A separated row has no step: it needs a fit of its own.
-        self.separated[block.among(&self.separated)]
-            .iter()
-            .for_each(|row| form[row - block.first] = 0.0);
         crate::kernels::vectorised(|| {
             for row in 0..BLOCK {
                 eta[row] += one_step(form[row], residual[row], variance[row]);
             }
         });
+        for &row in special.iter().filter(|_| !factors.is_empty()) {
+            let own = Observation {
+                y: block.y[row],
+                offset: block.offset[row],
+                trials: block.trials[row],
+                residual: residual[row],
+                variance: variance[row],
+                form: form[row],
+            };
+            let departure =
+                self.levels.departure(factors, |factor| block.codes(factor)[row] as usize, &own);
+            eta[row] += departure.change - one_step(own.form, own.residual, own.variance);
+            form[row] = departure.rough_form;
+        }
     }
 }
 
@@ -71,7 +132,7 @@ impl<'a> Stepper<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct Influence<'a> {
     /// The fits.
-    pub steppers: Vec<Stepper<'a>>,
+    pub stepper: Stepper<'a>,
     /// The rows to list.
     pub limit: usize,
     /// The unit in which the loss is measured.
@@ -83,23 +144,26 @@ impl Pass for Influence<'_> {
     type Sums = Ranking;
 
     fn cost(&self) -> usize {
-        self.steppers.iter().map(Stepper::cost).sum()
+        self.stepper.cost()
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
         let mut worst = [[0.0f64; 3]; BLOCK];
-        for stepper in &self.steppers {
-            stepper.compute(block, scratch);
+        self.stepper.for_each(block, scratch, |_, scratch| {
             let [_, residual, variance, form] = &scratch.eta;
-            for (row, worst) in worst[..block.filled].iter_mut().enumerate() {
-                let own = [
-                    (residual[row] / self.unit).abs().powi(3) + (variance[row] / self.unit).powi(2),
-                    form[row] * self.unit,
-                    variance[row] * form[row],
-                ];
-                *worst = std::array::from_fn(|k| worst[k].max(own[k]));
+            for (row, [size, rough_form, leverage]) in worst[..block.filled].iter_mut().enumerate()
+            {
+                let own_size =
+                    (residual[row] / self.unit).abs().powi(3) + (variance[row] / self.unit).powi(2);
+                let own_form = form[row] * self.unit;
+                if own_size * own_form.powi(2) > *size * rough_form.powi(2)
+                    || own_form.is_infinite()
+                {
+                    (*size, *rough_form) = (own_size, own_form);
+                }
+                *leverage = leverage.max(variance[row] * form[row]);
             }
-        }
+        });
         // For Gaussian data one step is exact, unless the row alone determines some direction.
         let exact = block.table.family == Family::Gaussian;
         for (row, &[size, form, leverage]) in worst[..block.filled].iter().enumerate() {
@@ -122,7 +186,7 @@ impl Pass for Influence<'_> {
 #[derive(Serialize, Deserialize)]
 pub struct Mixture<'a> {
     /// The fits.
-    pub steppers: Vec<Stepper<'a>>,
+    pub stepper: Stepper<'a>,
     /// Their weights.
     pub weights: Vec<f64>,
     /// The corrected rows, in order.
@@ -140,7 +204,7 @@ pub struct Mix<'a> {
     /// The mixture.
     pub mixture: Arc<Mixture<'a>>,
     /// Fits outside it.
-    pub priced: Vec<Stepper<'a>>,
+    pub priced: Stepper<'a>,
     /// Whether to sum the Hessian.
     pub hessian: bool,
 }
@@ -150,38 +214,37 @@ impl Pass for Mix<'_> {
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
-        self.mixture.steppers.iter().chain(&self.priced).map(Stepper::cost).sum()
+        self.mixture.stepper.cost() + self.priced.cost()
     }
 
     fn size(&self) -> usize {
-        let columns = self.mixture.steppers.len() + 1;
-        1 + columns + self.priced.len() + if self.hessian { columns * columns } else { 0 }
+        let columns = self.mixture.stepper.count() + 1;
+        1 + columns + self.priced.count() + if self.hessian { columns * columns } else { 0 }
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let Mixture { steppers, weights, rows, corrections } = &*self.mixture;
-        let (count, mut made) = (steppers.len(), std::mem::take(&mut scratch.made));
+        let Mixture { stepper, weights, rows, corrections } = &*self.mixture;
+        let (count, mut made) = (stepper.count(), std::mem::take(&mut scratch.made));
         made.resize((count + 1) * BLOCK, 0.0);
         let (columns, mixed) = made.split_at_mut(count * BLOCK);
         mixed.fill(0.0);
-        for (k, column) in columns.chunks_mut(BLOCK).enumerate() {
-            steppers[k].compute(block, scratch);
+        stepper.for_each(block, scratch, |k, scratch| {
+            let column = &mut columns[k * BLOCK..][..BLOCK];
             column.copy_from_slice(&scratch.eta[0]);
             block
                 .among(rows)
                 .for_each(|at| column[rows[at] - block.first] += corrections[at * count + k]);
             add_scaled(mixed, weights[k], column);
-        }
+        });
         columns.chunks_mut(BLOCK).for_each(|column| add_scaled(column, -1.0, mixed));
         let [residual, variance, ..] = &mut scratch.variance;
         residual.copy_from_slice(mixed);
         add_scaled(residual, 1.0, block.offset);
         sums[0] += respond(block.table.family, block.y, block.weight, residual, variance);
-        for (stepper, price) in self.priced.iter().zip(&mut sums[count + 2..]) {
-            stepper.compute(block, scratch);
+        self.priced.for_each(block, scratch, |k, scratch| {
             add_scaled(&mut scratch.eta[0], -1.0, mixed);
-            *price += dot(&scratch.eta[0][..block.filled], &scratch.variance[0]);
-        }
+            sums[count + 2 + k] += dot(&scratch.eta[0][..block.filled], &scratch.variance[0]);
+        });
         let chosen: Vec<usize> = (0..=count).collect();
         let x = Columns { values: &made, stride: BLOCK, rows: block.rows, chosen: &chosen };
         dots(&scratch.variance[..1], x, &mut sums[1..], [0, 1]);
@@ -190,7 +253,7 @@ impl Pass for Mix<'_> {
                 x,
                 &scratch.variance[1],
                 &mut scratch.spare,
-                &mut sums[count + 2 + self.priced.len()..],
+                &mut sums[count + 2 + self.priced.count()..],
                 count + 1,
             );
         }

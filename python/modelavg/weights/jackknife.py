@@ -19,14 +19,10 @@ from modelavg.weights.simplex import SUM_ERROR, Objective, Solution, evaluated, 
 from modelavg.weights.weighting import Weighting, require_any
 
 _FAILED = "a left-out refit did not converge"
-_ENTRANTS = 24
+_ENTRANTS, _REFITTED_ENTRANTS = 24, 8
+"""How many candidates join the working set at once; fewer if each needs true refits."""
 _MOST_ROUNDS = 2000
 _GAP = 1e-8
-
-
-def _cheapest(slack: Floats, among: Flags, below: float) -> Ints:
-    wanted = (among & (slack < below)).nonzero()[0]
-    return wanted[slack[wanted].argsort(kind="stable")[:_ENTRANTS]]
 
 
 class _Jackknife:
@@ -34,13 +30,19 @@ class _Jackknife:
 
     def __init__(self, study: Study, relaxed: bool) -> None:
         self._study, self._relaxed, self._scale = study, relaxed, study.loss_unit()
-        self._fits, self.left_out = study.fits(), LeftOut(study)
+        self.fits = study.loose_fits()
+        self.left_out = LeftOut(study, self.fits)
         self._magnitude = study.engine().magnitude(self._scale)
         # OPT's weights are close to the jackknife's, so the search begins there.
-        self._guide = by_size(study, self._fits, 2.0, self._scale)
+        self._guide = by_size(study, self.fits, 2.0, self._scale)
         self.weights = self._guide.weights.copy()
         self._priced: tuple[Floats, Floats] | None = None
         self.own_level = 0.0
+        self._batch = _ENTRANTS if study.design.family.has_scale else _REFITTED_ENTRANTS
+
+    def _cheapest(self, slack: Floats, among: Flags, below: float) -> Ints:
+        wanted = (among & (slack < below)).nonzero()[0]
+        return wanted[slack[wanted].argsort(kind="stable")[: self._batch]]
 
     def _objective(self, working: Ints) -> Objective:
         def objective(weights: Floats, hessian: bool) -> Expansion:
@@ -60,7 +62,7 @@ class _Jackknife:
         """The solution on the working set, and the vertices that it mixes."""
         objective, weights = self._objective(working), self.weights[working]
         if not weights.sum() > 0.5:
-            weights = np.eye(len(working))[self._fits.rank[working].argmin()]
+            weights = np.eye(len(working))[self.fits.rank[working].argmin()]
         if not self._relaxed:
             weights, vertices = weights / weights.sum(), np.eye(len(working))
             start = evaluated(objective, vertices, linear, weights)
@@ -84,12 +86,10 @@ class _Jackknife:
 
     def _entrants(self, working: Ints, level: float, residuals: Floats) -> Ints:
         """Candidates outside the working set whose price is below `level`, the cheapest first."""
-        left_out, fits, theta = self.left_out, self._fits, self.weights @ self._fits.coefs
+        left_out, fits, theta = self.left_out, self.fits, self.weights @ self.fits.coefs
         outside = ~left_out.failed
         outside[working] = False
-        margin = (
-            2 * float(np.abs(left_out.price_corrections(residuals)[1]).max(initial=0)) / self._scale
-        )
+        margin = 2 * np.abs(left_out.known_corrections(residuals)).max(initial=0) / self._scale
         slack = np.full(len(outside), -np.inf)
         excess = np.where(outside, fits.loss - fits.loss.min(), 0) / self._scale
         if self._priced is not None:
@@ -109,15 +109,16 @@ class _Jackknife:
             examined, corrections = left_out.price_corrections(residuals)
             sharp, unsure = slack.copy(), outside & ~left_out.failed
             sharp[examined] += corrections / self._scale
-            entering = _cheapest(sharp, unsure & np.isin(np.arange(len(slack)), examined), -_GAP)
+            entering = self._cheapest(
+                sharp, unsure & np.isin(np.arange(len(slack)), examined), -_GAP
+            )
             unsure[examined] = False
             # What refits added to the prices seen so far bounds what they might add to others.
+            known = left_out.known_corrections(residuals) / self._scale
             least = (
-                corrections.min(initial=np.inf) - np.ptp(corrections)
-                if len(corrections) > _ENTRANTS
-                else -margin * self._scale
+                known.min() - np.ptp(known) if len(known) > _ENTRANTS else -2 * np.abs(known).max()
             )
-            doubtful = _cheapest(slack, unsure, -least / self._scale - _GAP)
+            doubtful = self._cheapest(slack, unsure, -least - _GAP)
             if entering.size or not doubtful.size:
                 return entering
             left_out.examine(doubtful)
@@ -128,17 +129,18 @@ class _Jackknife:
         residuals = self.left_out.residuals(working, self.weights[working])
         if (np.abs(residuals) < 1e6 * self._magnitude * self._scale).all():
             return residuals
-        self.weights[:], self.weights[working[self._fits.rank[working].argmin()]] = 0, 1
+        self.weights[:], self.weights[working[self.fits.rank[working].argmin()]] = 0, 1
         return self.left_out.residuals(working, self.weights[working])
 
     def run(self) -> tuple[float, float]:
         """Find the weights. Returns the loss and the duality gap."""
-        left_out, fits, usable = self.left_out, self._fits, self._fits.status == 0
+        left_out, fits, usable = self.left_out, self.fits, self.fits.status == 0
+
         hints = self._guide.slack(fits.coefs, np.where(usable, fits.rank, np.inf))
         working = np.unique(
             [
                 *self.weights.nonzero()[0],
-                *_cheapest(hints, usable, 0.1),
+                *self._cheapest(hints, usable, 0.1),
                 np.where(usable, fits.rank, np.inf).argmin(),
             ]
         )
@@ -180,10 +182,11 @@ def jackknife(study: Study, *, relaxed: bool = False) -> Weighting:
     search, engine = _Jackknife(study, relaxed), study.engine()
     loss, gap = search.run()
     failed, criterion = search.left_out.failed, 2 * (study.loss_unit() * loss + engine.constant)
+    engine.finish(study.candidates.members, search.fits, search.weights.nonzero()[0])
     return Weighting(
         engine,
         study.candidates,
-        study.fits(),
+        search.fits,
         search.weights,
         np.where(failed, np.inf, 0.0),
         criterion,

@@ -111,6 +111,10 @@ impl<'a> Stepper<'a> {
                 eta[row] += one_step(form[row], residual[row], variance[row]);
             }
         });
+        // Only a closed form, or a refit, can tell a separated row's value.
+        separated[block.among(separated)]
+            .iter()
+            .for_each(|row| form[row - block.first] = f64::INFINITY);
         for &row in special.iter().filter(|_| !factors.is_empty()) {
             let own = Observation {
                 y: block.y[row],
@@ -118,7 +122,7 @@ impl<'a> Stepper<'a> {
                 trials: block.trials[row],
                 residual: residual[row],
                 variance: variance[row],
-                form: form[row],
+                form: if form[row].is_finite() { form[row] } else { 0.0 },
             };
             let departure =
                 self.levels.departure(factors, |factor| block.codes(factor)[row] as usize, &own);

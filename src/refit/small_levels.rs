@@ -288,6 +288,10 @@ impl SmallLevels {
         if own == 0.0 {
             return Some(Departure { change, rough_form: 0.0, is_degenerate });
         }
+        if row.form == 0.0 {
+            // It is separated, but not as a level.
+            return None;
+        }
         change += stepped - row.residual / (own - mean);
         // The row is further from the mean of its level's other rows than from that of them all.
         let rough_form = (row.form - own.recip()).max(0.0) / (1.0 - mean / own).powi(2);

@@ -124,9 +124,14 @@ impl Plan {
         loose.flat_map(|(_, null)| null).filter(|entry| entry.1.abs() > 1e-6).map(|entry| entry.0)
     }
 
-    /// How far each separated row moves along each loose direction. `width` is the sample's.
+    /// The loose directions, scaled to an absolute sum of one.
+    pub fn directions(&self) -> Vec<Sparse> {
+        directions(&self.loose)
+    }
+
+    /// How far each separated row moves along each of those. `width` is the sample's.
     pub fn moves(&self, width: usize) -> impl Iterator<Item = Sparse> {
-        let by_column = ByColumn::new(&directions(&self.loose), width);
+        let by_column = ByColumn::new(&self.directions(), width);
         self.separated.iter().map(move |row| by_column.moves(row))
     }
 

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::hessian::Hessian;
 use super::monitor::Monitor;
@@ -97,6 +98,8 @@ struct PyPlan {
     separated: Vec<usize>,
     /// The directions in which only the separated rows change.
     loose: Vec<Sparse>,
+    /// The distinct ways in which those rows move along them, towards their bounds.
+    moves: Vec<Sparse>,
 }
 
 /// What any of the candidates met.
@@ -299,12 +302,20 @@ impl PyEngine {
     fn plan(&self, monitor: &Bound<Monitor>, member: PyReadonlyArray1<bool>) -> PyResult<PyPlan> {
         let columns = self.0.columns(member.as_slice()?);
         let plan = self.run(monitor, 1, |engine| engine.plan(columns, None))?;
+        let (sample, mut seen, mut moves) = (self.0.sample(), FxHashSet::default(), Vec::new());
+        for (row, mut own) in plan.separated.iter().zip(plan.moves(sample.width())) {
+            own.iter_mut().for_each(|entry| entry.1 *= sample.family().escape(row.y));
+            if seen.insert(Vec::from_iter(own.iter().map(|entry| (entry.0, entry.1.to_bits())))) {
+                moves.push(own);
+            }
+        }
         Ok(PyPlan {
             kept: plan.kept(),
             determined: plan.shape.columns.clone(),
             separated: self.0.original_rows(plan.shape.excluded.clone()),
+            loose: plan.directions(),
             aliased: plan.aliased,
-            loose: plan.loose.into_iter().map(|loose| loose.1).collect(),
+            moves,
         })
     }
 

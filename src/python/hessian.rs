@@ -1,10 +1,10 @@
-//! Hessians for the weight solver, which never needs one in full.
+//! Hessians and other sums of cross-products, which Python seldom needs in full.
 
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::{Grid, Vector, grid, matrix_of, require, rows_of, square};
-use crate::linalg::{Cholesky, Matrix, dot, gather, scatter};
+use crate::linalg::{Cholesky, Matrix, dot};
 use crate::memory::{guarded, with_capacity};
 
 /// A symmetric matrix that is zero but for some blocks along its diagonal.
@@ -63,31 +63,11 @@ impl Hessian {
         Ok(self.times(vector.as_slice()?).into_pyarray(vector.py()))
     }
 
-    /// Each row of `vectors`, multiplied by the inverse of the part of a single block in `columns`,
-    /// or in all. The entries in other columns count as zeros.
-    #[pyo3(signature = (vectors, columns=None))]
-    fn solve<'py>(
-        &self,
-        vectors: PyReadonlyArray2<'py, f64>,
-        columns: Option<Vec<usize>>,
-    ) -> PyResult<Grid<'py>> {
-        require(self.0.len() == 1, "the blocks")?;
-        let (py, size) = (vectors.py(), self.size());
-        let (columns, rows) =
-            (columns.unwrap_or_else(|| (0..size).collect()), rows_of(&vectors, size)?);
-        let solved = py.detach(|| {
-            guarded(|| {
-                let (factor, mut solved) =
-                    (Cholesky::of(&self.0[0], &columns), with_capacity(rows.len()));
-                for row in rows.chunks(size) {
-                    let mut own = gather(row, &columns);
-                    factor.solve(&mut own);
-                    solved.extend(scatter(&own, &columns, size));
-                }
-                Ok(solved)
-            })
-        })?;
-        grid(py, solved, rows.len() / size, size)
+    /// The quadratic form of a vector in the inverse matrix.
+    fn inverse_square(&self, vector: PyReadonlyArray1<f64>) -> PyResult<f64> {
+        require(self.0.len() == 1 && vector.as_array().len() == self.size(), "the vector")?;
+        let mut own = vector.as_array().to_vec();
+        Ok(vector.py().detach(|| guarded(|| Ok(Cholesky::new(&self.0[0]).solve(&mut own))))?)
     }
 
     /// The quadratic form of each row of `vectors`.
@@ -95,6 +75,20 @@ impl Hessian {
         let rows = rows_of(&vectors, self.size())?.chunks(self.size().max(1));
         let squares: Vec<f64> = rows.map(|row| dot(row, &self.times(row))).collect();
         Ok(squares.into_pyarray(vectors.py()))
+    }
+
+    /// Of a single block: the first column of its diagonal part, that diagonal, and its other rows.
+    fn parts<'py>(&self, py: Python<'py>) -> PyResult<(usize, Vector<'py>, Grid<'py>)> {
+        require(self.0.len() == 1, "the blocks")?;
+        let (matrix, levels) = (&self.0[0], self.0[0].levels());
+        let diagonal: Vec<f64> = levels.clone().map(|level| matrix.get(level, level)).collect();
+        let mut rows = guarded(|| Ok(with_capacity((matrix.size - levels.len()) * matrix.size)))?;
+        matrix.full_rows().for_each(|row| rows.extend_from_slice(&matrix[row]));
+        Ok((
+            levels.start,
+            diagonal.into_pyarray(py),
+            grid(py, rows, matrix.size - levels.len(), matrix.size)?,
+        ))
     }
 
     /// Every entry of a single block.

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use super::hessian::Hessian;
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid, require, rows_of, square};
+use super::{Grid, Vector, grid, require, rows_of};
 use crate::control::Control;
 use crate::cox::RiskSets;
 use crate::design::{Row, Sample, Shape};
@@ -140,18 +140,18 @@ impl PySample {
     }
 
     /// See [`Sample::leverage_moment`].
-    fn leverage_moment<'py>(
+    fn leverage_moment(
         &self,
-        monitor: &Bound<'py, Monitor>,
+        monitor: &Bound<Monitor>,
         beta: PyReadonlyArray1<f64>,
         columns: Vec<usize>,
         k: f64,
-    ) -> PyResult<Grid<'py>> {
+    ) -> PyResult<Hessian> {
         let beta = self.coefficients(&beta)?;
         let moment = self.run(monitor, 8 + 2 * beta.len(), |sample| {
             sample.leverage_moment(beta, &Shape::new(sample, columns, Vec::new()), k)
         })?;
-        square(monitor.py(), &moment)
+        Ok(moment.into())
     }
 
     /// See [`Sample::fourth_moments`].
@@ -200,13 +200,9 @@ impl PySample {
     }
 
     /// The cross-products of the rows' scores.
-    fn meat<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
-        beta: PyReadonlyArray1<f64>,
-    ) -> PyResult<Grid<'py>> {
+    fn meat(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<Hessian> {
         let beta = self.coefficients(&beta)?;
-        square(monitor.py(), &self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?)
+        Ok(self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?.into())
     }
 
     /// The standardised values of some rows.

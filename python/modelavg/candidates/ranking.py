@@ -7,7 +7,8 @@ import numpy as np
 from modelavg._types import Floats, Ints
 from modelavg.design.design import Design
 from modelavg.engine import estimating
-from modelavg.inference.full_model import FullModel, invert
+from modelavg.inference.covariance import invert
+from modelavg.inference.full_model import FullModel
 from modelavg.progress import monitor
 
 
@@ -44,7 +45,7 @@ class _WaldTests:
         # The dispersion matters only in comparing terms of different sizes.
         spread = max(full.pearson, 1.0) if (self.freedom > 1).any() else 1.0
         scale = full.scale if design.family.has_scale else spread
-        self._covariance = scale * full.inverse[np.ix_(kept, kept)]
+        self._covariance = scale * full.inverse.to_array()[np.ix_(kept, kept)]
 
     def statistics(self) -> Floats:
         singles = self._theta**2 / np.maximum(self._covariance.diagonal(), 1e-300)

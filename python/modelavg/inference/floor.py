@@ -17,6 +17,7 @@ import numpy as np
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.families import POISSON
+from modelavg.inference.covariance import Blocks, Covariance
 from modelavg.inference.full_model import FullModel
 from modelavg.progress import monitor
 
@@ -36,7 +37,7 @@ class Thinness:
     def __init__(self, full: FullModel) -> None:
         self._full = full
         family, self._sample = full.design.family, full.engine.sample
-        self._inverse = full.inverse
+        self._centres: Floats | None = None
         self._k = 0.0 if family.has_scale else 1.0
         if family is POISSON:
             self._k = full.unfloored_dispersion
@@ -44,23 +45,33 @@ class Thinness:
             # The shares are those of the equivalent Poisson model, with its columns centred.
             self._sample = self._sample.as_poisson(monitor(), full.theta)
             sums = self._sample.expand(monitor(), full.theta, True)[2].to_array()[0]
-            self._inverse = full.inverse.copy()
-            self._inverse[:, 0] = -full.inverse @ (sums / sums[0])
+            self._centres = sums / sums[0]
 
-    def _variances(self, gradients: Floats) -> Floats:
-        return np.maximum((gradients @ self._full.inverse * gradients).sum(axis=1), 1e-150)
+    def _directions(self, gradients: Floats) -> Floats:
+        """The inverse Hessian times each gradient, over the gradient's standard error."""
+        inverse = self._full.inverse
+        directions = inverse.times(gradients)
+        if self._centres is not None:
+            directions[:, 0] = -directions @ self._centres
+        return directions / np.sqrt(np.maximum(inverse.variances(gradients), 1e-150))[:, None]
 
-    def matrix(self) -> Floats:
+    def matrix(self) -> Covariance:
         """The first form of g, times the direction's variance, is a quadratic form in this."""
         full = self._full
-        moment = self._sample.leverage_moment(monitor(), full.theta, full.kept, self._k)
-        return self._inverse @ moment @ self._inverse.T
+        moment = full.blocks(
+            self._sample.leverage_moment(monitor(), full.theta, full.kept, self._k)
+        )
+        if self._centres is not None:
+            centring = np.eye(len(self._centres))
+            centring[:, 0] -= self._centres
+            moment = Blocks.plain(centring @ moment.rest @ centring.T)
+        return full.inverse.around(moment)
 
     def by_squared_shares(self, gradients: Floats) -> Floats:
         """The second form of g, which takes a pass."""
         if not len(gradients):
             return np.zeros(0)
-        directions = gradients @ self._inverse / np.sqrt(self._variances(gradients))[:, None]
+        directions = self._directions(gradients)
         return 2 * self._sample.fourth_moments(monitor(), self._full.theta, directions, self._k)
 
     @lazy
@@ -77,15 +88,13 @@ class Thinness:
 
     def by_clusters(self, gradients: Floats, clusters: Ints) -> Floats:
         """The sum of the clusters' squared shares."""
-        directions = gradients @ self._inverse / np.sqrt(self._variances(gradients))[:, None]
-        width = len(self._inverse)
-        pairs = np.transpose(np.triu_indices(width))
-        if (
-            len(directions) <= len(pairs)
-            or len(pairs) * max(len(pairs), clusters.max()) > _MOST_HELD
-        ):
+        directions = self._directions(gradients)
+        width = len(self._full.theta)
+        count = width * (width + 1) // 2
+        if len(directions) <= count or count * max(count, clusters.max()) > _MOST_HELD:
             return np.array([(self._cluster_shares(u, clusters) ** 2).sum() for u in directions])
         # For many predictions it is cheaper to sum each cluster's own Hessian once.
+        pairs = np.transpose(np.triu_indices(width))
         x = np.array([self._sample.linear_predictor(monitor(), unit) for unit in np.eye(width)])
         hessians = np.array([np.bincount(clusters, self._weights * x[a] * x[b]) for a, b in pairs])
         products = hessians @ hessians.T

@@ -3,20 +3,15 @@
 import numpy as np
 
 from modelavg import limits
+from modelavg._core import Hessian
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.design.design import Design
 from modelavg.engine import Engine
 from modelavg.errors import EstimationError, NoUsableCandidate
+from modelavg.inference.covariance import Blocks, Covariance
+from modelavg.inference.unbounded import Cone
 from modelavg.progress import monitor
-
-
-def invert(matrix: Floats) -> Floats:
-    """The inverse of a symmetric matrix that is positive definite up to rounding."""
-    size = np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
-    values, vectors = np.linalg.eigh(matrix / size / size[:, None])
-    vectors /= size[:, None]
-    return (vectors / np.maximum(values, 1e-16)) @ vectors.T
 
 
 class FullModel:
@@ -55,16 +50,15 @@ class FullModel:
         self.theta, self.loss = fits.coefs[0], float(fits.loss[0])
         plan = self.engine.core.plan(monitor(), member)
         self.kept, self.aliased, self.separated = plan.kept, plan.aliased, plan.separated
-        self._determined, self._loose = plan.determined, plan.loose
+        self._determined, self._plan = plan.determined, plan
 
-    @lazy
-    def loose(self) -> Floats:
-        """Directions in which no row changes that is present and not separated."""
-        directions = np.zeros((len(self._loose), len(self.theta)))
-        for direction, entries in zip(directions, self._loose, strict=True):
-            columns, values = zip(*entries, strict=True)
-            direction[list(columns)] = values
-        return directions
+    def cone(self) -> Cone:
+        """The directions in which no row changes that is present and not separated."""
+        directions = self._plan.loose
+        if self.design.family.is_survival:
+            # A shift of all rows changes no hazard ratio.
+            directions = [[entry for entry in own if entry[0]] for own in directions]
+        return Cone.of(directions, self._plan.moves)
 
     @lazy
     def freedom(self) -> float:
@@ -74,17 +68,33 @@ class FullModel:
         return self.design.observations - (weight / trials).sum() - len(self._determined)
 
     @lazy
-    def hessian(self) -> Floats:
-        """The Hessian of the loss."""
-        return self.engine.expand(self.theta)[2].to_array()
+    def _hessian(self) -> Hessian:
+        return self.engine.expand(self.theta)[2]
 
     @lazy
-    def inverse(self) -> Floats:
+    def hessian(self) -> Floats:
+        """Every entry of the Hessian of the loss."""
+        return self._hessian.to_array()
+
+    @lazy
+    def inverse(self) -> Covariance:
         """The inverse Hessian, with zeros for aliased columns."""
-        inverse, kept = np.zeros_like(self.hessian), np.ix_(self.kept, self.kept)
-        inverse[kept] = invert(self.hessian[kept])
-        inverse[0] *= not self.design.family.is_survival
-        return inverse
+        kept = [column for column in self.kept if column or not self.design.family.is_survival]
+        # Corrections for measurement error are made to every entry.
+        is_plain = self.design.noise is not None
+        hessian = Blocks.plain(self.hessian) if is_plain else Blocks.of(self._hessian)
+        return Covariance.inverse_of(hessian, kept)
+
+    def unseen(self) -> Floats:
+        """For each aliased column, a direction in which no row changes."""
+        units = np.zeros((len(self.aliased), len(self.theta)))
+        units[np.arange(len(units)), self.aliased] = 1
+        images = np.array([self._hessian @ unit for unit in units]).reshape(units.shape)
+        return units - self.inverse.times(images)
+
+    def blocks(self, sums: Hessian) -> Blocks:
+        """Some cross-products, with the levels that `inverse` has."""
+        return Blocks.of(sums) if len(self.inverse.means) else Blocks.plain(sums.to_array())
 
     @lazy
     def _bias(self) -> Floats:
@@ -95,16 +105,16 @@ class FullModel:
             else self.engine.noise @ self.theta
         )
 
-    @lazy
-    def meat(self) -> Floats:
+    def meat(self) -> Blocks:
         """The cross-products of the rows' scores."""
-        if not self.design.family.is_survival:
-            return self.engine.sample.meat(
-                monitor(), self.theta
-            ) - self.design.observations * np.outer(self._bias, self._bias)
-        copies = self.design.in_memory("A Cox model").frequency
-        scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
-        return scores.T @ scores
+        if self.design.family.is_survival:
+            copies = self.design.in_memory("A Cox model").frequency
+            scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
+            return Blocks.plain(scores.T @ scores)
+        meat = self.blocks(self.engine.sample.meat(monitor(), self.theta))
+        if self.design.noise is None:
+            return meat
+        return Blocks.plain(meat.rest - self.design.observations * np.outer(self._bias, self._bias))
 
     @property
     def expected_meat(self) -> Floats:

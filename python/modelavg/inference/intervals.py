@@ -1,6 +1,6 @@
 """Confidence intervals for functions of the coefficients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.errors import InputError
+from modelavg.inference.covariance import Blocks, Covariance
 from modelavg.inference.estimate import Estimate
-from modelavg.inference.full_model import invert
 from modelavg.progress import monitor
 from modelavg.weights.weighting import Weighting
 
@@ -53,43 +53,44 @@ def around_full_model(
     )
 
 
+def _own_covariance(found: Weighting, candidate: int, dispersion: float) -> Covariance:
+    """That of one candidate's coefficients, were it the true model."""
+    engine, fits = found.engine, found.fits
+    kept = engine.core.plan(monitor(), found.candidates.members[candidate]).kept
+    if engine.design.family.has_scale:
+        freedom = engine.design.observations - fits.rank[candidate]
+        hessian = engine.core.reference()[2]
+        dispersion = float(engine.variance(fits.loss[candidate], freedom))
+    else:
+        hessian = engine.expand(fits.coefs[candidate])[2]
+    return Covariance.inverse_of(Blocks.of(hessian), kept) * dispersion
+
+
 def around_average(
     found: Weighting,
     dispersion: float,
     values: Callable[[Floats], Floats],
-    gradients: Floats,
+    gradients: Iterable[tuple[slice, Floats]],
     revised: bool,
     level: float,
 ) -> Floats:
     """Buckland's intervals, or Burnham and Anderson's revised ones, in the same layout.
 
-    `values` gives the functions at one coefficient vector.
+    `values` gives the functions at one coefficient vector, and their `gradients` come in parts.
     """
     engine, fits, design = found.engine, found.fits, found.engine.design
     if design.noise is not None:
         raise InputError(
             "Only the default intervals and the bootstrap allow for measurement error."
         )
-    centre, scale = engine.scaling
-    own = gradients[:, engine.columns]
-    own = (own - own[:, :1] * centre) / scale
-    average, total = values(found.coefficients()), np.zeros(len(gradients))
-    for candidate in (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0]:
-        kept = engine.core.plan(monitor(), found.candidates.members[candidate]).kept
-        hessian = (
-            engine.core.reference()[2]
-            if design.family.has_scale
-            else engine.expand(fits.coefs[candidate])[2]
-        ).to_array()
-        if design.family.has_scale:
-            dispersion = float(
-                engine.variance(fits.loss[candidate], design.observations - fits.rank[candidate])
-            )
-        variance = dispersion * (
-            (own[:, kept] @ invert(hessian[np.ix_(kept, kept)])) * own[:, kept]
-        ).sum(axis=1)
-        error = variance + (values(engine.unscale(fits.coefs[candidate])) - average) ** 2
-        total += found.weights[candidate] * (error if revised else np.sqrt(error))
+    chosen = (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0]
+    covariances = [_own_covariance(found, candidate, dispersion) for candidate in chosen]
+    (centre, scale), average = engine.scaling, values(found.coefficients())
+    squares = (np.array([values(engine.unscale(fits.coefs[k])) for k in chosen]) - average) ** 2
+    for part, own in gradients:
+        own = (own[:, engine.columns] - own[:, :1] * centre) / scale
+        squares[:, part] += [covariance.variances(own) for covariance in covariances]
+    total = found.weights[chosen] @ (squares if revised else np.sqrt(squares))
     errors = np.sqrt(total) if revised else total
     reach = quantile(level, None) * errors
     return np.array([errors, average - reach, average + reach])

@@ -10,7 +10,7 @@ from modelavg._types import Floats, Ints
 from modelavg.engine import SHOWN
 from modelavg.errors import EstimationError, InputError, choice
 from modelavg.inference import intervals
-from modelavg.inference.estimate import Estimate
+from modelavg.inference.estimate import Estimate, coefficient_gradients, parts
 from modelavg.inference.focus import Focus
 from modelavg.prediction import Rows
 from modelavg.progress import Job
@@ -20,8 +20,6 @@ from modelavg.weights.weighting import Weighting
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CHUNK = 2**22
 
 
 @dataclass(eq=False)
@@ -114,25 +112,27 @@ class Uncertainty:
                 f"method={method!r} has no clustered form. Use the default method, or bootstrap()."
             )
         estimate, names = self.estimate(cluster), list(record.predictor.schema.columns)
-        gradients, target = np.eye(len(names)), None
+        target, gradients = None, coefficient_gradients(len(names))
+        is_aliased = np.isin(np.arange(len(names)), estimate.aliased)
         if focus is not None:
             target = Focus.read(focus, record.predictor)
-            gradients, names = (
-                target.slope(estimate.beta, estimate.errors(gradients)[0])[None],
-                [target.name],
-            )
+            errors = np.concatenate([estimate.errors(own)[0] for _, own in gradients])
+            slope = target.slope(estimate.beta, errors)
+            gradients, names = iter([(slice(0, 1), slope[None])]), [target.name]
+            is_aliased = np.array([isinstance(focus, str) and slope[is_aliased].any()])
         transform = target.transform if target else np.asarray
 
         def values(beta: Floats) -> Floats:
             return np.array([target.linear(beta)]) if target else beta
 
         if default:
-            errors, lower, upper = intervals.around_full_model(
-                estimate,
-                values(estimate.beta),
-                gradients,
-                level,
-                are_rows=not (focus is None or isinstance(focus, str) or callable(focus)),
+            centres = values(estimate.beta)
+            are_rows = not (focus is None or isinstance(focus, str) or callable(focus))
+            errors, lower, upper = np.hstack(
+                [
+                    intervals.around_full_model(estimate, centres[part], own, level, are_rows)
+                    for part, own in gradients
+                ]
             )
         elif not len(record.weights):
             raise InputError(
@@ -153,10 +153,7 @@ class Uncertainty:
                 {"coef": outer(centre), "se": errors, "lower": outer(lower), "upper": outer(upper)},
                 index=names,
             )
-        aliased = (gradients[:, estimate.aliased] != 0).any(axis=1) & (
-            focus is None or isinstance(focus, str)
-        )
-        table.loc[aliased, ["se", "lower", "upper"]] = np.nan
+        table.loc[is_aliased, ["se", "lower", "upper"]] = np.nan
         return table if focus is not None else table[record.predictor.family.public]
 
     def of_means(self, rows: Rows, level: float, cluster: Any) -> "pd.DataFrame":
@@ -164,9 +161,9 @@ class Uncertainty:
         import pandas as pd
 
         estimate, mean = self.estimate(cluster), self.record.predictor.family.mean
-        centres, size = rows.linear(estimate.beta), max(1, _CHUNK // len(estimate.theta))
+        centres = rows.linear(estimate.beta)
         limits: Floats = np.zeros((2, len(rows)))
-        for part in (slice(first, first + size) for first in range(0, len(rows), size)):
+        for part in parts(len(rows), len(estimate.theta)):
             limits[:, part] = intervals.around_full_model(
                 estimate, centres[part], rows.matrix(part), level, are_rows=True
             )[1:]

@@ -18,7 +18,8 @@ from modelavg._types import Floats, Ints
 from modelavg.design.memory import MemoryDesign
 from modelavg.design.schema import array_schema
 from modelavg.families import BINOMIAL
-from modelavg.inference.full_model import FullModel, invert
+from modelavg.inference.covariance import invert
+from modelavg.inference.full_model import FullModel
 
 _BURN_IN, _THINNING = 15, 5
 """Rounds before the first table, and between tables. Their correlation is about the share of the
@@ -79,7 +80,7 @@ def _draw_regression(
     weight *= 1.0 if response.trials is None else response.trials
     # Noise on the rows, not on the coefficients, makes a draw ignore how the columns are coded.
     score = standardised.T @ (np.sqrt(weight * dispersion) * rng.standard_normal(len(x)))
-    theta = full.theta + full.inverse @ score
+    theta = full.theta + full.inverse.times(score[None])[0]
     return (theta / scale)[1:], standardised @ theta + offset, _loss(design, eta, dispersion)
 
 

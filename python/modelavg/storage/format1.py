@@ -19,6 +19,23 @@ def _upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
+def _upgrade_full_model(model: dict[str, Any]) -> None:
+    # Without a thinness, the floor under the sandwich stays whole.
+    model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
+    for key in ("model", "sandwich", "between"):
+        if (matrix := model[key]) is not None:
+            model[key] = {
+                "first_level": 0,
+                "means": [],
+                "levels": [],
+                "cross": [],
+                "others": matrix,
+            }
+    for key in ("loose", "cone"):
+        rows = ([[k, value] for k, value in enumerate(row) if value] for row in model[key])
+        model[key] = [row for row in rows if row or key == "loose"]
+
+
 def upgrade(body: dict[str, Any]) -> dict[str, Any]:
     """What format 1 lacks is filled in so that the fit answers as it always did."""
     if (formula := body["design"]["formula"]) is not None:
@@ -26,6 +43,5 @@ def upgrade(body: dict[str, Any]) -> dict[str, Any]:
         formula |= {"dates": [], "compared": {}}
     body["result"] |= {"missing": {}, "balance": 0.0}
     if isinstance(body["full_model"], dict):
-        # Without a thinness, the floor under the sandwich stays whole.
-        body["full_model"] |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
+        _upgrade_full_model(body["full_model"])
     return body

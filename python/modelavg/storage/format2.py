@@ -12,7 +12,9 @@ from modelavg.design.schema import Schema, array_schema
 from modelavg.design.syntax import calls_in, parse, spelling
 from modelavg.errors import InputError, choice, listing
 from modelavg.families import FAMILIES
+from modelavg.inference.covariance import Blocks, Covariance
 from modelavg.inference.estimate import Estimate
+from modelavg.inference.unbounded import Cone, Sparse
 from modelavg.prediction import Predictor
 from modelavg.record import Record
 from modelavg.weights.registry import METHODS
@@ -189,45 +191,76 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
     )
 
 
+def _write_covariance(covariance: Covariance | None) -> Json | None:
+    if covariance is None:
+        return None
+    blocks = covariance.blocks
+    return {
+        "first_level": blocks.first,
+        "means": _write_numbers(covariance.means),
+        "levels": _write_numbers(blocks.diagonal),
+        "cross": _write_numbers(blocks.cross),
+        "others": _write_numbers(blocks.rest),
+    }
+
+
+def _read_covariance(saved: Json, width: int) -> Covariance:
+    levels, others = len(saved["levels"]), width - len(saved["levels"])
+    if saved["first_level"] not in range(others + 1):
+        raise ValueError("a covariance's levels are not among the columns")
+    blocks = Blocks(
+        saved["first_level"],
+        _read_numbers(saved["levels"], levels),
+        _read_numbers(saved["cross"], levels, others),
+        _read_numbers(saved["others"], others, others),
+    )
+    return Covariance(blocks, _read_numbers(saved["means"], levels, others))
+
+
+def _read_sparse(saved: list[Any], width: int) -> list[Sparse]:
+    if not all(position in range(width) for row in saved for position, _ in row):
+        raise ValueError("a direction has an entry beyond its length")
+    return [[(position, float(value)) for position, value in row] for row in saved]
+
+
 def _write_estimate(estimate: Estimate) -> Json:
     return {
         "centre": _write_numbers(estimate.centre),
         "scale": _write_numbers(estimate.scale),
         "theta": _write_numbers(estimate.theta),
-        "model": _write_numbers(estimate.model),
-        "sandwich": _write_numbers(estimate.sandwich),
+        "model": _write_covariance(estimate.model),
+        "sandwich": _write_covariance(estimate.sandwich),
         "freedom": estimate.freedom,
-        "thinness": _write_numbers(estimate.thinness),
+        "thinness": _write_covariance(estimate.thinness),
         "coefficient_thinness": _write_numbers(estimate.coefficient_thinness),
         "dispersion": estimate.dispersion,
         "pearson": _write_numbers(estimate.pearson),
         "aliased": estimate.aliased,
         "unseen": _write_numbers(estimate.unseen),
-        "loose": _write_numbers(estimate.loose),
-        "cone": _write_numbers(estimate.cone),
-        "between": _write_numbers(estimate.between),
+        "loose": estimate.cone.directions,
+        "cone": estimate.cone.faces,
+        "between": _write_covariance(estimate.between),
         "imputations": estimate.imputations,
     }
 
 
 def _read_estimate(saved: Json, width: int) -> Estimate:
-    directions = len(saved["loose"])
+    directions = _read_sparse(saved["loose"], width)
     return Estimate(
         centre=_read_numbers(saved["centre"], width),
         scale=_read_numbers(saved["scale"], width),
         theta=_read_numbers(saved["theta"], width),
-        model=_read_numbers(saved["model"], width, width),
-        sandwich=_read_numbers(saved["sandwich"], width, width),
+        model=_read_covariance(saved["model"], width),
+        sandwich=_read_covariance(saved["sandwich"], width),
         freedom=saved["freedom"],
-        thinness=_read_optional(saved["thinness"], width, width),
+        thinness=saved["thinness"] and _read_covariance(saved["thinness"], width),
         coefficient_thinness=_read_optional(saved["coefficient_thinness"], width),
         dispersion=saved["dispersion"],
         pearson=float(saved["pearson"]),
         aliased=saved["aliased"],
         unseen=_read_numbers(saved["unseen"], len(saved["aliased"]), width),
-        loose=_read_numbers(saved["loose"], directions, width),
-        cone=_read_numbers(saved["cone"], len(saved["cone"]), directions),
-        between=_read_optional(saved["between"], width, width),
+        cone=Cone(directions, _read_sparse(saved["cone"], len(directions))),
+        between=saved["between"] and _read_covariance(saved["between"], width),
         imputations=saved["imputations"],
     )
 

@@ -25,7 +25,7 @@ class Risks:
         full, schema = study.full("A focused method"), study.design.schema
         (centre, scale), variance = full.engine.scaling, full.scale * study.dispersion()
         beta = full.engine.unscale(full.theta)
-        errors = np.sqrt(full.inverse.diagonal() * variance) / scale
+        errors = np.sqrt(full.inverse.to_array().diagonal() * variance) / scale
         slope = target.slope(beta, errors) * target.derivative(beta)
         direction = (slope - slope[0] * centre) / scale
         narrow_and_full = (

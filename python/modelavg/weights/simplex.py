@@ -50,7 +50,7 @@ class Solution:
 
     def pull(self) -> float:
         """The most by which an error of one standard error in a candidate moves its price."""
-        return math.sqrt(abs(self.hessian.solve(self.gradient[None])[0] @ self.gradient))
+        return math.sqrt(self.hessian.inverse_square(self.gradient))
 
 
 def start_at(theta: Floats, gradient: Floats, hessian: Hessian, scores: Floats) -> Solution:

@@ -8,7 +8,7 @@ import numpy as np
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
 from modelavg.errors import EstimationError, choice
-from modelavg.inference.full_model import invert
+from modelavg.inference.covariance import invert
 from modelavg.study import Study
 from modelavg.weights.weighting import Weighting
 

@@ -1,0 +1,120 @@
+"""Which functions of the coefficients the data leave unbounded, because rows are separated.
+
+By Farkas's lemma, a function is bounded below exactly where its gradient lies in the cone of the
+separated rows. Each empty level adds a direction and a face to it, so both are kept sparse.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from modelavg._lazy import lazy
+from modelavg._types import Flags, Floats
+
+Sparse: TypeAlias = list[tuple[int, float]]
+"""A vector's non-zero entries, each after its position."""
+
+_NEGLIGIBLE = 1e-7
+"""A move along a direction is rounding below this share of the gradient's largest entry."""
+_OUTSIDE = 1e-5
+"""A unit vector this far from the cone lies outside it."""
+
+
+def sparse_rows(matrix: Floats) -> list[Sparse]:
+    """The rows of a matrix."""
+    return [[(k, value) for k, value in enumerate(row) if value] for row in matrix.tolist()]
+
+
+def as_array(rows: list[Sparse], width: int) -> Any:
+    """SciPy's sparse array of some rows."""
+    from scipy.sparse import csr_array
+
+    columns, values = np.array([entry for row in rows for entry in row]).reshape(-1, 2).T
+    starts = np.cumsum([0, *map(len, rows)])
+    return csr_array((values, columns.astype(np.intp), starts), shape=(len(rows), width))
+
+
+def _unit(face: Sparse) -> Sparse:
+    length = sum(value * value for _, value in face) ** 0.5
+    return [(k, value / length) for k, value in face]
+
+
+def _essential(faces: list[Sparse]) -> list[Sparse]:
+    """Unit faces, without repeats, and without those that are sums of faces along single axes, as
+    where two empty levels cross."""
+    units = [_unit(face) for face in faces if face]
+    distinct = {tuple((k, round(value, 6)) for k, value in face): face for face in units}.values()
+    axes = {(face[0][0], face[0][1] > 0) for face in distinct if len(face) == 1}
+    return [
+        face
+        for face in distinct
+        if len(face) == 1 or not all((k, value > 0) in axes for k, value in face)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The likelihood keeps rising along any mix of the directions that no face is negative on."""
+
+    directions: list[Sparse]
+    """Those in which only separated rows change."""
+    faces: list[Sparse]
+    """How a separated row moves along each, towards its bound. If none are known, any function
+    that changes along a direction is unbounded on both sides."""
+
+    @classmethod
+    def of(cls, directions: list[Sparse], moves: list[Sparse]) -> "Cone":
+        """From the moves of the separated rows."""
+        return cls(directions, _essential(moves))
+
+    def without_rows(self) -> "Cone":
+        """With faces only if it has one for each direction. Any other cone has a face for each
+        separated row, which would give the row away."""
+        return self if len(self.faces) <= len(self.directions) else replace(self, faces=[])
+
+    @lazy
+    def _split(self) -> tuple[Any, Any, Any]:
+        """Most faces are alone along some direction, which fixes their share of any vector.
+
+        Returns what multiplies a vector to give those shares, those faces, and all the others.
+        """
+        users = Counter(k for face in self.faces for k, _ in face)
+        solvers, alone, shared = [], [], []
+        for face in self.faces:
+            k, value = max(face, key=lambda entry: abs(entry[1]) * (users[entry[0]] == 1))
+            if users[k] == 1 and abs(value) > _OUTSIDE:
+                solvers.append([(k, 1 / value)])
+                alone.append(face)
+            else:
+                shared.append(face)
+        count = len(self.directions)
+        return as_array(solvers, count), as_array(alone, count), as_array(shared, count)
+
+    def _outside(self, vectors: Floats) -> Flags:
+        """Whether each unit vector is no sum of faces."""
+        from scipy.optimize import nnls
+
+        solvers, alone, shared = self._split
+        left = vectors - np.maximum(vectors @ solvers.T, 0) @ alone
+        used = np.unique(shared.indices)
+        outside = np.linalg.norm(np.delete(left, used, axis=1), axis=1) > _OUTSIDE
+        if (unsure := ~outside & (np.linalg.norm(left[:, used], axis=1) > _OUTSIDE)).any():
+            faces = shared[:, used].toarray().T
+            distinct, which = np.unique(left[unsure][:, used].round(7), axis=0, return_inverse=True)
+            distances = np.array([nnls(faces, vector)[1] for vector in distinct])
+            outside[unsure] = distances[which.ravel()] > _OUTSIDE
+        return outside
+
+    def unbounded(self, gradients: Floats) -> Flags:
+        """For each function, whether the data leave it unbounded below, and above."""
+        sides = np.zeros((len(gradients), 2), dtype=bool)
+        if not self.directions:
+            return sides
+        along = gradients @ as_array(self.directions, gradients.shape[1]).T
+        along[np.abs(along) <= _NEGLIGIBLE * np.abs(gradients).max(axis=1, keepdims=True)] = 0
+        if (moving := along.any(axis=1)).any():
+            units = along[moving] / np.linalg.norm(along[moving], axis=1, keepdims=True)
+            sides[moving] = np.column_stack([self._outside(units), self._outside(-units)])
+        return sides

@@ -8,12 +8,14 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::control::Control;
+use crate::control::{Control, with_helpers};
 use crate::error::Result;
 use crate::memory::guarded;
 
 /// Work of fewer multiply-adds is done before another thread could wake.
 const INLINE_COST: usize = 5_000_000;
+/// Work of fewer is done before anyone could press Ctrl-C, so the caller's thread takes part.
+const UNWATCHED_COST: usize = 500_000_000;
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 static CORES: LazyLock<usize> =
@@ -75,6 +77,10 @@ impl Monitor {
         let work = |control: &_| guarded(|| work(control));
         if cost < INLINE_COST * if self.threads == 1 { 20 } else { 1 } {
             return Ok(py.detach(|| work(&control))?);
+        }
+        if self.threads > 1 && cost < UNWATCHED_COST {
+            let helpers = pool(py, self.threads - 1)?;
+            return Ok(py.detach(|| with_helpers(helpers, || work(&control)))?);
         }
         // Callers that each ask for one thread must not queue for the same one.
         let shared = if self.threads > 1 { Some(pool(py, self.threads)?) } else { None };

@@ -64,10 +64,15 @@ impl Row {
 
     /// The values in `columns`, which are in order.
     pub fn values(&self, columns: &[usize]) -> Vec<f64> {
-        let mut values = vec![0.0; columns.len()];
-        for (column, value) in &self.entries {
-            if let Ok(position) = columns.binary_search(column) {
-                values[position] = *value;
+        let (mut values, mut position) = (vec![0.0; columns.len()], 0);
+        for &(column, value) in &self.entries {
+            // Among dense columns it is mostly the next.
+            if columns.get(position).is_some_and(|&next| next < column) {
+                position += columns[position..].partition_point(|&other| other < column);
+            }
+            if columns.get(position) == Some(&column) {
+                values[position] = value;
+                position += 1;
             }
         }
         values

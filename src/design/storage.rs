@@ -1,11 +1,11 @@
 //! The one copy of the covariates.
 
 use memmap2::{MmapMut, MmapOptions};
-use ndarray::{ArrayView2, s};
+use ndarray::{ArrayView1, ArrayView2};
 
 use crate::control::map;
 use crate::error::{Error, Result};
-use crate::kernels::{BLOCK, PADDING, standardise};
+use crate::kernels::{BLOCK, PADDING, standardise, vectorised};
 
 /// Values that one task copies or scales.
 const TASK: usize = 1 << 16;
@@ -94,12 +94,11 @@ impl Storage {
         // Tall tables are shared out by blocks, and wide ones by columns.
         let columns_in_task = (TASK / height).min(width);
         let blocks_in_task = if columns_in_task < width { 1 } else { TASK / (height * width) };
-        let sources: Vec<_> = (dense.iter())
-            .flat_map(|part| (0..part.ncols()).map(move |column| part.slice(s![.., column])))
-            .collect();
-        let extremes =
+        let sources: Vec<_> = dense.iter().flat_map(|part| part.columns()).collect();
+        let copied =
             map(storage.tasks(blocks_in_task, columns_in_task), |(block, first, values)| {
-                let mut extremes = vec![[f64::INFINITY, f64::NEG_INFINITY, 0.0]; columns_in_task];
+                let (mut extremes, mut centres) =
+                    (vec![[f64::INFINITY, f64::NEG_INFINITY, 0.0]; columns_in_task], Vec::new());
                 for (k, values) in values.chunks_mut(height).enumerate() {
                     let (top, column) = ((block + k / width) * height, first + k % width);
                     let values = &mut values[..height.min(rows - top)];
@@ -107,20 +106,26 @@ impl Storage {
                         values.fill(1.0);
                         continue;
                     };
-                    let source = source.slice(s![top..top + values.len()]);
                     match source.as_slice() {
-                        Some(source) => values.copy_from_slice(source),
-                        None => values
-                            .iter_mut()
-                            .enumerate()
-                            .for_each(|(row, value)| *value = source[row]),
+                        Some(source) => values.copy_from_slice(&source[top..][..values.len()]),
+                        None => {
+                            (top..).zip(&mut *values).for_each(|(row, value)| *value = source[row])
+                        }
                     }
-                    widen(&mut extremes[k % width], values);
+                    vectorised(
+                        #[inline(always)]
+                        || widen(&mut extremes[k % width], values),
+                    );
+                    if top == 0 {
+                        centres.push(typical(source));
+                    }
                 }
-                (first, extremes)
+                (first, extremes, centres)
             });
-        let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY, 0.0]; width];
-        for (first, extremes) in extremes {
+        let (mut ranges, mut centres) =
+            (vec![[f64::INFINITY, f64::NEG_INFINITY, 0.0]; width], vec![0.0]);
+        for (first, extremes, more) in copied {
+            centres.extend(more);
             for (range, [least, most, poison]) in ranges[first..].iter_mut().zip(extremes) {
                 *range = [range[0].min(least), range[1].max(most), range[2] + poison];
             }
@@ -130,7 +135,7 @@ impl Storage {
                 let row = sources[column - 1].iter().position(|value| !(2.0 * value).is_finite());
                 return Err(Error::NotFinite { row: row.unwrap_or(0), column: column - 1 });
             }
-            storage.scalings[column] = Scaling { centre: storage.typical(column), least, most };
+            storage.scalings[column] = Scaling { centre: centres[column], least, most };
         }
         // A slope's columns are zero outside their level, so it is not centred.
         for slope in storage.factors.iter().filter_map(|factor| factor.slope) {
@@ -166,15 +171,6 @@ impl Storage {
                 pieces.map(move |(k, piece)| (g * blocks, k * columns, piece))
             })
             .collect()
-    }
-
-    /// The middle of a few rows spread over the table. It is saved with a fit, so it is a blend
-    /// and not any one row's value.
-    fn typical(&self, column: usize) -> f64 {
-        let mut values: [f64; 7] =
-            std::array::from_fn(|k| self.get((2 * k + 1) * self.rows / 14, column));
-        values.sort_unstable_by(f64::total_cmp);
-        values[3] + ((values[2] - values[3]) + (values[4] - values[3])) / 4.0
     }
 
     /// A copy of some rows, with the same scaling.
@@ -219,7 +215,16 @@ impl Storage {
     }
 }
 
+/// The middle of a few rows spread over a column. It is saved with a fit, so it is a blend
+/// and not any one row's value.
+fn typical(column: &ArrayView1<f64>) -> f64 {
+    let mut values: [f64; 7] = std::array::from_fn(|k| column[(2 * k + 1) * column.len() / 14]);
+    values.sort_unstable_by(f64::total_cmp);
+    values[3] + ((values[2] - values[3]) + (values[4] - values[3])) / 4.0
+}
+
 /// Updates the least and greatest value, and a sum that turns to NaN if any is not finite.
+#[inline(always)]
 fn widen(extremes: &mut [f64; 3], values: &[f64]) {
     let (mut least, mut most, mut poison) = ([extremes[0]; 8], [extremes[1]; 8], [0.0; 8]);
     let mut visit = |lane: usize, value: f64| {

@@ -205,8 +205,10 @@ impl Engine {
         rows: &FxHashMap<usize, Row>,
     ) -> Result<()> {
         let sample = self.sample();
-        // A rare level's mean differs too much between candidates for one's moments to serve another.
-        let is_even = self.roughness.as_ref().is_some_and(|roughness| roughness.levels.is_none());
+        // A small level's mean differs too much between candidates for one's moments to serve another.
+        let is_even = self.roughness.as_ref().is_some_and(|roughness| {
+            roughness.levels.as_ref().is_none_or(|levels| !levels.has_small())
+        });
         let borrowed = wanted <= BORROW_UP_TO && sample.rows() >= BORROW_FROM_ROWS && is_even;
         let mut rising: Vec<_> = (candidates.iter_mut())
             .filter(|c| c.is_usable() && c.series.pays(sample, ranking, &c.fit, wanted, borrowed))

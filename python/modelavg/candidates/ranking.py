@@ -23,7 +23,10 @@ def _order(statistics: Floats, freedom: Ints) -> Ints:
     """Strongest first."""
     scores = _strength(statistics, freedom)
     # Single precision makes ties of what differs only by rounding; they go by the formula's order.
-    return np.where(freedom > 0, -scores, np.inf).astype(np.float32).argsort(kind="stable")
+    keys = np.where(freedom > 0, -scores, np.inf).astype(np.float32)
+    order = keys.argsort()
+    # The stable sort is ten times slower.
+    return keys.argsort(kind="stable") if (keys[order[1:]] == keys[order[:-1]]).any() else order
 
 
 def by_correlation(design: Design) -> Ints:

@@ -45,7 +45,7 @@ class _Stored:
     """The covariates as the core keeps them. Columns are counted from the intercept."""
 
     dense: list[Floats] = field(default_factory=list)
-    dense_columns: list[int] = field(default_factory=list)
+    dense_spans: list[range] = field(default_factory=list)
     slopes: list[Floats] = field(default_factory=list)
     slope_columns: list[int] = field(default_factory=list)
     """The first column that each slope is in."""
@@ -60,9 +60,13 @@ class _Stored:
                 stored._add_codes(block, first)
             else:
                 stored.dense.append(as_matrix(block))
-                stored.dense_columns.extend(range(first, first + width_of(block)))
+                stored.dense_spans.append(range(first, first + width_of(block)))
             first += width_of(block)
         return stored
+
+    @property
+    def dense_columns(self) -> list[int]:
+        return [column for span in self.dense_spans for column in span]
 
     def _add_codes(self, block: Codes, first: int) -> None:
         codes = block.codes.astype(np.uint32)

@@ -11,7 +11,6 @@ from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
 from modelavg.candidates.sets import CandidateSet, Rule
 from modelavg.design.design import Design
-from modelavg.design.memory import MemoryDesign
 from modelavg.design.schema import Schema
 from modelavg.engine import LOOSE, PRECISE, SHOWN, Engine, Fits
 from modelavg.errors import EstimationError
@@ -83,7 +82,7 @@ class Study:
         are at once good enough to show.
         """
         is_new = self._fits is None
-        fits = self.fits(LOOSE if isinstance(self.design, MemoryDesign) else SHOWN)
+        fits = self.fits(SHOWN if self.design.is_remote else LOOSE)
         self._fits = fits if is_new else fits.copy()
         return self._fits
 

@@ -25,7 +25,7 @@ use crate::design::{Condensed, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
-use crate::pass::moments::Weighting;
+
 use crate::pass::totals::Totals;
 use crate::refit::roughness::Roughness;
 use crate::refit::series::with_intercept_part;
@@ -107,9 +107,8 @@ impl Engine {
     ) -> Result<Self> {
         let condensed = original.condense();
         let sample = &condensed.sample;
-        let null = Null::new(sample)?;
-        let counts = sample.family() == Family::Poisson;
-        let gram_y = counts.then(|| sample.gram(Weighting::Response, Vec::new())).transpose()?;
+        let null = Null::new(sample, true)?;
+        let gram_y = null.totals.columns.as_ref().map(|columns| columns.gram_y.clone());
         let roughness = gram_y
             .as_ref()
             .filter(|_| purpose.lowering)
@@ -117,7 +116,7 @@ impl Engine {
             .transpose()?;
         let fragile = roughness.as_ref().map_or(Vec::new(), |rough| rough.fragile.to_vec());
         // If the rows with events have full rank, and keep it without any one event, all is regular.
-        let full_rank = |gram: &Matrix| Basis::of_all(gram, sample.rows()).dropped.is_empty();
+        let full_rank = |gram: &Arc<Matrix>| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
         let core = (!regular).then(|| Core::new(sample, &null, &fragile)).transpose()?;
         let found = core.as_ref().and_then(|core| core.beta.clone());
@@ -127,7 +126,7 @@ impl Engine {
             original: original.clone(),
             condensed,
             null,
-            gram_y: gram_y.map(Arc::new),
+            gram_y,
             roughness,
             reference: Arc::default(),
             may_saturate: purpose.may_saturate,

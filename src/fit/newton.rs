@@ -148,7 +148,8 @@ impl Problem {
         })
     }
 
-    fn advance(&mut self, mut evaluation: Evaluation, sample: &Sample, magnitude: f64) {
+    /// Takes one step, given the evaluation at `beta`.
+    pub fn advance(&mut self, mut evaluation: Evaluation, sample: &Sample, magnitude: f64) {
         self.add_own_terms(sample.family(), &mut evaluation);
         self.evaluations += 1;
         let size = if self.accepted.is_empty() { &self.beta } else { &self.accepted };

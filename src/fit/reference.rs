@@ -60,6 +60,13 @@ impl Reference {
                 tolerance: if gaussian { f64::INFINITY } else { Self::tolerance(&plan) },
                 ..Problem::default()
             }];
+            if let Some(at) = null.evaluation().filter(|_| borrowed.is_some() && guess.is_none()) {
+                let [problem] = &mut problem;
+                problem.advance(at, sample, null.totals.magnitude);
+                // That step leaves the events' mean linear predictor as it was. It is to rise by half its variance.
+                let change = engine.typical_change(sample.event_size * problem.drift.powi(2));
+                problem.beta[0] += if change < 1.0 { change * change / 2.0 } else { 0.0 };
+            }
             newton::solve(sample, null.totals.magnitude, &mut problem)?;
             let fitted = engine.complete(&plan, &problem[0])?;
             is_fitted = fitted.is_some();

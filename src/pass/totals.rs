@@ -1,15 +1,17 @@
 //! Sums over a sample that involve no coefficient: over all of it, and over each level.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::remote::Kind;
 use super::{Pass, Scratch};
-use crate::design::{Block, Column, FactorSlots, Layout, Sample};
+use crate::design::{Block, Column, FactorSlots, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::{self, TILE};
+use crate::linalg::{Matrix, gather};
 
 /// Sums over some rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,6 +41,19 @@ pub struct Totals {
     pub factors: Vec<FactorSlots>,
     /// The sums of each of their levels, by slot.
     pub levels: Vec<Sums>,
+    /// Of the responses times the offsets.
+    pub weighted_offset: f64,
+    /// For Poisson data, if they were asked for.
+    pub columns: Option<ColumnTotals>,
+}
+
+/// The sums over the columns in view that Poisson fits begin with.
+#[derive(Clone)]
+pub struct ColumnTotals {
+    /// `X' diag(y) X`.
+    pub gram_y: Arc<Matrix>,
+    /// Each column's sum, weighted by the exposures.
+    pub exposed: Vec<f64>,
 }
 
 impl Totals {
@@ -48,23 +63,33 @@ impl Totals {
     }
 }
 
-/// The pass behind [`Totals`].
+/// The pass behind [`Totals`]. The sums are those over all rows, the levels', and the columns'.
 #[derive(Serialize, Deserialize)]
-pub struct TotalsPass<'a>(Cow<'a, Layout>);
+pub struct TotalsPass<'a> {
+    levels: Cow<'a, Layout>,
+    columns: Option<Cow<'a, Layout>>,
+}
 
 /// The totals that come before the levels'.
-const OVERALL: usize = 5;
+const OVERALL: usize = 6;
+
+impl TotalsPass<'_> {
+    fn columns_start(&self) -> usize {
+        OVERALL + TILE * self.levels.width
+    }
+}
 
 impl Pass for TotalsPass<'_> {
     const KIND: Kind = Kind::TotalsPass;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
-        40 + 2 * self.0.linear_cost()
+        40 + 2 * self.levels.linear_cost()
+            + self.columns.as_ref().map_or(0, |all| all.quadratic_cost())
     }
 
     fn size(&self) -> usize {
-        OVERALL + TILE * self.0.width
+        self.columns_start() + self.columns.as_ref().map_or(0, |all| all.width + all.gram_size())
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -85,29 +110,48 @@ impl Pass for TotalsPass<'_> {
                 Family::Cox => 1.0 + 20.0 * y,
                 _ => 1.0 + y + constant.abs(),
             };
-            let terms = [1.0, y, offset[row], constant, size];
+            let terms = [1.0, y, offset[row], constant, size, y * block.offset[row]];
             (0..OVERALL).for_each(|k| own[k] += weight * terms[k]);
         }
         crate::linalg::add_scaled(sums, 1.0, &own);
-        if !self.0.factors.is_empty() {
-            for (lane, values) in scratch.spare.iter_mut().zip([&kernels::ONES, block.y, offset]) {
-                kernels::multiply(block.weight, values, lane);
-            }
-            kernels::tally(&self.0.codes(block), &scratch.spare, 3, &mut sums[OVERALL..], TILE);
+        let products = &mut scratch.variance;
+        for (lane, values) in products.iter_mut().zip([block.y, &kernels::ONES, offset]) {
+            kernels::multiply(block.weight, values, lane);
+        }
+        if !self.levels.factors.is_empty() {
+            kernels::tally(&self.levels.codes(block), products, 3, &mut sums[OVERALL..], TILE);
+        }
+        if let Some(all) = &self.columns {
+            let (exposed, gram) = sums[self.columns_start()..].split_at_mut(all.width);
+            all.add_gram(block, &products[0], &mut scratch.spare, gram);
+            products.swap(0, 2);
+            kernels::dots(&products[..1], block.dense(all), exposed, [0, 1]);
+            kernels::tally(&all.codes(block), products, 1, exposed, 1);
         }
     }
 }
 
 impl Sample {
-    /// The sums that involve no coefficient.
-    pub fn totals(&self) -> Result<Totals> {
+    /// The sums that involve no coefficient; `of_columns` asks for a Poisson sample's too.
+    pub fn totals(&self, of_columns: bool) -> Result<Totals> {
         let is_level = |&column: &usize| match self.columns[column] {
             Column::Level { factor, .. } => self.table.storage.factors[factor].slope.is_none(),
             Column::Dense(_) => false,
         };
         let layout = Layout::new(self, &Vec::from_iter((0..self.width()).filter(is_level)));
-        let sums = self.run(TotalsPass(Cow::Borrowed(&layout)))?;
-        let level = |own: &[f64]| Sums { weight: own[0], response: own[1], offset: own[2] };
+        let all =
+            (of_columns && self.family() == Family::Poisson).then(|| Shape::full(self).layout);
+        let pass =
+            TotalsPass { levels: Cow::Borrowed(&layout), columns: all.as_ref().map(Cow::Borrowed) };
+        let (columns_start, sums) = (pass.columns_start(), self.run(pass)?);
+        let columns = all.map(|all| {
+            let (exposed, gram) = sums[columns_start..].split_at(all.width);
+            ColumnTotals {
+                gram_y: Arc::new(all.unpack_gram(gram)),
+                exposed: gather(exposed, &all.slots),
+            }
+        });
+        let level = |own: &[f64]| Sums { response: own[0], weight: own[1], offset: own[2] };
         Ok(Totals {
             weight: sums[0],
             response: sums[1],
@@ -119,7 +163,9 @@ impl Sample {
                 size => size * sums[0] + 4.0 * sums[1],
             },
             factors: layout.factors,
-            levels: sums[OVERALL..].chunks(TILE).map(level).collect(),
+            levels: sums[OVERALL..columns_start].chunks(TILE).map(level).collect(),
+            weighted_offset: sums[5],
+            columns,
         })
     }
 }

@@ -207,7 +207,7 @@ impl PyEngine {
     fn constant(&self, monitor: &Bound<Monitor>) -> PyResult<f64> {
         match self.0.condensed.groups {
             None => Ok(self.0.null.totals.constant),
-            Some(_) => self.run(monitor, 1, |engine| Ok(engine.original.totals()?.constant)),
+            Some(_) => self.run(monitor, 1, |engine| Ok(engine.original.totals(false)?.constant)),
         }
     }
 

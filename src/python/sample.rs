@@ -83,7 +83,8 @@ impl PySample {
         &self,
         monitor: &Bound<'py, Monitor>,
     ) -> PyResult<(Vector<'py>, Vector<'py, usize>)> {
-        let found = self.run(monitor, 8, |sample| sample.screen(Null::new(sample)?.intercept))?;
+        let found =
+            self.run(monitor, 8, |sample| sample.screen(Null::new(sample, false)?.intercept))?;
         let (statistics, freedom): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         Ok((statistics.into_pyarray(monitor.py()), freedom.into_pyarray(monitor.py())))
     }

@@ -256,8 +256,10 @@ impl Engine {
             drawn.iter().map(|pick| pick.row).chain(own.copied()).collect();
         needed.sort_unstable();
         needed.dedup();
-        let rows: FxHashMap<usize, Row> =
-            needed.iter().copied().zip(sample.take(&needed)?).collect();
+        let fetched: Option<Vec<Row>> =
+            needed.iter().map(|&row| ranking.fetched.get(row).cloned()).collect();
+        let rows = fetched.map_or_else(|| sample.take(&needed), Ok)?;
+        let rows: FxHashMap<usize, Row> = needed.into_iter().zip(rows).collect();
         self.raise_series(ranking, candidates, wanted, &rows)?;
         let picks: Vec<Vec<Pick>> = (candidates.iter())
             .map(|candidate| if complete { drawn.clone() } else { candidate.picks(&drawn, &rows) })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use rustc_hash::FxHashMap;
 
 use super::survey::Uneven;
-use crate::design::{Block, Sample, Shape};
+use crate::design::{Block, Row, RowReader, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::pass::leverage::Leverage;
@@ -22,6 +22,8 @@ use crate::pass::{Merge, Pass, Scratch, scramble};
 const BY_CONTENT: usize = 20_000;
 /// The rows that are listed unless more are asked for.
 const LISTED: usize = 512;
+/// Those that come back whole from other processes.
+const FETCHED: usize = 32;
 /// A row with one event is always refitted if its leverage exceeds this. A small sample could
 /// miss it, and show no sign of having done so.
 pub const ROUGH_LEVERAGE: f64 = 0.046_4;
@@ -89,8 +91,35 @@ pub struct Ranking {
     pub peak: f64,
     /// See [`super::levels::Levels::add_overlaps`].
     pub overlaps: Vec<f64>,
+    /// The first few rows themselves, where fetching them would take a pass of its own.
+    pub fetched: Fetched,
     limit: usize,
     threshold: f64,
+}
+
+/// The rows of highest priority among those offered.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fetched {
+    rows: Vec<(f64, Row)>,
+    threshold: f64,
+}
+
+impl Fetched {
+    fn offer(&mut self, priority: f64, row: impl FnOnce() -> Row) {
+        if priority > self.threshold {
+            self.rows.push((priority, row()));
+        }
+        if self.rows.len() > 2 * FETCHED {
+            self.threshold =
+                self.rows.select_nth_unstable_by(FETCHED, |a, b| b.0.total_cmp(&a.0)).1.0;
+            self.rows.truncate(FETCHED);
+        }
+    }
+
+    /// The row at a position, if it is here.
+    pub fn get(&self, position: usize) -> Option<&Row> {
+        self.rows.iter().map(|(_, row)| row).find(|row| row.index == position)
+    }
 }
 
 fn by_priority(a: &Ranked, b: &Ranked) -> std::cmp::Ordering {
@@ -125,6 +154,11 @@ impl Merge for Ranking {
 
     fn merge(&mut self, later: Self) {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
+        later
+            .fetched
+            .rows
+            .into_iter()
+            .for_each(|(priority, row)| self.fetched.offer(priority, || row));
         self.count += later.count;
         self.size += later.size;
         self.overlaps.merge(later.overlaps);
@@ -177,6 +211,8 @@ pub struct Rank<'a> {
     /// A generic direction, and the constant that makes it independent of the columns' centres.
     fingerprint: Option<(Predictor<'a>, f64)>,
     limit: usize,
+    /// Reads the rows to be fetched, if any are.
+    reader: Option<RowReader>,
 }
 
 impl Pass for Rank<'_> {
@@ -208,7 +244,11 @@ impl Pass for Rank<'_> {
                 Some((_, constant)) => (scratch.eta[0][k] + constant).to_bits(),
                 None => scramble(row as u64),
             };
-            sums.offer(Ranked::new(row, events, leverage, bits));
+            let ranked = Ranked::new(row, events, leverage, bits);
+            if let Some(reader) = &self.reader {
+                sums.fetched.offer(ranked.priority, || reader.read(block, k));
+            }
+            sums.offer(ranked);
         }
         sums.prune(self.limit);
     }
@@ -236,7 +276,8 @@ impl Ranking {
         let always = (sample.width() as f64 / ROUGH_LEVERAGE) as usize;
         let listed = wanted.max(LISTED).saturating_add(always);
         let limit = if by_content { usize::MAX } else { listed };
-        let mut ranking = sample.run(Rank { leverage, smoothing, fingerprint, limit })?;
+        let reader = sample.remote.is_some().then(|| RowReader::new(sample));
+        let mut ranking = sample.run(Rank { leverage, smoothing, fingerprint, limit, reader })?;
         if by_content {
             ranking.merge_equal_rows();
         }

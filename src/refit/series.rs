@@ -25,6 +25,9 @@ const WORST_CONDITION: f64 = 1e6;
 /// A sum of squared leverages below which a few refits estimate the second term well enough.
 const SMALL: f64 = 3e-3;
 
+/// A first sample has at most this many rows.
+const FEW_ROWS: usize = 16;
+
 /// One candidate's series.
 #[derive(Default)]
 pub struct Series {
@@ -121,6 +124,8 @@ impl Series {
             fit.problem.factor.as_ref().is_some_and(|factor| factor.condition() < WORST_CONDITION);
         better
             && sound
+// Elsewhere a pass is dear in itself, so the first few rows are tried without it.
+&& (sample.remote.is_none() || expected > FEW_ROWS)
             && layout.width <= WIDEST
             && moments <= refits
             && ranking.draw(rows).is_none_or(|drawn| drawn.len() < ranking.count)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from modelavg import _core
 from modelavg._types import Floats, Ints
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class Design(ABC):
     """A schema with its rows. Folds, splits and resamples are the same rows under other
     frequencies."""
+
+    is_remote: ClassVar[bool] = False
+    """Whether the rows are in other processes, so that a pass is dear in itself."""
 
     predictor: Predictor
     sample: _core.Sample

@@ -118,7 +118,7 @@ class Estimate:
         """By Rubin's rules."""
         first, count, identity = estimates[0], len(estimates), np.eye(len(estimates[0].theta))
         # Each table has centres and scales of its own.
-        moves = [
+        moves: list[Any] = [
             np.linalg.solve(first.standardise(identity), own.standardise(identity))
             for own in estimates
         ]

@@ -83,7 +83,7 @@ def around_average(
         raise InputError(
             "Only the default intervals and the bootstrap allow for measurement error."
         )
-    chosen = (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0]
+    chosen = (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0].tolist()
     covariances = [_own_covariance(found, candidate, dispersion) for candidate in chosen]
     (centre, scale), average = engine.scaling, values(found.coefficients())
     squares = (np.array([values(engine.unscale(fits.coefs[k])) for k in chosen]) - average) ** 2

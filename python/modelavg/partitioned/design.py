@@ -216,6 +216,8 @@ def _needed_columns(recipe: Recipe, table: Any, folds: Any) -> Any:
 class PartitionedDesign(Design):
     """The driver holds a sample of one row, which describes the columns and sends the passes on."""
 
+    is_remote = True
+
     partitions: list[Any]
     fingerprints: list[int]
     lengths: list[int]

@@ -30,9 +30,8 @@ def penalised(
         theta, gradient, hessian = engine.core.reference()
         start = start_at(theta, gradient / scale, hessian / scale, fits.loss / scale + linear)
     # An earlier solution's value was under other penalties.
-    return minimise(
-        objective, fits.coefs, linear, replace(start, value=np.inf), engine.magnitude(scale), gap
-    )
+    start, magnitude = replace(start, value=np.inf), engine.magnitude(scale)
+    return minimise(objective, fits.coefs, linear, start, magnitude, gap, engine.design.is_remote)
 
 
 def by_size(study: Study, fits: Fits, price: float, scale: float) -> Solution:

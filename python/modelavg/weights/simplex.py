@@ -121,15 +121,16 @@ def minimise(
     start: Solution,
     magnitude: float,
     gap: float = GAP,
+    fresh: bool = False,
 ) -> Solution:
     """Solve to the duality gap `gap`, or to rounding if the terms that f sums are of the size
     `magnitude`. An infinite entry of `linear` excludes its candidate. If the start has a value,
-    no step may rise above it."""
+    no step may rise above it. With `fresh`, even the first step asks for a new Hessian."""
     rounding = SUM_ERROR * magnitude
     gap = max(gap, rounding)
     if _linear_part(start.weights, linear) == np.inf:
         start = start_at(start.theta, start.gradient, start.hessian, linear)
-    at, fresh, stalls = replace(start, gap=np.inf), False, 0
+    at, stalls = replace(start, gap=np.inf), 0
     for _ in range(_MOST_STEPS):
         target, length = step(at, points, linear, at.weights, gap / 8), 1.0
         while True:

@@ -143,6 +143,7 @@ class _Polished(TypedDict):
     loss: Floats
     series: Floats
     first_terms: Floats
+    overstatement: Floats
 
 class Penalties:
     rows: int

@@ -40,6 +40,8 @@ struct Polished<'py> {
     series: Vector<'py>,
     /// The series as far as it needs no pass.
     first_terms: Vector<'py>,
+    /// The most by which its rough rows are likely to make the series too high.
+    overstatement: Vector<'py>,
 }
 
 #[pymethods]
@@ -92,6 +94,7 @@ impl Penalties {
             loss: column(&|own| own.fit.loss),
             series: column(&|own| own.series.total()),
             first_terms: column(&|own| own.series.plain() + levels(own)),
+            overstatement: column(&|own| own.series.overstatement),
         };
         self.candidates.extend(numbers.into_iter().zip(begun));
         Ok(polished)

@@ -26,7 +26,7 @@ pub struct Later {
 
 impl Later {
     /// Those of a leverage that comes from a group of rows fitted alone, as a rare dummy's does.
-    fn of_group(leverage: f64) -> Self {
+    pub fn of_group(leverage: f64) -> Self {
         let h = leverage.clamp(0.0, 0.9);
         let second = h * h / 2.0;
         // Below this the logarithm would cost more, and lose more digits, than its series.

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::fit::newton::{Problem, State};
 use crate::fit::{Engine, Fit, Plan};
 use crate::linalg::{add_scaled, dot};
+use crate::pass::scramble;
 
 /// Plausible errors reported with each penalty.
 pub const REPLICATES: usize = 6;
@@ -18,6 +19,14 @@ const BORROW_UP_TO: usize = 24;
 const BORROW_FROM_ROWS: usize = 2_000;
 /// From this leverage on, the fit's Hessian would converge too slowly.
 const OWN_HESSIAN: f64 = 0.3;
+
+/// The error that is allowed for in the largest row not drawn, as a share of its size.
+const MISSED: f64 = 0.15;
+
+/// The sign that some random bits give an error in one replicate.
+fn sign(bits: u64, replicate: usize) -> f64 {
+    if bits >> replicate & 1 == 0 { 1.0 } else { -1.0 }
+}
 
 /// A candidate whose penalty is being sharpened. Refits are kept from one round to the next.
 pub struct Sharpening {
@@ -163,8 +172,9 @@ impl Sharpening {
         shared.copied().chain(rough.iter().map(own)).collect()
     }
 
-    /// `neglected` is the greatest events times cubed leverage of a row that was not drawn.
-    fn penalty(&self, picks: &[Pick], complete: bool, neglected: f64) -> Penalty {
+    /// `neglected` are the listed rows that were not drawn.
+    fn penalty(&self, picks: &[Pick], complete: bool, neglected: &[Ranked]) -> Penalty {
+        let most = |size: fn(&Ranked) -> f64| neglected.iter().map(size).fold(0.0, f64::max);
         let mut penalty = Penalty {
             value: if complete { 0.0 } else { self.series.total() },
             errors: [0.0; REPLICATES],
@@ -174,8 +184,25 @@ impl Sharpening {
         // what the ranking assumed, and the sample is no guide to them.
         let inflation = 1.0 + self.series.plain() - self.fit.plan.shape.columns.len() as f64;
         if inflation > 2.0 {
-            penalty.errors =
-                std::array::from_fn(|k| (-1f64).powi(k as i32) * inflation.powi(3) * neglected);
+            penalty.errors = std::array::from_fn(|k| {
+                (-1f64).powi(k as i32) * inflation.powi(3) * most(Ranked::roughness)
+            });
+        }
+        if self.series.is_guessed() {
+            // The sample shows no sign of a badly guessed row that it has missed.
+            let missed = MISSED * most(Ranked::size);
+            let bits = self
+                .fit
+                .plan
+                .shape
+                .columns
+                .iter()
+                .fold(0, |bits, &column| scramble(bits ^ column as u64));
+            penalty
+                .errors
+                .iter_mut()
+                .enumerate()
+                .for_each(|(k, error)| *error += sign(bits, k) * missed);
         }
         if !self.is_usable() {
             penalty.value = f64::NAN;
@@ -187,8 +214,7 @@ impl Sharpening {
             let correction = events * (refitted - if complete { 0.0 } else { series }) / chance;
             penalty.value += correction;
             for (k, error) in penalty.errors.iter_mut().enumerate() {
-                let sign = if bits >> k & 1 == 0 { 1.0 } else { -1.0 };
-                *error += sign * correction * (1.0 - chance).sqrt();
+                *error += sign(*bits, k) * correction * (1.0 - chance).sqrt();
             }
         }
         penalty
@@ -295,8 +321,7 @@ impl Engine {
         for ((owner, pick), drop) in jobs.into_iter().zip(drops) {
             candidates[owner].drops.insert(pick.row, drop);
         }
-        let neglected =
-            ranking.rows[drawn.len()..].iter().map(Ranked::roughness).fold(0.0, f64::max);
+        let neglected = &ranking.rows[drawn.len()..];
         let penalty = |(candidate, picks): (&Sharpening, Vec<Pick>)| {
             candidate.penalty(&picks, complete, neglected)
         };

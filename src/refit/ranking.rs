@@ -30,6 +30,10 @@ pub const ROUGH_LEVERAGE: f64 = 0.046_4;
 /// The roughness of such a row.
 const ALWAYS: f64 = ROUGH_LEVERAGE * ROUGH_LEVERAGE * ROUGH_LEVERAGE;
 
+/// A level's rows are taken to have this many times the mean leverage together, up to a limit.
+const FELLOWS: f64 = 10.0;
+const MOST_FELLOWS: f64 = 0.1;
+
 /// A row with events.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Ranked {
@@ -55,6 +59,11 @@ impl Ranked {
             ranked.priority = if ranked.is_fragile() { f64::INFINITY } else { f64::MAX };
         }
         ranked
+    }
+
+    /// What its chance of being drawn goes by.
+    pub fn size(&self) -> f64 {
+        self.events * self.leverage * self.leverage
     }
 
     /// About what the series leaves out for this row.
@@ -131,7 +140,7 @@ impl Ranking {
     pub fn offer(&mut self, ranked: Ranked) {
         self.count += 1;
         self.peak = self.peak.max(ranked.leverage);
-        self.size += ranked.events * ranked.leverage * ranked.leverage;
+        self.size += ranked.size();
         if ranked.priority >= self.threshold {
             self.rows.push(ranked);
         }
@@ -193,9 +202,13 @@ impl Smoothing<'_> {
         for row in (0..block.rows).filter(|&row| events[row] > 0.0) {
             let slots =
                 factors.iter().map(|slots| slots.start + block.codes(slots.factor)[row] as usize);
-            let split = levels.split(slots, leverages[row], *smooth);
-
-            leverages[row] = split.remaining.max(plain[row]);
+            let remaining =
+                levels.split(slots.clone(), leverages[row], *smooth).remaining.max(plain[row]);
+            // In a small level the error also follows the leverages of the row's fellows, which may
+            // be many times the mean.
+            let fellows = (FELLOWS * smooth).min(MOST_FELLOWS)
+                * slots.map(|slot| levels.events(slot).recip()).sum::<f64>();
+            leverages[row] = (remaining * (remaining + fellows)).sqrt();
         }
         self.certain[block.among(&self.certain)]
             .iter()
@@ -337,7 +350,7 @@ impl Ranking {
         };
         let chance = |row: &Ranked| match row.is_certain() {
             true => 1.0,
-            false => (row.events * row.leverage * row.leverage / threshold).min(1.0),
+            false => (row.size() / threshold).min(1.0),
         };
         Some(self.rows.iter().take(taken).map(|row| (*row, chance(row))).collect())
     }

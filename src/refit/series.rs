@@ -38,6 +38,8 @@ pub struct Series {
     later: Later,
     /// The rows, in order, of which it leaves out too much in this candidate.
     pub rough: Vec<usize>,
+    /// The most by which it is likely to overstate their drops.
+    pub overstatement: f64,
     /// `sum mu x x x`, a full cube; empty if only the intercept's part of the second term is used.
     third: Vec<f64>,
     /// Whether those are a neighbour's. That leaves more to the refits, but biases nothing.
@@ -76,7 +78,8 @@ impl Series {
             passes.into_iter().enumerate().filter_map(|(k, pass)| Some((k, pass?))).unzip();
         for (k, found) in owners.into_iter().zip(engine.sample().sweep(&passes)?) {
             let own = &mut series[k];
-            (own.trace, own.later) = (found.trace, found.later);
+            (own.trace, own.later, own.overstatement) =
+                (found.trace, found.later, found.overstatement());
             own.rough =
                 own.uneven.as_ref().map_or(Vec::new(), |uneven| found.rough_rows(&uneven.levels));
         }
@@ -96,6 +99,11 @@ impl Series {
             } else {
                 self.plain() + self.later.second
             }
+    }
+
+    /// Whether it guesses the second term from leverages, which fails for a row in a heavy tail.
+    pub fn is_guessed(&self) -> bool {
+        self.uneven.is_some() && !self.is_second_order()
     }
 
     /// Whether the second term is whole.

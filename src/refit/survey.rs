@@ -38,6 +38,7 @@ pub struct Survey<'a> {
 #[derive(Serialize, Deserialize)]
 struct Suspect {
     row: usize,
+    events: f64,
     smallest: Option<usize>,
     remaining: f64,
 }
@@ -75,6 +76,13 @@ fn is_rough(remaining: f64, spread: f64) -> bool {
 }
 
 impl Surveyed {
+    /// The most by which the series is likely to overstate the rough rows' drops. Where other rows' means rise
+    /// as a row's falls, it falls by as little as `log(1 + h)`.
+    pub fn overstatement(&self) -> f64 {
+        let most = |h: f64| h - h.ln_1p() + Later::of_group(h).sum();
+        self.suspects.iter().map(|suspect| suspect.events * most(suspect.remaining)).sum()
+    }
+
     /// The rows that need true refits in this candidate, in order.
     pub fn rough_rows(&self, levels: &Levels) -> Vec<usize> {
         let spread =
@@ -126,7 +134,12 @@ impl Pass for Survey<'_> {
             // The spread is not known yet, but it matters only up to the level's own leverage.
             if is_rough(split.remaining, forms[row] - split.remaining) {
                 let (smallest, remaining) = (split.smallest, split.remaining);
-                sums.suspects.push(Suspect { row: block.first + row, smallest, remaining });
+                sums.suspects.push(Suspect {
+                    row: block.first + row,
+                    events: events[row],
+                    smallest,
+                    remaining,
+                });
             }
         }
     }

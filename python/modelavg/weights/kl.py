@@ -27,6 +27,8 @@ _POLISHED_FIT, _EXACT_FIT = 1e-6, 1e-10
 _FIRST_BUDGET, _LAST_BUDGET, _EXACT_BUDGET = 5e-4, 5e-6, 1e-9
 """The errors allowed in a penalty for stopping its refits early."""
 _FIRST_ROWS = 8
+_PROBES = 24
+_NONE = np.zeros(0, dtype=np.intp)
 _ROUGH = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and need a larger sample."""
 _RELATIVE_ERROR, _SAFETY = 1e-3, 3.0
@@ -77,9 +79,11 @@ class _Search:
     def __init__(self, engine: Engine, penalties: Penalties, fits: Fits, dispersion: float) -> None:
         self._engine, self._penalties, self._fits = engine, penalties, fits
         self._dispersion = dispersion
-        self._rows, self._budget = _FIRST_ROWS * (1 + (penalties.squares > _ROUGH)), _FIRST_BUDGET
+        # Where many rows are refitted in any case, as many more cost little.
+        self._rows = max(_FIRST_ROWS * (1 + (penalties.squares > _ROUGH)), penalties.certain)
+        self._budget = _FIRST_BUDGET
         self._at = penalised(engine, fits, self._linear, gap=1e-2)
-        self._pull = self._at.pull()
+        self._pull, self._is_solved = self._at.pull(), False
 
     @property
     def _linear(self) -> Floats:
@@ -93,26 +97,53 @@ class _Search:
         )
         return ((at.slack(coefs, self._linear) <= reach) | (at.weights > 0)) & ~penalties.refitted
 
-    def _refit_stage(self, also: Ints) -> None:
-        """Refit the candidates that are waiting, and `also` some, until none is waiting."""
-        penalties, is_solved = self._penalties, False
+    def _probes(self, among: Flags) -> Ints:
+        """Those that would be most likely to gain weight if the others were no guide to them.
+        Taking them a degree further shows how far the others are one."""
+        slack = self._at.slack(self._fits.coefs, self._linear)
+        margin = slack - self._dispersion * self._penalties.worst_falls()
+        doubtful = (among & (margin < 0)).nonzero()[0]
+        return doubtful[margin[doubtful].argsort(kind="stable")[:_PROBES]]
+
+    def _update(self) -> None:
+        """Follow a change in some penalties, without a pass."""
+        require_any(self._penalties.values, _FAILED)
+        self._at, self._is_solved = modelled(self._at, self._fits.coefs, self._linear), False
+
+    def _polish_waiting(self, also: Ints) -> Flags:
+        """Polish `also` and any that wait, until all that wait are polished. Returns those."""
         while True:
             waiting = self._waiting()
-            waiting[also] = ~penalties.refitted[also]
-            if (loose := (waiting & ~penalties.polished).nonzero()[0]).size:
-                penalties.polish(loose, _POLISHED_FIT)
-            elif waiting.any():
-                penalties.refit(waiting.nonzero()[0], self._rows, self._budget)
-            elif is_solved:
+            loose = np.union1d(waiting.nonzero()[0], also)
+            if not (loose := loose[~self._penalties.polished[loose]]).size:
+                return waiting
+            self._penalties.polish(loose, _POLISHED_FIT)
+            self._update()
+
+    def _refit(self, chosen: Flags) -> None:
+        self._penalties.refit(chosen.nonzero()[0], self._rows, self._budget)
+        self._update()
+
+    def _begin(self) -> None:
+        """The first refits, which set the doubts of all other candidates."""
+        # The largest candidate has every rough direction.
+        penalties, largest = self._penalties, self._fits.largest
+        chosen = self._polish_waiting(also=np.append(self._probes(~penalties.polished), largest))
+        chosen[self._probes(penalties.polished)] = chosen[largest] = True
+        self._refit(chosen & ~penalties.refitted)
+
+    def _finish_stage(self) -> None:
+        """Refit the candidates that are waiting, until none is at the true weights."""
+        while True:
+            if (waiting := self._polish_waiting(also=_NONE)).any():
+                self._refit(waiting)
+            elif self._is_solved:
                 return
             else:
                 self._at = penalised(
                     self._engine, self._fits, self._linear, start=self._at, gap=1e-7
                 )
-                self._pull, is_solved = self._at.pull(), True
-                continue
-            require_any(penalties.values, _FAILED)
-            self._at, is_solved = modelled(self._at, self._fits.coefs, self._linear), False
+                self._pull, self._is_solved = self._at.pull(), True
 
     def _strain(self, chosen: Ints, errors: Floats) -> float:
         """How much of the accuracy contract some errors could use up."""
@@ -125,9 +156,9 @@ class _Search:
 
     def run(self) -> Solution:
         """The weights."""
-        # The largest candidate has every rough direction, so its change sets the first doubts.
-        self._refit_stage(also=np.array([self._fits.largest]))
+        self._begin()
         while True:
+            self._finish_stage()
             chosen, sampling, unfinished = self._penalties.errors()
             excess = self._strain(chosen, sampling + unfinished)
             can_tighten, can_grow = self._budget > _LAST_BUDGET, self._rows < self._penalties.rows
@@ -137,7 +168,6 @@ class _Search:
                 self._rows = math.ceil(self._rows * min(max(2.0, excess), 6.0))
             self._budget = max(self._budget / 10, _LAST_BUDGET)
             self._penalties.next_stage()
-            self._refit_stage(also=chosen[:0])
 
 
 def kl(study: Study) -> Weighting:

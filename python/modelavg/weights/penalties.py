@@ -33,11 +33,13 @@ class Penalties:
         self._members, self._fits = members, fits
         self._core = _core.Penalties(engine.core)
         self.rows, self.squares = self._core.rows, self._core.squares
+        self.certain = self._core.certain
         self.values = np.where(fits.status == 0, fits.series, np.inf)
         self.polished = fits.status != 0
         self.refitted = fits.status != 0
         """Whether each has been refitted in this stage. One that failed needs no more."""
         self._first_terms, self._series = fits.series.copy(), fits.series.copy()
+        self._overstatements = np.zeros(len(self.values))
         self._errors: dict[int, tuple[Floats, float]] = {}
         # The first doubts are guesses, which decide how many are taken in the first round.
         self._least_error_per_drift = 0.02 * math.sqrt(self.squares)
@@ -59,7 +61,7 @@ class Penalties:
         )
         fits.improve(chosen, found["coefs"], found["loss"], tolerance)
         self._series[chosen], self._first_terms[chosen] = found["series"], found["first_terms"]
-        self.polished[chosen] = True
+        self._overstatements[chosen], self.polished[chosen] = found["overstatement"], True
         self._store(chosen, found["series"])
         changes = (self._first_terms - fits.series)[self.polished]
         drift = fits.drift[self.polished]
@@ -94,6 +96,12 @@ class Penalties:
         unsampled = np.where(self.polished, unsampled, self._first_doubt + self._stale_doubts)
         sampled = self._sample_doubts + 2 * self._stage_change
         return np.where(np.isnan(self._earlier), unsampled, 0) + sampled
+
+    def worst_falls(self) -> Floats:
+        """How far each might fall at its next degree, if the others were no guide at all."""
+        stale = np.minimum(math.sqrt(self.squares) * (self._fits.drift / 2 + 2), 1.0)
+        rough = self._overstatements + min(self.squares, 1.0) * (self.certain > 0)
+        return np.where(self.polished, rough, stale)
 
     def errors(self) -> tuple[Ints, Floats, Floats]:
         """The usable candidates refitted in this stage, each with a row of plausible errors from

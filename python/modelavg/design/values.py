@@ -79,6 +79,7 @@ def as_labels(column: Column) -> Labels:
     """Any column as declared categories."""
     if isinstance(column, Labels):
         return replace(column, declared=True)
+    column = np.ascontiguousarray(column)
     if (
         column.dtype.kind in "iuf"
         and len(column)
@@ -89,7 +90,7 @@ def as_labels(column: Column) -> Labels:
         if (codes == column).all():
             present = np.bincount(codes) > 0
             return Labels(
-                (present.cumsum() - 1)[codes],
+                codes if present.all() else (present.cumsum() - 1)[codes],
                 present.nonzero()[0].astype(column.dtype).tolist(),
                 True,
             )

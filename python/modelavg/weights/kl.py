@@ -28,7 +28,8 @@ _FIRST_BUDGET, _LAST_BUDGET, _EXACT_BUDGET = 5e-4, 5e-6, 1e-9
 """The errors allowed in a penalty for stopping its refits early."""
 _FIRST_ROWS = 8
 _PROBES = 24
-_NONE = np.zeros(0, dtype=np.intp)
+"""The most candidates that are polished, or refitted, only because they might be exceptions."""
+
 _ROUGH = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and need a larger sample."""
 _RELATIVE_ERROR, _SAFETY = 1e-3, 3.0
@@ -97,25 +98,28 @@ class _Search:
         )
         return ((at.slack(coefs, self._linear) <= reach) | (at.weights > 0)) & ~penalties.refitted
 
-    def _probes(self, among: Flags) -> Ints:
+    def _probes(self, among: Flags) -> Flags:
         """Those that would be most likely to gain weight if the others were no guide to them.
         Taking them a degree further shows how far the others are one."""
         slack = self._at.slack(self._fits.coefs, self._linear)
         margin = slack - self._dispersion * self._penalties.worst_falls()
-        doubtful = (among & (margin < 0)).nonzero()[0]
-        return doubtful[margin[doubtful].argsort(kind="stable")[:_PROBES]]
+        chosen = among & (margin < 0)
+        if len(doubtful := chosen.nonzero()[0]) > _PROBES:
+            chosen[doubtful[margin[doubtful].argsort(kind="stable")[_PROBES:]]] = False
+        # The largest candidate has every rough direction.
+        chosen[self._fits.largest] = True
+        return chosen
 
     def _update(self) -> None:
         """Follow a change in some penalties, without a pass."""
         require_any(self._penalties.values, _FAILED)
         self._at, self._is_solved = modelled(self._at, self._fits.coefs, self._linear), False
 
-    def _polish_waiting(self, also: Ints) -> Flags:
+    def _polish_waiting(self, also: Flags | bool = False) -> Flags:
         """Polish `also` and any that wait, until all that wait are polished. Returns those."""
         while True:
             waiting = self._waiting()
-            loose = np.union1d(waiting.nonzero()[0], also)
-            if not (loose := loose[~self._penalties.polished[loose]]).size:
+            if not (loose := ((waiting | also) & ~self._penalties.polished).nonzero()[0]).size:
                 return waiting
             self._penalties.polish(loose, _POLISHED_FIT)
             self._update()
@@ -126,16 +130,15 @@ class _Search:
 
     def _begin(self) -> None:
         """The first refits, which set the doubts of all other candidates."""
-        # The largest candidate has every rough direction.
-        penalties, largest = self._penalties, self._fits.largest
-        chosen = self._polish_waiting(also=np.append(self._probes(~penalties.polished), largest))
-        chosen[self._probes(penalties.polished)] = chosen[largest] = True
+        penalties = self._penalties
+        chosen = self._polish_waiting(also=self._probes(~penalties.polished))
+        chosen |= self._probes(penalties.polished)
         self._refit(chosen & ~penalties.refitted)
 
     def _finish_stage(self) -> None:
         """Refit the candidates that are waiting, until none is at the true weights."""
         while True:
-            if (waiting := self._polish_waiting(also=_NONE)).any():
+            if (waiting := self._polish_waiting()).any():
                 self._refit(waiting)
             elif self._is_solved:
                 return

@@ -99,7 +99,10 @@ class Penalties:
 
     def worst_falls(self) -> Floats:
         """How far each might fall at its next degree, if the others were no guide at all."""
-        stale = np.minimum(math.sqrt(self.squares) * (self._fits.drift / 2 + 2), 1.0)
+        fits = self._fits
+        # A penalty is seldom far below the rank.
+        most = np.fmax(fits.series - fits.rank, 1.0)
+        stale = np.minimum(math.sqrt(self.squares) * (fits.drift / 2 + 2), most)
         rough = self._overstatements + min(self.squares, 1.0) * (self.certain > 0)
         return np.where(self.polished, rough, stale)
 

@@ -68,6 +68,9 @@ def completed(x, y, offset):
 
         moves = np.abs(start + a @ glm(a, 1e-8 * pseudo_counts(1), start, tol=1e-13) - np.log(m))
         shares = np.minimum(1, 3 * np.quantile(moves, 0.5, method="lower") / moves) ** 4
+        kinds, kind = np.unique(a.round(9) + 0.0, axis=0, return_inverse=True)
+        has_own_direction = (kinds @ np.linalg.pinv(kinds, rcond=1e-9)).diagonal() > 1 - 1e-6
+        shares[has_own_direction[kind.ravel()]] = 1
         beta = beta + directions @ glm(a, pseudo_counts(shares), start)
     return beta
 

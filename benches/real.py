@@ -7,6 +7,7 @@ Both sides start from a data frame with categorical columns.
 
 import os
 import warnings
+from functools import partial
 
 import modelavg
 import numpy as np
@@ -53,35 +54,39 @@ def one_fit(problem, table):
     return min(times)
 
 
+def in_fits(ours, theirs):
+    return f"{ours / theirs:.1f}" + f" (target {WORST_TARGET})" * (ours > WORST_TARGET * theirs)
+
+
 def compare(title, problems):
-    heads = ["Table", "Family", "Rows", "Columns", "One fit (library, threads)", "Default"]
-    header(title, *heads, "In fits", "Memory added")
-    costs = []
+    heads = ["Table", "Family", "Rows", "Columns", "Candidates", "One fit (library, threads)"]
+    header(title, *heads, "Default", "In fits", "`kl`, in fits", "Memory added")
+    costs = {"the default": [], "`kl`": []}
     for name, problem in problems.items():
         if not problem.is_available():
             print(f"{name} is left out: set MODELAVG_REFERENCE.")
             continue
-        table, fits = problem.table(), []
-
-        def average(problem=problem, table=table, fits=fits):
-            fits[:] = [modelavg.fit(problem.formula, table, family=problem.family, progress=False)]
-
-        ours, (theirs, library) = seconds(average), one_fit(problem, table)
+        table = problem.table()
+        average = partial(
+            modelavg.fit, problem.formula, table, family=problem.family, progress=False
+        )
+        fit, ours, (theirs, library) = average(), seconds(average), one_fit(problem, table)
+        costs["the default"].append(ours / theirs)
+        if kl := problem.family == "poisson" and seconds(partial(average, method="kl")):
+            costs["`kl`"].append(kl / theirs)
         memory = peak_mib(average)[0]
-        costs.append(ours / theirs)
         row(
             name,
             problem.family,
-            f"{len(table):,}",
-            f"{len(fits[0].coef):,}",
+            *(f"{len(items):,}" for items in (table, fit.coef, fit.models)),
             f"{duration(theirs)} ({library})",
             duration(ours),
-            f"{costs[-1]:.1f}" + f" (target {WORST_TARGET})" * (costs[-1] > WORST_TARGET),
+            in_fits(ours, theirs),
+            in_fits(kl, theirs) if kl else "",
             f"{memory:.0f} MiB" + f" (target {MEMORY_TARGET})" * (memory > MEMORY_TARGET),
         )
-    print(
-        f"\nThe geometric mean is {np.exp(np.log(costs).mean()):.1f} fits (target {MEAN_TARGET})."
-    )
+    means = (f"{np.exp(np.log(own).mean()):.1f} fits for {name}" for name, own in costs.items())
+    print(f"\nThe geometric mean is {' and '.join(means)} (target {MEAN_TARGET}).")
 
 
 def tuned():

@@ -111,4 +111,18 @@ UNTUNED = {
         "lme4/VerbAgg", "binomial", lambda d: d["r2"] == "Y", "Anger", "Gender item id"
     ),
     "Chem97": Problem("mlmRev/Chem97", "gaussian", "score", "gcsescore age", "gender lea"),
+    "grouseticks": Problem("lme4/grouseticks", "poisson", "TICKS", "HEIGHT", "YEAR LOCATION BROOD"),
+    "medpar": Problem("COUNT/medpar", "poisson", "los", "hmo white died age80", "type provnum"),
+    "airfare": Problem("wooldridge/airfare", "poisson", "passen", "lfare concen", "year id"),
+    "guImmun": Problem(
+        "mlmRev/guImmun",
+        "binomial",
+        lambda d: d["immun"] == "Y",
+        "pcInd81",
+        "kid2p mom25p ord ethn momEd rural comm",
+    ),
+    "star": Problem("mlmRev/star", "gaussian", "math", "exp", "gr cltype ses sx eth tch"),
+    "ScotsSec": Problem(
+        "mlmRev/ScotsSec", "gaussian", "attain", "verbal social", "sex second primary"
+    ),
 }

@@ -12,7 +12,11 @@ import peers
 import shapes
 from harness import against, duration, fit_shape, header, main, peak_mib, row, seconds
 
-TARGETS = {"subsets": 10, "tall": 10, "wide": 10, "20,000 columns": 2}
+TARGETS = {
+    **dict.fromkeys(["small", "patents", "subsets", "tall", "wide"], 10),
+    "insurance": 50,
+    "20,000 columns": 2,
+}
 
 
 def designed():

@@ -15,6 +15,7 @@ from modelavg._types import Flags, Floats, Ints
 from modelavg.engine import Engine, Fits
 from modelavg.progress import monitor
 
+FAILED = "a lowered refit did not converge"
 _LEAST_DRIFT = 0.5
 """Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
 _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))

@@ -26,7 +26,7 @@ SUM_ERROR = 8 * sys.float_info.epsilon
 """The usual relative error of a long sum."""
 _MARGIN = 16
 # The accuracy contract in the criterion's curvature, and the share of it left to sampling error.
-_SHIFT, _EXCESS, _SAFETY = 1e-3, 1e-5, 3.0
+_SHIFT, _EXCESS, SAFETY = 1e-3, 1e-5, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +175,7 @@ def strain(
     `errors` has a row for each of the candidates `near`, and each column is one plausible error.
     The criterion is `dispersion` times a log-likelihood, and the contract is in those units.
     """
-    errors = _SAFETY * errors
+    errors = SAFETY * errors
     size = float(np.abs(errors).max()) / dispersion
     # The shift's square, and the excess, are each at most the range of the errors.
     if 2 * size <= _SHIFT**2:

@@ -20,6 +20,8 @@ const MOST_SECANTS: usize = 12;
 /// A step is at most this many times the size of the coefficients.
 const LONGEST_STEP: f64 = 1e3;
 
+/// A change in a linear predictor over which a quadratic model is poor.
+const FAR: f64 = 0.5;
 /// Rows that are running off are moved this many steps at once.
 const RUNNING_STRIDE: f64 = 6.0;
 
@@ -199,7 +201,8 @@ impl Problem {
         let farthest =
             self.shape.as_ref().map_or_else(|| norm1(&step), |shape| shape.layout.farthest(&step));
         let reach = length.max(0.1 * farthest);
-        self.error = reach * if self.verify { 1.0 } else { rate };
+        // A step that moves a row far changes its curvature, so the steps before it are no guide.
+        self.error = reach * if self.verify || farthest > FAR { 1.0 } else { rate };
         if stalled || self.error <= tolerance {
             self.state = State::Converged;
             if stalled || self.verify {

@@ -4,12 +4,18 @@ use std::sync::Arc;
 
 use super::newton::{self, Problem};
 use super::{Engine, Plan};
-use crate::design::Row;
+use crate::design::{Column, Row, Sample};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;
 use crate::linalg::{Cholesky, add_sparse, dot, gather, sparse_dot};
 use crate::pass::evaluate::Evaluation;
+
+/// The information in a standardised column with which the two ends of its range are known to
+/// differ by within half a unit of the linear predictor.
+const AMPLE: f64 = 4.0;
+/// An error, in standard errors, that is reached only once any outlying row has run off.
+const TIGHT: f64 = 1e-6;
 
 /// The loss expanded around one point.
 #[derive(Default)]
@@ -74,6 +80,25 @@ impl Reference {
         }
         let columns = (0..sample.width()).collect();
         Ok(Self { expansion: sample.expand(&beta)?, columns, beta, is_fitted })
+    }
+
+    /// The error to allow in a plan's fit, if `tolerance` is asked for.
+    ///
+    /// A loose fit is safe only if many rows inform each numeric column over its whole range. An
+    /// outlying row may be all of a column's curvature. Newton's steps are then tiny until that row
+    /// has run off, however far the other rows would take the coefficient afterwards.
+    pub fn safe_tolerance(&self, sample: &Sample, plan: &Plan, tolerance: f64) -> f64 {
+        let hessian = &self.expansion.hessian;
+        let is_thin = |place: usize| {
+            let centring = hessian.get(0, place).powi(2) / hessian.get(0, 0).max(f64::MIN_POSITIVE);
+            let is_level = matches!(sample.columns[self.columns[place]], Column::Level { factor, .. } if sample.table.storage.factors[factor].slope.is_none());
+            !is_level && hessian.get(place, place) - centring < AMPLE * sample.event_size
+        };
+        match tolerance > TIGHT && self.places(&plan.shape.columns).into_iter().skip(1).any(is_thin)
+        {
+            true => TIGHT,
+            false => tolerance,
+        }
     }
 
     /// The positions among its own of some of its `columns`, which are in order.

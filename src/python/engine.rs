@@ -253,6 +253,7 @@ impl PyEngine {
             Mutex::new((coefs, vec![Summary::default(); members.count], Findings::default()));
         self.run(monitor, members.count, |engine| {
             let start = |k: usize, reference: &Reference, plan: &Plan| {
+                let tolerance = reference.safe_tolerance(engine.sample(), plan, tolerance);
                 let cold = engine.cold_start(reference, plan, tolerance);
                 match starts {
                     Some(starts) => Problem {

@@ -224,4 +224,4 @@ class Estimate:
 
     def unbounded(self, gradients: Floats) -> Flags:
         """For each function, whether the data leave it unbounded below, and above."""
-        return self.cone.unbounded(self.standardise(gradients))
+        return self.cone.unbounded(_scaled(self.standardise(gradients))[0])

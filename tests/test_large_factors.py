@@ -1,5 +1,6 @@
 """Factors of many small levels and their interactions, against dense columns and literal refits."""
 
+import pickle
 import tracemalloc
 
 import formulaic
@@ -158,3 +159,25 @@ def test_the_jackknifes_closed_forms_agree_with_refits_of_every_row(seed, amount
     )
     assert len(auto.separated)
     assert ((auto.coef - exact.coef) / exact.conf_int()["se"]).abs().max() < 1e-3
+
+
+def test_separated_rows_lend_no_precision_to_what_the_others_determine():
+    tied = {"x": [-2, -1, 0, 0, 1, 2], "y": [0, 0, 0, 1, 1, 1]}
+    intervals = modelavg.fit("y ~ x", tied, family="binomial").conf_int()
+    assert intervals["se"]["Intercept"] == pytest.approx(np.sqrt(2))
+
+
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_a_slopes_error_is_that_without_the_empty_levels(cluster):
+    data = with_empty_levels(baseline=True).assign(site=np.arange(600) // 40)
+    fit = modelavg.fit("y ~ a + g + h", data)
+    without = modelavg.fit("y ~ a + g + h", data.drop(index=fit.separated))
+    errors = [own.conf_int(cluster=cluster)["se"]["a"] for own in (fit, without)]
+    assert errors[0] == pytest.approx(errors[1], rel=1e-3)
+
+
+def test_an_empty_level_keeps_its_bound_in_a_copy_beside_a_separated_slope():
+    data = with_empty_levels(baseline=False)
+    fit = modelavg.fit("y ~ a * g + h", data, method="opt-aic")
+    bounds = [own.conf_int()["upper"]["h[T.3]"] for own in (fit, pickle.loads(pickle.dumps(fit)))]
+    assert bounds[0] == bounds[1] < np.inf

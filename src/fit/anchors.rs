@@ -38,7 +38,8 @@ struct Group {
 impl Engine {
     /// Fits `count` candidates, and hands each batch of fits to `keep`, with their numbers.
     ///
-    /// `terms` gives a candidate's flags, and `start` its problem, given the nearest quadratic model.
+    /// `terms` gives a candidate's flags, and `start` its problem, given the nearest quadratic
+    /// model.
     pub fn fit_anchored<'a>(
         &self,
         count: usize,

@@ -115,7 +115,8 @@ impl Engine {
             .map(|gram| Roughness::new(sample, &null.totals, gram))
             .transpose()?;
         let fragile = roughness.as_ref().map_or(Vec::new(), |rough| rough.fragile.to_vec());
-        // If the rows with events have full rank, and keep it without any one event, all is regular.
+        // If the rows with events have full rank, and keep it without any one event, all is
+        // regular.
         let full_rank = |gram: &Arc<Matrix>| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
         let core = (!regular).then(|| Core::new(sample, &null, &fragile)).transpose()?;
@@ -288,8 +289,8 @@ impl Engine {
         self.gram_y.as_ref().map_or(f64::NAN, trace)
     }
 
-    /// The penalty as far as a Hessian and the levels' totals tell it, without a pass. It errs on the
-    /// low side.
+    /// The penalty as far as a Hessian and the levels' totals tell it, without a pass. It errs on
+    /// the low side.
     pub fn first_penalty(&self, shape: &Shape, factor: &Cholesky) -> f64 {
         let Some(roughness) = &self.roughness else { return f64::NAN };
         let events = self.null.totals.response;

@@ -187,7 +187,8 @@ impl Plan {
         Ok(Some((beta, loss)))
     }
 
-    /// Fits the loose directions, on the separated rows, to responses moved slightly off their bound.
+    /// Fits the loose directions, on the separated rows, to responses moved slightly off their
+    /// bound.
     fn fit_separated(
         &self,
         sample: &Sample,

@@ -69,7 +69,8 @@ impl Reference {
             if let Some(at) = null.evaluation().filter(|_| borrowed.is_some() && guess.is_none()) {
                 let [problem] = &mut problem;
                 problem.advance(at, sample, null.totals.magnitude);
-                // That step leaves the events' mean linear predictor as it was. It is to rise by half its variance.
+                // That step leaves the events' mean linear predictor as it was. It is to rise by
+                // half its variance.
                 let change = engine.typical_change(sample.event_size * problem.drift.powi(2));
                 problem.beta[0] += if change < 1.0 { change * change / 2.0 } else { 0.0 };
             }
@@ -94,8 +95,7 @@ impl Reference {
             let is_level = matches!(sample.columns[self.columns[place]], Column::Level { factor, .. } if sample.table.storage.factors[factor].slope.is_none());
             !is_level && hessian.get(place, place) - centring < AMPLE * sample.event_size
         };
-        match tolerance > TIGHT && self.places(&plan.shape.columns).into_iter().skip(1).any(is_thin)
-        {
+        match tolerance > TIGHT && self.places(&plan.kept()).into_iter().skip(1).any(is_thin) {
             true => TIGHT,
             false => tolerance,
         }

@@ -251,8 +251,8 @@ kernel! {
 }
 
 kernel! {
-    /// Fills in each row's linear predictors, and its quadratic forms. Their matrices are laid out in
-    /// `entries` as [`add_grams`] has its sums, with what shares a place added up.
+    /// Fills in each row's linear predictors, and its quadratic forms. Their matrices are laid out
+    /// in `entries` as [`add_grams`] has its sums, with what shares a place added up.
     pub fn predict_with_forms<'a>(
         simd, models: usize, x: Covariates<'a>, coefficients: &'a [Wide], entries: &'a [Wide],
         stride: usize, out: [&'a mut [Wide]; 2],

@@ -139,10 +139,10 @@ impl Pass for Moment<'_> {
 }
 
 impl Sample {
-    /// The cross-products of the rows' scores at `beta`.
-    pub fn meat(&self, beta: &[f64]) -> Result<Matrix> {
+    /// The cross-products of the scores at `beta` of all rows but `excluded`.
+    pub fn meat(&self, beta: &[f64], excluded: Vec<usize>) -> Result<Matrix> {
         let full = Shape::full(self);
-        self.gram(Weighting::SquaredResidual(Predictor::new(self, &[(&full, beta)])), Vec::new())
+        self.gram(Weighting::SquaredResidual(Predictor::new(self, &[(&full, beta)])), excluded)
     }
 
     /// The weighted cross-products of every column in view, over all rows but `excluded`.

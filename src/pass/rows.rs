@@ -93,7 +93,8 @@ impl Sample {
         Ok(self.run(Predict(Predictor::new(self, &[(&Shape::full(self), beta)])))?.0)
     }
 
-    /// The rows with weight, in order, that are in any level of the `factors` whose slot is flagged by a one.
+    /// The rows with weight, in order, that are in any level of the `factors` whose slot is flagged
+    /// by a one.
     pub fn rows_in_levels(&self, factors: &[FactorSlots], flags: &[f64]) -> Result<Vec<usize>> {
         Ok(self.run(Select(Predictor::of_levels(factors, flags), Test::Beyond(0.5)))?.0)
     }

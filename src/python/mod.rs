@@ -85,7 +85,8 @@ fn matrix_of(
     Ok(guarded(|| Ok(Matrix::from_fn(size, runs, |a, b| values[a * size + b])))?)
 }
 
-/// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from `weights`.
+/// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from
+/// `weights`.
 #[pyfunction]
 fn solve_subproblem<'py>(
     points: PyReadonlyArray2<'py, f64>,

@@ -200,10 +200,30 @@ impl PySample {
         grid(monitor.py(), scores, self.0.rows(), beta.len())
     }
 
-    /// The cross-products of the rows' scores.
-    fn meat(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<Hessian> {
+    /// The cross-products of the scores of all rows but `excluded`, which are in order.
+    fn meat(
+        &self,
+        monitor: &Bound<Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        excluded: Vec<usize>,
+    ) -> PyResult<Hessian> {
         let beta = self.coefficients(&beta)?;
-        Ok(self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta))?.into())
+        Ok(self.run(monitor, 4 + beta.len(), |sample| sample.meat(beta, excluded))?.into())
+    }
+
+    /// The Hessian of their loss.
+    fn information(
+        &self,
+        monitor: &Bound<Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        excluded: Vec<usize>,
+    ) -> PyResult<Hessian> {
+        let (beta, shape) =
+            (self.coefficients(&beta)?, &Shape { excluded, ..Shape::full(&self.0) });
+        let at = self.run(monitor, 4 + beta.len(), |sample| {
+            Ok(sample.evaluate(&[Query { shape, beta, hessian: true }])?.remove(0))
+        })?;
+        Ok(at.hessian.into())
     }
 
     /// The standardised values of some rows.

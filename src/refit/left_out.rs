@@ -22,8 +22,8 @@ impl Engine {
     /// For each fit and then each row, the left-out value that the passes give it and the true one,
     /// which may be off by the row's `allowed` error.
     ///
-    /// The true one is NaN where leaving the row out may change the fit's rank or separation, so that it
-    /// takes a new engine.
+    /// The true one is NaN where leaving the row out may change the fit's rank or separation, so
+    /// that it takes a new engine.
     pub fn left_out(
         &self,
         levels: &SmallLevels,

@@ -144,7 +144,8 @@ impl Levels {
         }
     }
 
-    /// The least that a model's factors add to its penalty: what each would add alone, less the `overlaps` of its pairs.
+    /// The least that a model's factors add to its penalty: what each would add alone, less the
+    /// `overlaps` of its pairs.
     pub fn least_total(&self, model: &Layout, overlaps: &[f64]) -> f64 {
         let has = |slots: &FactorSlots| model.has(slots.factor);
         let own = self.factors.iter().zip(&self.totals).filter(|(slots, _)| has(slots));

@@ -95,8 +95,8 @@ impl Sharpening {
         (x, v, h)
     }
 
-    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with what is
-    /// known of the drop, and with a plan of its own if the refit is separated where the fit is not.
+    /// Sets up a row's refit, whose drop may be off by `allowed(h)`. Returns it with what is known
+    /// of the drop, and with a plan of its own if the refit is separated where the fit is not.
     fn start(
         &self,
         engine: &Engine,
@@ -231,7 +231,8 @@ impl Engine {
         rows: &FxHashMap<usize, Row>,
     ) -> Result<()> {
         let sample = self.sample();
-        // A small level's mean differs too much between candidates for one's moments to serve another.
+        // A small level's mean differs too much between candidates for one's moments to serve
+        // another.
         let is_even = self.roughness.as_ref().is_some_and(|roughness| {
             roughness.levels.as_ref().is_none_or(|levels| !levels.has_small())
         });

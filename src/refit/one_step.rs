@@ -76,8 +76,8 @@ impl<'a> Stepper<'a> {
         self.panels.iter().map(Hats::cost).sum::<usize>() + 60 * self.count()
     }
 
-    /// Calls `visit` with the number of each fit in turn. `scratch.eta` then has each row's value, one
-    /// copy's residual and variance, and the part of `x' H^-1 x` that no closed form covers.
+    /// Calls `visit` with the number of each fit in turn. `scratch.eta` then has each row's value,
+    /// one copy's residual and variance, and the part of `x' H^-1 x` that no closed form covers.
     fn for_each(
         &self,
         block: &Block,

@@ -1,8 +1,8 @@
 //! Priority sampling (Duffield, Lund and Thorup 2007) of the rows that get lowered refits.
 //!
 //! A row's size is its count times the square of the leverage that no closed form covers. Its
-//! priority is its size over a uniform number. The rows of highest priority, each weighted by the inverse
-//! of its chance, estimate any total without bias, and a longer list extends a shorter one.
+//! priority is its size over a uniform number. The rows of highest priority, each weighted by the
+//! inverse of its chance, estimate any total without bias, and a longer list extends a shorter one.
 
 use crate::pass::remote::Kind;
 use serde::{Deserialize, Serialize};

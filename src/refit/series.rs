@@ -139,8 +139,9 @@ impl Series {
             && ranking.draw(rows).is_none_or(|drawn| drawn.len() < ranking.count)
     }
 
-    /// The second term in full, and the moments behind it, for several fits. They share the moments weighted by the counts and,
-    /// if `borrowed`, those weighted by the means, which are then the largest fit's.
+    /// The second term in full, and the moments behind it, for several fits. They share the moments
+    /// weighted by the counts and, if `borrowed`, those weighted by the means, which are then the
+    /// largest fit's.
     pub fn second_order(
         engine: &Engine,
         fits: &[&Fit],

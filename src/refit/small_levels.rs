@@ -1,8 +1,8 @@
 //! Leaving a row out of a small level, in closed form.
 //!
 //! One Newton step says nothing of a row that is alone in its level: without it, the level gets the
-//! mean effect of the others. For Poisson data the step is also poor in any small level, whose total
-//! is fitted exactly. With Y events, its effect changes by `log((Y - y) / (Y - mu))`.
+//! mean effect of the others. For Poisson data the step is also poor in any small level, whose
+//! total is fitted exactly. With Y events, its effect changes by `log((Y - y) / (Y - mu))`.
 
 use serde::{Deserialize, Serialize};
 
@@ -137,8 +137,8 @@ impl SmallLevels {
         row.levels(&self.factors).any(is_regular)
     }
 
-    /// Whether a row, whose level in each factor is given by `code`, needs more than one Newton step
-    /// in a fit with all the factors.
+    /// Whether a row, whose level in each factor is given by `code`, needs more than one Newton
+    /// step in a fit with all the factors.
     #[inline]
     fn is_special(&self, y: f64, code: impl Fn(usize) -> usize) -> bool {
         let most_rows = if self.is_poisson { FEW_ROWS } else { 1.0 };
@@ -235,7 +235,8 @@ impl SmallLevels {
         known.unwrap_or(Departure { rough_form: f64::INFINITY, is_degenerate: true, ..stepped })
     }
 
-    /// For a row that is alone in some levels. Of those, at most one has a column: the rest repeat it.
+    /// For a row that is alone in some levels. Of those, at most one has a column: the rest repeat
+    /// it.
     fn without_level<'a>(
         &self,
         alone: impl Iterator<Item = (&'a Effects, usize)>,

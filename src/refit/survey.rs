@@ -76,8 +76,8 @@ fn is_rough(remaining: f64, spread: f64) -> bool {
 }
 
 impl Surveyed {
-    /// The most by which the series is likely to overstate the rough rows' drops. Where other rows' means rise
-    /// as a row's falls, it falls by as little as `log(1 + h)`.
+    /// The most by which the series is likely to overstate the rough rows' drops. Where other rows'
+    /// means rise as a row's falls, it falls by as little as `log(1 + h)`.
     pub fn overstatement(&self) -> f64 {
         let most = |h: f64| h - h.ln_1p() + Later::of_group(h).sum();
         self.suspects.iter().map(|suspect| suspect.events * most(suspect.remaining)).sum()

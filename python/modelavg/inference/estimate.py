@@ -1,6 +1,6 @@
 """The full model's estimate with its covariance, on which the default intervals are centred."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -34,6 +34,19 @@ def _scaled(gradients: Floats) -> tuple[Floats, Floats]:
     """Gradients whose squares cannot overflow, and what each was divided by."""
     size = np.maximum(np.abs(gradients).max(axis=1), 1e-300)
     return gradients / size[:, None], size
+
+
+def _cluster_sums(full: FullModel, clusters: Ints, rows: Ints) -> Floats:
+    """For each cluster, the sum of the scores of those of some `rows` that are in it."""
+    from scipy.sparse import csr_array
+
+    sums = np.zeros((clusters.max() + 1, len(full.theta)))
+    for part in parts(len(rows), len(full.theta)):
+        present, own = np.unique(clusters[rows[part]], return_inverse=True)
+        sums[present] += csr_array((np.ones(len(own)), (own, np.arange(len(own))))) @ full.scores(
+            rows[part]
+        )
+    return sums
 
 
 def _pooled_cone(pairs: list[tuple[Floats, "Estimate"]]) -> Cone:
@@ -78,6 +91,8 @@ class Estimate:
     between: Covariance | None = None
     """For imputed tables, the covariance that the missing values add."""
     imputations: int = 0
+    estimable: tuple[Covariance, Covariance] | None = None
+    """Where rows are separated, `model` and `sandwich` for what the other rows determine."""
 
     @classmethod
     def of(cls, full: FullModel) -> "Estimate":
@@ -89,6 +104,9 @@ class Estimate:
             if design.noise is None
             else full.inverse.around(Blocks.plain(full.expected_meat))
         )
+        estimable = None
+        if (bread := full.estimable_inverse) is not None:
+            estimable = (bread * full.dispersion, bread.around(full.meat(full.separated)))
         estimate = cls(
             *full.engine.scaling,
             theta=full.theta,
@@ -100,6 +118,7 @@ class Estimate:
             aliased=full.aliased,
             unseen=full.unseen(),
             cone=full.cone(),
+            estimable=estimable,
             thinness=thinness.matrix() * full.dispersion,
         )
         return estimate._with_coefficient_thinness(thinness)
@@ -125,10 +144,16 @@ class Estimate:
         pairs = list(zip(moves, estimates, strict=True))
         thetas = np.array([move @ own.theta for move, own in pairs])
 
-        def mean(matrices: list[Any]) -> Covariance:
+        def mean(matrices: Sequence[Any]) -> Covariance:
             moved = [move @ m.to_array() @ move.T for move, m in zip(moves, matrices, strict=True)]
             return Covariance.plain(np.mean(moved, axis=0))
 
+        estimable = None
+        if any(own.estimable for own in estimates):
+            models, sandwiches = zip(
+                *(own.estimable or (own.model, own.sandwich) for own in estimates), strict=True
+            )
+            estimable = (mean(models), mean(sandwiches))
         known = np.ma.masked_invalid([own.coefficient_thinness for own in estimates])
         return replace(
             first,
@@ -140,29 +165,25 @@ class Estimate:
             dispersion=float(np.mean([own.dispersion or 0.0 for own in estimates])),
             pearson=float(np.mean([own.pearson for own in estimates])),
             cone=_pooled_cone(pairs),
+            estimable=estimable,
             between=Covariance.plain((1 + 1 / count) * np.atleast_2d(np.cov(thetas.T))),
             imputations=count,
         )
 
     def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
         """With the sandwich of the clusters' summed scores."""
-        from scipy.sparse import csr_array
+        count, rows = int(clusters.max()) + 1, np.arange(len(clusters))
+        sums = _cluster_sums(full, clusters, rows)
 
-        count, scores = int(clusters.max()) + 1, full.scores
-        sums = np.zeros((count, len(self.theta)))
-        for part in parts(len(clusters), len(self.theta)):
-            rows = np.arange(part.start, part.stop)
-            present, own = np.unique(clusters[rows], return_inverse=True)
-            sums[present] += csr_array((np.ones(len(rows)), (own, rows - part.start))) @ scores(
-                rows
-            )
-        spread = full.inverse.times(sums)
+        def sandwich(bread: Covariance, sums: Floats) -> Covariance:
+            spread = bread.times(sums)
+            return Covariance.plain(spread.T @ spread * count / (count - 1))
+
+        estimate = replace(self, sandwich=sandwich(full.inverse, sums), freedom=count - 1.0)
+        if self.estimable and (bread := full.estimable_inverse):
+            sums -= _cluster_sums(full, clusters, rows[full.separated])
+            estimate = replace(estimate, estimable=(self.estimable[0], sandwich(bread, sums)))
         thinness = Thinness(full)
-        estimate = replace(
-            self,
-            sandwich=Covariance.plain(spread.T @ spread * count / (count - 1)),
-            freedom=count - 1.0,
-        )
         return replace(
             estimate._with_coefficient_thinness(thinness),
             cluster_thinness=partial(thinness.by_clusters, clusters=clusters),
@@ -202,9 +223,15 @@ class Estimate:
         at_most: Floats | float = np.inf
         if self.coefficient_thinness is not None and not are_rows:
             is_coefficient = np.count_nonzero(gradients, axis=1) == 1
-            own = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
-            at_most = np.where(is_coefficient, own, np.inf)
-        within = np.maximum(self._floor(a, at_most), self.sandwich.variances(a))
+            known = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
+            at_most = np.where(is_coefficient, known, np.inf)
+        floor, sandwich = self._floor(a, at_most), self.sandwich.variances(a)
+        if self.estimable is not None:
+            own = self.cone.is_estimable(a)
+            faded = floor[own] / np.maximum(self.model.variances(a[own]), 1e-300)
+            model, sandwich[own] = (covariance.variances(a[own]) for covariance in self.estimable)
+            floor[own] = faded * model
+        within = np.maximum(floor, sandwich)
         if self.between is None:
             return np.sqrt(within) * size, self.freedom
         # Barnard and Rubin (1999).

@@ -1,5 +1,7 @@
 """The fit on all of the formula's terms, whether or not it is a candidate."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from modelavg import limits
@@ -85,6 +87,18 @@ class FullModel:
         hessian = Blocks.plain(self.hessian) if is_plain else Blocks.of(self._hessian)
         return Covariance.inverse_of(hessian, kept)
 
+    @lazy
+    def estimable_inverse(self) -> Covariance | None:
+        """The inverse Hessian of the rows that are not separated, unless that is `inverse`.
+
+        A function that those rows determine learns nothing from the others' pseudo-counts.
+        A partial likelihood is no sum over rows, and has no such part.
+        """
+        if not self.separated or self.design.family.is_survival:
+            return None
+        hessian = self.engine.sample.information(monitor(), self.theta, self.separated)
+        return Covariance.inverse_of(Blocks.of(hessian), self._determined)
+
     def unseen(self) -> Floats:
         """For each aliased column, a direction in which no row changes."""
         units = np.zeros((len(self.aliased), len(self.theta)))
@@ -105,13 +119,13 @@ class FullModel:
             else self.engine.noise @ self.theta
         )
 
-    def meat(self) -> Blocks:
-        """The cross-products of the rows' scores."""
+    def meat(self, excluded: Sequence[int] = ()) -> Blocks:
+        """The cross-products of the rows' scores. Those of a GLM may have some `excluded`."""
         if self.design.family.is_survival:
             copies = self.design.in_memory("A Cox model").frequency
             scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
             return Blocks.plain(scores.T @ scores)
-        meat = self.blocks(self.engine.sample.meat(monitor(), self.theta))
+        meat = self.blocks(self.engine.sample.meat(monitor(), self.theta, excluded))
         if self.design.noise is None:
             return meat
         return Blocks.plain(meat.rest - self.design.observations * np.outer(self._bias, self._bias))

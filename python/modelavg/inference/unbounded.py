@@ -61,8 +61,8 @@ class Cone:
     directions: list[Sparse]
     """Those in which only separated rows change."""
     faces: list[Sparse]
-    """How a separated row moves along each, towards its bound. If none are known, any function
-    that changes along a direction is unbounded on both sides."""
+    """How a separated row moves along each, towards its bound. With fewer faces, more
+    functions are unbounded."""
 
     @classmethod
     def of(cls, directions: list[Sparse], moves: list[Sparse]) -> "Cone":
@@ -70,9 +70,11 @@ class Cone:
         return cls(directions, _essential(moves))
 
     def without_rows(self) -> "Cone":
-        """With faces only if it has one for each direction. Any other cone has a face for each
-        separated row, which would give the row away."""
-        return self if len(self.faces) <= len(self.directions) else replace(self, faces=[])
+        """Without faces that would give rows away. Along a number each separated row is a face,
+        so if they outnumber the directions, only those along single axes stay."""
+        if len(self.faces) <= len(self.directions):
+            return self
+        return replace(self, faces=[face for face in self.faces if len(face) == 1])
 
     @lazy
     def _split(self) -> tuple[Any, Any, Any]:
@@ -107,13 +109,21 @@ class Cone:
             outside[unsure] = distances[which.ravel()] > _OUTSIDE
         return outside
 
-    def unbounded(self, gradients: Floats) -> Flags:
-        """For each function, whether the data leave it unbounded below, and above."""
-        sides = np.zeros((len(gradients), 2), dtype=bool)
+    def _along(self, gradients: Floats) -> Floats:
+        """How each function changes along each direction."""
         if not self.directions:
-            return sides
+            return gradients[:, :0]
         along = gradients @ as_array(self.directions, gradients.shape[1]).T
         along[np.abs(along) <= _NEGLIGIBLE * np.abs(gradients).max(axis=1, keepdims=True)] = 0
+        return along
+
+    def is_estimable(self, gradients: Floats) -> Flags:
+        """Whether the rows that are not separated determine each function."""
+        return np.count_nonzero(self._along(gradients), axis=1) == 0
+
+    def unbounded(self, gradients: Floats) -> Flags:
+        """For each function, whether the data leave it unbounded below, and above."""
+        sides, along = np.zeros((len(gradients), 2), dtype=bool), self._along(gradients)
         if (moving := along.any(axis=1)).any():
             units = along[moving] / np.linalg.norm(along[moving], axis=1, keepdims=True)
             sides[moving] = np.column_stack([self._outside(units), self._outside(-units)])

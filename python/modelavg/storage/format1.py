@@ -22,6 +22,7 @@ def _upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
 def _upgrade_full_model(model: dict[str, Any]) -> None:
     # Without a thinness, the floor under the sandwich stays whole.
     model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
+    model["estimable"] = None
     for key in ("model", "sandwich", "between"):
         if (matrix := model[key]) is not None:
             model[key] = {

@@ -241,11 +241,15 @@ def _write_estimate(estimate: Estimate) -> Json:
         "cone": estimate.cone.faces,
         "between": _write_covariance(estimate.between),
         "imputations": estimate.imputations,
+        "estimable": estimate.estimable and [*map(_write_covariance, estimate.estimable)],
     }
 
 
 def _read_estimate(saved: Json, width: int) -> Estimate:
-    directions = _read_sparse(saved["loose"], width)
+    directions, estimable = _read_sparse(saved["loose"], width), None
+    if saved["estimable"] is not None:
+        model, sandwich = (_read_covariance(own, width) for own in saved["estimable"])
+        estimable = (model, sandwich)
     return Estimate(
         centre=_read_numbers(saved["centre"], width),
         scale=_read_numbers(saved["scale"], width),
@@ -259,6 +263,7 @@ def _read_estimate(saved: Json, width: int) -> Estimate:
         pearson=float(saved["pearson"]),
         aliased=saved["aliased"],
         unseen=_read_numbers(saved["unseen"], len(saved["aliased"]), width),
+        estimable=estimable,
         cone=Cone(directions, _read_sparse(saved["cone"], len(directions))),
         between=saved["between"] and _read_covariance(saved["between"], width),
         imputations=saved["imputations"],

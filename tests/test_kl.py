@@ -13,6 +13,8 @@ from designs import in_order_of, many_levels, real, reference, references, rough
 from hypothesis import given
 from hypothesis import strategies as st
 from modelavg.candidates import Subsets
+from modelavg.weights import sharpening
+from modelavg.weights.penalties import Penalties
 
 seeds = st.integers(0, 10**6)
 
@@ -101,6 +103,20 @@ def test_sampled_refits_agree_with_all_refits_on_longer_tables(seed):
     np.testing.assert_allclose(
         auto.penalties[auto.weights > 0], exact.penalties[auto.weights > 0], rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_screening_by_the_rough_rows_loses_no_candidate(seed, monkeypatch):
+    monkeypatch.setattr(sharpening, "_SCREENED_FROM", 1)
+    monkeypatch.setattr(sharpening, "_PROBES", 3)
+    screened, screen = [], Penalties.screen
+    monkeypatch.setattr(Penalties, "screen", lambda *given: screened.append(screen(*given)))
+    rng = np.random.default_rng(seed)
+    x = rng.standard_t(1.5, (400, 7))
+    y = rng.poisson(np.exp(0.3 * np.clip(x[:, 0], -3, 3)))
+    auto, exact = (kl(x, y, refit=refit) for refit in ("auto", "all"))
+    assert screened
+    assert ((auto.coef - exact.coef) / exact.conf_int()["se"]).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("refit", ["all", "auto"])

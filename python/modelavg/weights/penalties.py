@@ -18,6 +18,8 @@ from modelavg.progress import monitor
 FAILED = "a lowered refit did not converge"
 _LEAST_DRIFT = 0.5
 """Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
+_SCREENING = 0.01
+"""The error allowed in a penalty that is only screened."""
 _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))
 """Signs for the errors of unfinished refits, which differ from candidate to candidate."""
 
@@ -39,6 +41,7 @@ class Penalties:
         self.polished = fits.status != 0
         self.refitted = fits.status != 0
         """Whether each has been refitted in this stage. One that failed needs no more."""
+        self.screened, self._screened_doubt = np.zeros(len(self.values), dtype=bool), 0.0
         self._first_terms, self._series = fits.series.copy(), fits.series.copy()
         self._overstatements = np.zeros(len(self.values))
         self._errors: dict[int, tuple[Floats, float]] = {}
@@ -89,12 +92,24 @@ class Penalties:
         self._series_doubt = self._doubt(values - self._series[chosen], self._series_doubt)
         self._stage_change = _most(np.abs(values - self._earlier[chosen]), self._stage_change)
 
+    def screen(self, chosen: Flags) -> None:
+        """Refit only the rough rows of some polished candidates, loosely. That shows of most that
+        they will have no weight."""
+        sampled = np.array([k for k in self._errors if self.values[k] < np.inf], dtype=np.intp)
+        own = chosen.nonzero()[0]
+        values = self._core.sharpen(monitor(), [*own.tolist(), *sampled.tolist()], 0, _SCREENING)[0]
+        self._store(own, values[: len(own)])
+        changes = np.abs(self.values[sampled] - values[len(own) :])
+        self._screened_doubt = _most(3 * changes + _SCREENING, self._screened_doubt)
+        self.screened[own] = True
+
     def doubts(self) -> Floats:
         """How far each candidate that is not refitted in this stage might fall if it were."""
         # Both the series and its first terms bound the penalty. The later terms can overshoot.
         later_terms = self._series - self._first_terms
         unsampled = np.minimum(self._series_doubt, later_terms + self._first_doubt)
         unsampled = np.where(self.polished, unsampled, self._first_doubt + self._stale_doubts)
+        unsampled[self.screened] = self._screened_doubt
         sampled = self._sample_doubts + 2 * self._stage_change
         return np.where(np.isnan(self._earlier), unsampled, 0) + sampled
 

@@ -25,6 +25,8 @@ _ROUGH = 0.4
 _PROBES, _PROBING_REFITS = 24, 1000
 """The most candidates that go a degree further only because they might be exceptions, and about
 the most refits that are spent on them."""
+_SCREENED_FROM = 25
+"""So many waiting candidates are worth a round of screening."""
 _TIED = 1e-4
 """A candidate whose price is this near the lowest is refitted whatever the doubts."""
 _RELATIVE_ERROR = 1e-3
@@ -43,7 +45,7 @@ class Sharpening:
         is_complete = penalties.certain + self._rows >= penalties.rows
         self._budget = _FIRST_BUDGET / 10 if is_complete else _FIRST_BUDGET
         self._at = penalised(engine, fits, self._linear, gap=1e-2)
-        self._pull, self._is_solved = self._at.pull(), False
+        self._pull, self._is_solved, self._is_first_stage = self._at.pull(), False, True
 
     @property
     def _linear(self) -> Floats:
@@ -98,7 +100,12 @@ class Sharpening:
     def _finish_stage(self) -> None:
         """Refit the candidates that are waiting, until none is at the true weights."""
         while True:
-            if (waiting := self._polish_waiting()).any():
+            waiting, penalties = self._polish_waiting(), self._penalties
+            unscreened = waiting & (self._at.weights == 0) & ~penalties.screened
+            if unscreened.sum() >= _SCREENED_FROM and self._is_first_stage:
+                penalties.screen(unscreened)
+                self._update()
+            elif waiting.any():
                 self._refit(waiting)
             elif self._is_solved:
                 return
@@ -134,3 +141,4 @@ class Sharpening:
                 self._rows = math.ceil(self._rows * min(max(2.0, excess), 6.0))
             self._budget = max(self._budget / 10, _LAST_BUDGET)
             self._penalties.next_stage()
+            self._is_first_stage = False

@@ -26,6 +26,7 @@ def methods():
             for name in (name for name, method in METHODS.items() if family in method.families):
                 options = {"family": family, "method": name}
                 options |= {"focus": "x1"} if "focus" in METHODS[name].uses else {}
+                options |= {} if "candidates" in METHODS[name].uses else {"candidates": "auto"}
                 ours = seconds(lambda s=shape, o=options: fit_shape(s, **o), 0.15)
                 column[name] = against(peer.seconds * REPEATS.get(name, 1) / ours, 5)
     header("Each method's ratio", "Method", *columns)

@@ -5,33 +5,55 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._types import Flags, Floats
+from modelavg._types import Flags, Floats, Ints
 from modelavg.errors import InputError
 
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)\s*:?", re.IGNORECASE)
 _FEW, _MANY = 3, 10
 """A sum of few values can equal another by chance, so it takes two columns. Of many, one does."""
+_FIRST_LOOK = 1024
 _ROUNDED = 1e-3
 """The share by which a total of rounded values may differ from their sum."""
 
 
-def _sums_those_before(values: Floats) -> tuple[Flags, Flags]:
+def _sums_those_before(values: Floats, is_whole: bool) -> tuple[Flags, Flags]:
     """Whether each value is the sum of a few before it that are not zero; and of many."""
-    known = np.nan_to_num(values, posinf=0, neginf=0)
-    total, size, count = (np.cumsum(x) - x for x in (known, np.abs(known), 1 * (known != 0)))
-    allowed = _ROUNDED * size if (known % 1).any() else 0
+    total, size, count = (np.cumsum(x) - x for x in (values, np.abs(values), 1 * (values != 0)))
+    allowed = 0 if is_whole else _ROUNDED * size
     # Where signs cancel, a sum is no larger than its parts, and is easily met.
     is_sum = (np.abs(values - total) <= allowed) & (np.abs(total) > size / 2)
     return is_sum & (count >= _FEW), is_sum & (count >= _MANY)
 
 
-def _total_after_its_rows(columns: list[Floats]) -> int | None:
-    filled, few, many = np.zeros((3, len(columns[0])), dtype=np.intp)
+def _head(values: Floats, largest: float) -> Floats:
+    """The first values, until their sizes add up to so much that no later one can be their sum."""
+    length = _FIRST_LOOK
+    while length < len(values) and np.abs(values[:length]).sum() <= 3 * largest:
+        length *= 4
+    return values[:length]
+
+
+def _total_row(columns: list[Floats]) -> int | None:
+    """A row that sums those above it, or else one that sums those below."""
+    filled, *sums = np.zeros((5, len(columns[0])), dtype=np.intp)
+    downwards, upwards = sums[:2], sums[2:]
     for column in columns:
-        of_few, of_many = _sums_those_before(column)
         filled += ~np.isnan(column)
-        few += of_few
-        many += of_many
+        known = np.where(np.isfinite(column), column, 0.0)
+        largest, is_whole = max(known.max(), -known.min()), bool((known == np.rint(known)).all())
+        for values, counts in ((known, downwards), (known[::-1], upwards)):
+            for count, flags in zip(
+                counts, _sums_those_before(_head(values, largest), is_whole), strict=True
+            ):
+                count[: len(flags)] += flags
+    if (row := _first_total(filled, *downwards)) is not None:
+        return row
+    row = _first_total(filled[::-1], *upwards)
+    return None if row is None else len(filled) - 1 - row
+
+
+def _first_total(filled: Ints, few: Ints, many: Ints) -> int | None:
+    """From each row's count of filled cells, and of those that sum a few, and many, above."""
     # A subtotal must agree in every column, but a last row may hold means or years too.
     found = (few >= 2) & (few == filled) | (many >= 2)
     for last in np.flatnonzero(filled)[-1:]:
@@ -58,10 +80,8 @@ def refuse_totals(table: Any) -> None:
     columns = [
         c.to_numpy(float, na_value=np.nan) for _, c in table.items() if c.dtype.kind in "iuf"
     ]
-    if row is None and columns:
-        row = _total_after_its_rows(columns)
-        if row is None and (up := _total_after_its_rows([c[::-1] for c in columns])) is not None:
-            row = len(table) - 1 - up
+    if row is None and columns and len(table):
+        row = _total_row(columns)
     if row is not None:
         below = len(table) - row
         remedy = f", or leave it out with --skip-footer {below}" if below < 20 and row > 1 else ""

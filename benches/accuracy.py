@@ -16,6 +16,11 @@ from shapes import Shape
 LIMITS = {"penalties": 1e-3, "coefficients": 1e-3, "criterion": 1e-5}
 
 
+# Designs that need one of the guards: against a stale Hessian, an overshooting series, or a row
+# that the sample misses.
+HARD_SEEDS = [100559, 100630, 101104, 200276, 200325, 201116, 202307, 300067, 600674, 601550]
+
+
 def rough_design(seed):
     """Heavy tails, rare dummies, sparse factors, exposures and overdispersion, in random doses."""
     rng = np.random.default_rng(seed)
@@ -111,7 +116,7 @@ def shares_of_contract(shape, dispersion=1.0):
 
 
 def cases(designs, first):
-    for seed in range(first, first + designs):
+    for seed in [*range(first, first + designs), *HARD_SEEDS]:
         design = factor_design if seed % 3 == 1 else rough_design
         yield f"seed {seed}", design(seed), 4.0 if seed % 5 == 1 else 1.0
     for name, problem in real_tables.TUNED.items():
@@ -127,7 +132,7 @@ def main(designs=500, first=0):
         if not all(share <= 1 for share in shares.values()):
             breaches += 1
             print(f"{case} breaches the contract: {shares}", flush=True)
-    print(f"{designs} designs and the real samples, {breaches} breaches.")
+    print(f"{designs} designs, the hard ones and the real samples, {breaches} breaches.")
     print("The largest share of each limit:", ", ".join(f"{k} {x:.0%}" for k, x in worst.items()))
     return breaches > 0
 

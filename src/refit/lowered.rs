@@ -188,9 +188,13 @@ impl Sharpening {
                 (-1f64).powi(k as i32) * inflation.powi(3) * most(Ranked::roughness)
             });
         }
-        if self.series.is_guessed() {
-            // The sample shows no sign of a badly guessed row that it has missed.
-            let missed = MISSED * most(Ranked::size);
+        // The sample shows no sign of a row that it has missed: one that was badly guessed, or one
+        // that moves a row far out.
+        let guessed = if self.series.is_guessed() { most(Ranked::size) } else { 0.0 };
+        let missed = MISSED
+            * (guessed
+                + self.series.spike * most(|row| row.events * row.leverage * row.leverage.sqrt()));
+        if missed > 0.0 {
             let bits = self
                 .fit
                 .plan

@@ -40,6 +40,8 @@ pub struct Series {
     pub rough: Vec<usize>,
     /// The most by which it is likely to overstate their drops.
     pub overstatement: f64,
+    /// See [`super::survey::Surveyed::spike`].
+    pub spike: f64,
     /// `sum mu x x x`, a full cube; empty if only the intercept's part of the second term is used.
     third: Vec<f64>,
     /// Whether those are a neighbour's. That leaves more to the refits, but biases nothing.
@@ -80,6 +82,7 @@ impl Series {
             let own = &mut series[k];
             (own.trace, own.later, own.overstatement) =
                 (found.trace, found.later, found.overstatement());
+            own.spike = found.spike;
             own.rough =
                 own.uneven.as_ref().map_or(Vec::new(), |uneven| found.rough_rows(&uneven.levels));
         }

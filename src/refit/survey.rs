@@ -15,6 +15,9 @@ use crate::pass::predictor::Predictor;
 use crate::pass::remote::Kind;
 use crate::pass::{Merge, Pass, Scratch};
 
+/// A leverage that no level with an event explains.
+const FAR_OUT: f64 = 1.5;
+
 /// A candidate's view of the levels.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Uneven {
@@ -50,6 +53,9 @@ pub struct Surveyed {
     pub trace: f64,
     /// The sum of their later terms.
     pub later: Later,
+    /// The greatest `mean * leverage^1.5` among rows that are far out. Even without events, such a row
+    /// can add half its product with `h^1.5` to the drop of a row of leverage h.
+    pub spike: f64,
     /// For each level, the sum of its rows' means times their leverages.
     level_leverages: Vec<f64>,
     suspects: Vec<Suspect>,
@@ -62,6 +68,7 @@ impl Merge for Surveyed {
 
     fn merge(&mut self, later: Self) {
         self.trace += later.trace;
+        self.spike = self.spike.max(later.spike);
         self.later.add(1.0, later.later);
         add_scaled(&mut self.level_leverages, 1.0, &later.level_leverages);
         self.suspects.extend(later.suspects);
@@ -121,11 +128,17 @@ impl Pass for Survey<'_> {
         let Some(Uneven { levels, factors, smooth }) = &self.uneven else { return };
         let factors: Vec<_> = factors.iter().map(|slots| block.factor(slots)).collect();
         let slots = |row: usize| factors.iter().map(move |f| f.slots.start + f.codes[row] as usize);
-        if !factors.is_empty() {
+        let is_far_out = |row: &usize| forms[*row] > FAR_OUT;
+        if !factors.is_empty() || (0..block.filled).any(|row| is_far_out(&row)) {
             self.predictor.predict(block, block.offset, &mut scratch.eta);
             respond(block.table.family, block.y, block.weight, &mut scratch.eta[0], means);
             for row in 0..block.filled {
                 slots(row).for_each(|slot| sums.level_leverages[slot] += means[row] * forms[row]);
+            }
+            for row in (0..block.filled).filter(is_far_out) {
+                // A row's own share of its leverage is at most one, but for a separated row's.
+                let own = means[row] * forms[row];
+                sums.spike = sums.spike.max(if own < 1.0 { own * forms[row].sqrt() } else { 0.0 });
             }
         }
         for row in (0..block.filled).filter(|&row| events[row] > 0.0) {

@@ -7,6 +7,7 @@ change in the others.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -20,8 +21,12 @@ _LEAST_DRIFT = 0.5
 """Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
 _SCREENING = 0.01
 """The error allowed in a penalty that is only screened."""
-_SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))
-"""Signs for the errors of unfinished refits, which differ from candidate to candidate."""
+
+
+@cache
+def _signs() -> Floats:
+    """Signs for the errors of unfinished refits, which differ from candidate to candidate."""
+    return np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))
 
 
 def _most(values: Floats, at_least: float = 0.0) -> float:
@@ -92,13 +97,16 @@ class Penalties:
         self._series_doubt = self._doubt(values - self._series[chosen], self._series_doubt)
         self._stage_change = _most(np.abs(values - self._earlier[chosen]), self._stage_change)
 
+    def _sampled(self) -> list[int]:
+        """The usable candidates that have had a sample of rows refitted in this stage."""
+        return [k for k in self._errors if self.values[k] < np.inf]
+
     def screen(self, chosen: Flags) -> None:
         """Refit only the rough rows of some polished candidates, loosely. That shows of most that
         they will have no weight."""
-        sampled = np.array([k for k in self._errors if self.values[k] < np.inf], dtype=np.intp)
-        own = chosen.nonzero()[0]
-        values = self._core.sharpen(monitor(), [*own.tolist(), *sampled.tolist()], 0, _SCREENING)[0]
-        self._store(own, values[: len(own)])
+        sampled, own = self._sampled(), chosen.nonzero()[0].tolist()
+        values = self._core.sharpen(monitor(), own + sampled, 0, _SCREENING)[0]
+        self._store(np.array(own), values[: len(own)])
         changes = np.abs(self.values[sampled] - values[len(own) :])
         self._screened_doubt = _most(3 * changes + _SCREENING, self._screened_doubt)
         self.screened[own] = True
@@ -125,11 +133,11 @@ class Penalties:
     def errors(self) -> tuple[Ints, Floats, Floats]:
         """The usable candidates refitted in this stage, each with a row of plausible errors from
         the sampling of rows, and one from stopping the refits early."""
-        chosen = [k for k in self._errors if self.values[k] < np.inf]
+        chosen = self._sampled()
         sampling = np.array([self._errors[k][0] for k in chosen])
         # The estimate of what is unfinished has a wide margin of its own.
         unfinished = np.array([[self._errors[k][1] / 3] for k in chosen])
-        return np.array(chosen), sampling, unfinished * _SIGNS.take(chosen, axis=0, mode="wrap")
+        return np.array(chosen), sampling, unfinished * _signs().take(chosen, axis=0, mode="wrap")
 
     def next_stage(self) -> None:
         """Take the present values as the ones that a larger sample is to improve."""

@@ -34,7 +34,6 @@ class LeftOut:
         self._design, self._engine, self._fits = study.design, study.engine(), fits
         self._members, unit = study.candidates.members, study.loss_unit()
         self._core = _core.LeftOut(monitor(), self._engine.core, unit)
-        self._separated = np.array(self._core.uncovered(fits.separated.tolist()), dtype=np.intp)
         self._design.require_whole(
             "frequency", "The jackknife leaves out one copy of a row. Use method='cv' or 'opt-aic'."
         )
@@ -48,8 +47,10 @@ class LeftOut:
         self._ranked_by = self._prepare(np.union1d(covering, self._without_factors()))
         every = study.options.refit == "all" or self._design.rows <= _ALL_ROWS_UP_TO
         self._budget = 0.0 if every else _BUDGET * unit
-        if every:
-            self._separated = fits.separated
+        self._separated = fits.separated
+        if not every:
+            uncovered = self._core.uncovered(fits.separated.tolist())
+            self._separated = np.array(uncovered, dtype=np.intp)
         self._draw(sys.maxsize if every else _FIRST_ROWS)
         self.examine(covering)
 

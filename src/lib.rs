@@ -1,14 +1,13 @@
 //! The numerical core of modelavg.
 //!
-//! Whatever touches rows is a [`pass::Pass`]. The solvers in [`fit`], [`refit`] and [`simplex`]
+//! Whatever touches rows is a [`pass::Pass`]. The solvers in [`solver`] and [`refit`]
 //! see only merged sums and the few rows that they ask for by position.
 
 pub mod control;
 pub mod cox;
-pub mod design;
+pub mod data;
 pub mod error;
 pub mod family;
-pub mod fit;
 pub mod kernels;
 pub mod linalg;
 pub mod memory;
@@ -17,4 +16,4 @@ pub mod predict;
 #[cfg(feature = "python")]
 mod python;
 pub mod refit;
-pub mod simplex;
+pub mod solver;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use tree::RiskSets;
 
 use crate::control::{map, runs, try_map};
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::TILE;
 use crate::linalg::{Matrix, add_scaled, dot, product};

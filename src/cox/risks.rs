@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::RiskSets;
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, exponentiate};
 use crate::linalg::{add_scaled, norm1};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RiskSets;
 use super::risks::{Risks, at_risk};
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::linalg::add_scaled;
 use crate::memory;

@@ -4,7 +4,7 @@
 
 use super::predictor::Predictor;
 use super::{Aligned, Pass, Scratch};
-use crate::design::{Block, Layout, Sample, Shape};
+use crate::data::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_gradients, add_grams, respond};
 use crate::linalg::{Matrix, gather};

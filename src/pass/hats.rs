@@ -6,7 +6,7 @@ use super::evaluate::suits_panels;
 use super::leverage::Leverage;
 use super::predictor::Predictor;
 use super::{Aligned, Scratch};
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::kernels::{Covariates, Lane, PANEL, predict_with_forms};
 use crate::linalg::Cholesky;
 

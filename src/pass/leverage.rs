@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
-use crate::design::{Block, FactorSlots, Layout};
+use crate::data::{Block, FactorSlots, Layout};
 use crate::kernels::{Lane, TILE, add_squares, combine, look_up};
 use crate::linalg::Cholesky;
 use crate::memory;

@@ -12,7 +12,7 @@ pub mod screen;
 pub mod totals;
 
 use crate::control::{runs, try_map};
-use crate::design::{Block, Sample};
+use crate::data::{Block, Sample};
 use crate::error::Result;
 use crate::kernels::{BLOCK, Lane, PANEL, TILE, Wide};
 use serde::de::DeserializeOwned;

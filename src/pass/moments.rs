@@ -8,7 +8,7 @@ use super::leverage::Leverage;
 use super::predictor::Predictor;
 use super::residuals::{Fitted, copies};
 use super::{Pass, Scratch};
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{self, respond};
 use crate::linalg::Matrix;

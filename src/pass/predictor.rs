@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 use super::Aligned;
-use crate::design::{Block, FactorSlots, Layout, Sample, Shape};
+use crate::data::{Block, FactorSlots, Layout, Sample, Shape};
 use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
 
 /// A few coefficient vectors on the union of their columns.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Merge, Pass};
-use crate::design::Sample;
+use crate::data::Sample;
 use crate::error::Result;
 
 /// Has each partition [`answer`] a request, and returns the [`merge`] of the answers in order.
@@ -84,7 +84,7 @@ kinds!(
     Dispersion in super::residuals,
     FourthMoments in super::residuals,
     InterceptScore in super::residuals,
-    Remainders in crate::fit::aliasing,
+    Remainders in crate::solver::aliasing,
     Peaks in crate::cox::risks,
     AtRisk in crate::cox::risks,
     Scores in crate::cox::scores,

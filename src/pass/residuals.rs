@@ -7,7 +7,7 @@ use super::moments::Weighting;
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Pass, Scratch};
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::{Lane, TILE, respond};

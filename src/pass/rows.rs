@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Listed, Pass, Scratch};
-use crate::design::{Block, FactorSlots, Row, RowReader, Sample, Shape};
+use crate::data::{Block, FactorSlots, Row, RowReader, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::evaluate::Query;
 use super::{Pass, Scratch};
-use crate::design::{Block, Layout, Sample, Shape};
+use crate::data::{Block, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{self, respond};
 use crate::linalg::{Basis, Cholesky, dot, gather};

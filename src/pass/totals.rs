@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::remote::Kind;
 use super::{Pass, Scratch};
-use crate::design::{Block, Column, FactorSlots, Layout, Sample, Shape};
+use crate::data::{Block, Column, FactorSlots, Layout, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::{self, TILE};

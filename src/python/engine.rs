@@ -12,13 +12,13 @@ use super::monitor::Monitor;
 use super::sample::PySample;
 use super::{Grid, Vector, grid, matrix_of, require, rows_of};
 use crate::control::{Control, runs, try_map};
-use crate::design::{Sample, Shape};
+use crate::data::{Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
-use crate::fit::newton::Problem;
-use crate::fit::{Engine, Fit, Plan, Purpose, Reference, Status};
 use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
+use crate::solver::newton::Problem;
+use crate::solver::{Engine, Fit, Plan, Purpose, Reference, Status};
 
 /// Rows of flags.
 #[derive(Clone, Copy)]

@@ -11,10 +11,10 @@ use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, square};
 use crate::control::try_map;
 use crate::error::Result;
-use crate::fit::{Engine, Fit};
 use crate::linalg::Matrix;
 use crate::refit::one_step::{Influence, Mix, Mixture, Stepper};
 use crate::refit::small_levels::SmallLevels;
+use crate::solver::{Engine, Fit};
 
 /// Fits that are already this close need no further step before rows are left out.
 const TOLERANCE: f64 = 1e-6;

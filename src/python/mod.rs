@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use crate::error::Error;
 use crate::linalg::Matrix;
 use crate::memory::guarded;
-use crate::simplex::Subproblem;
+use crate::solver::simplex::Subproblem;
 use hessian::Hessian;
 
 pyo3::create_exception!(

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::engine::{Members, PyEngine, fit_cost, polish};
 use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require};
-use crate::fit::Engine;
 use crate::refit::lowered::{REPLICATES, Sharpening};
 use crate::refit::roughness::Roughness;
+use crate::solver::Engine;
 
 /// KL-MA's penalties, sharpened candidate by candidate.
 #[pyclass(module = "modelavg._core")]

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use super::monitor::Monitor;
 use super::sample::PySample;
-use crate::design::Sample;
+use crate::data::Sample;
 use crate::error::Error;
 use crate::pass::remote::{self, Ask, Remote};
 

@@ -10,13 +10,13 @@ use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, rows_of};
 use crate::control::Control;
 use crate::cox::RiskSets;
-use crate::design::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Shape};
 use crate::error::{Error, Result};
-use crate::fit::Null;
 use crate::linalg::add_sparse;
 use crate::memory::{guarded, zeros};
 use crate::pass::evaluate::Query;
 use crate::pass::moments::Weighting;
+use crate::solver::Null;
 
 /// The part of some work that this process does. Waiting for other processes is best done on the
 /// caller's own thread, where Ctrl-C reaches it.

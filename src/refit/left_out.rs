@@ -1,13 +1,13 @@
 //! True refits with one copy of a row left out, for the jackknife.
 
 use super::small_levels::{LEAST_REMAINDER, Observation, SmallLevels};
-use crate::design::Row;
+use crate::data::Row;
 use crate::error::Result;
 use crate::family::Family;
-use crate::fit::newton::{ExtraRow, MOST_EVALUATIONS, State};
-use crate::fit::{Engine, Fit, Status};
 use crate::kernels::respond_once;
 use crate::linalg::dot;
+use crate::solver::newton::{ExtraRow, MOST_EVALUATIONS, State};
+use crate::solver::{Engine, Fit, Status};
 
 /// A refit that takes more steps is probably running off to infinity.
 const MOST_STEPS: usize = 16;

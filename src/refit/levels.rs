@@ -8,9 +8,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::series::with_intercept_part;
-use crate::design::{Block, FactorSlots, Layout};
-use crate::fit::empty_level_total;
+use crate::data::{Block, FactorSlots, Layout};
 use crate::pass::totals::Totals;
+use crate::solver::empty_level_total;
 
 /// A level with more events is as smooth as the rest of the table.
 const FEW_EVENTS: f64 = 200.0;

@@ -4,12 +4,12 @@ use rustc_hash::FxHashMap;
 
 use super::ranking::{Ranked, Ranking};
 use super::series::Series;
-use crate::design::Row;
+use crate::data::Row;
 use crate::error::{Error, Result};
-use crate::fit::newton::{Problem, State};
-use crate::fit::{Engine, Fit, Plan};
 use crate::linalg::{add_scaled, dot};
 use crate::pass::scramble;
+use crate::solver::newton::{Problem, State};
+use crate::solver::{Engine, Fit, Plan};
 
 /// Plausible errors reported with each penalty.
 pub const REPLICATES: usize = 6;

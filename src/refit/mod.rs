@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use crate::control::try_map;
 use crate::error::Result;
-use crate::fit::newton::{self, Problem};
-use crate::fit::{Engine, Fit};
+use crate::solver::newton::{self, Problem};
+use crate::solver::{Engine, Fit};
 
 impl Fit {
     /// The refit whose objective is the fit's own plus `tilt' beta`, from the start `beta + step`.
@@ -49,7 +49,7 @@ impl Engine {
     /// `finish` needs beside the solution.
     fn refit<N, T: Send>(
         &self,
-        sample: &crate::design::Sample,
+        sample: &crate::data::Sample,
         count: usize,
         start: impl Fn(usize) -> Result<(Problem, N)> + Sync,
         finish: impl Fn(usize, Problem, N) -> Result<T> + Sync,

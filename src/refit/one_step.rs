@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::ranking::{Ranked, Ranking};
 use super::small_levels::{Effects, Observation, SmallLevels, one_step};
 use crate::control::map;
-use crate::design::Block;
+use crate::data::Block;
 use crate::family::Family;
-use crate::fit::{Engine, Fit};
 use crate::kernels::{BLOCK, Columns, PANEL, dots, gram, respond};
 use crate::linalg::{add_scaled, dot};
 use crate::pass::hats::Hats;
 use crate::pass::remote::Kind;
 use crate::pass::{Pass, Scratch, scramble};
+use crate::solver::{Engine, Fit};
 
 /// What a fit has beside its coefficients and its Hessian.
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use rustc_hash::FxHashMap;
 
 use super::survey::Uneven;
-use crate::design::{Block, Row, RowReader, Sample, Shape};
+use crate::data::{Block, Row, RowReader, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::pass::leverage::Leverage;

@@ -7,12 +7,12 @@ use rustc_hash::FxHashSet;
 use super::levels::Levels;
 use super::ranking::{Ranking, Smoothing};
 use super::survey::Uneven;
-use crate::design::{Column, Layout, Sample};
+use crate::data::{Column, Layout, Sample};
 use crate::error::Result;
-use crate::fit::{Engine, Plan};
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::leverage::Leverage;
 use crate::pass::totals::Totals;
+use crate::solver::{Engine, Plan};
 
 /// See the module.
 #[derive(Clone)]

@@ -10,12 +10,12 @@ use super::levels::Later;
 use super::ranking::Ranking;
 use super::survey::{Survey, Uneven};
 use crate::control::map;
-use crate::design::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Shape};
 use crate::error::Result;
-use crate::fit::{Engine, Fit};
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::pass::moments::{Moment, Weighting};
 use crate::pass::predictor::Predictor;
+use crate::solver::{Engine, Fit};
 
 /// The widest model whose third moments are kept: 8 bytes times the cube of this.
 const WIDEST: usize = 160;

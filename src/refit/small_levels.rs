@@ -6,11 +6,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::{Block, Column, FactorSlots, Row, Sample};
+use crate::data::{Block, Column, FactorSlots, Row, Sample};
 use crate::error::Result;
 use crate::family::Family;
-use crate::fit::{Engine, Fit, empty_level_total};
 use crate::pass::totals::{Sums, Totals};
+use crate::solver::{Engine, Fit, empty_level_total};
 
 /// One Newton step says nothing of a row whose leverage is closer to one than this.
 pub const LEAST_REMAINDER: f64 = 1e-4;

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::levels::{Later, Levels};
 use super::ranking::ROUGH_LEVERAGE;
-use crate::design::{Block, FactorSlots};
-use crate::fit::{Engine, Fit};
+use crate::data::{Block, FactorSlots};
 use crate::kernels::{multiply, respond};
 use crate::linalg::{Cholesky, add_scaled, dot};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
 use crate::pass::remote::Kind;
 use crate::pass::{Merge, Pass, Scratch};
+use crate::solver::{Engine, Fit};
 
 /// A leverage that no level with an event explains.
 const FAR_OUT: f64 = 1.5;

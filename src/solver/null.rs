@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::newton::{self, Problem};
-use crate::design::{Sample, Shape};
+use crate::data::{Sample, Shape};
 use crate::error::{Error, Result};
 use crate::family::Family;
 use crate::pass::evaluate::{Evaluation, Query};

@@ -4,7 +4,7 @@ use super::directions::NEGLIGIBLE;
 use crate::control::Control;
 use crate::error::Result;
 use crate::linalg::{Sparse, add_scaled, dot};
-use crate::simplex::Subproblem;
+use crate::solver::simplex::Subproblem;
 
 /// For each of some vectors with `size` entries, whether a direction is positive on it while
 /// negative on none.

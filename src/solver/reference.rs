@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::newton::{self, Problem};
 use super::{Engine, Plan};
-use crate::design::{Column, Row, Sample};
+use crate::data::{Column, Row, Sample};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;

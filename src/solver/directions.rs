@@ -2,7 +2,7 @@
 //!
 //! There is one for each empty level, so they are kept sparse.
 
-use crate::design::Row;
+use crate::data::Row;
 use crate::linalg::Sparse;
 
 /// A product with a direction is rounding if it is below this.

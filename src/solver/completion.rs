@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::newton::{self, ExtraRow, Problem, State};
-use crate::design::Sample;
+use crate::data::Sample;
 use crate::error::Result;
 use crate::linalg::{Basis, Cholesky, Matrix, Sparse, add_scaled, add_sparse, sparse_dot};
 

@@ -1,6 +1,6 @@
 //! What a fold or resample says of the levels that it lacks.
 
-use crate::design::Sample;
+use crate::data::Sample;
 use crate::linalg::{
     Cholesky, Matrix, Sparse, add_sparse, dot, in_full, longest, runs_by, sparse_dot,
 };

@@ -7,7 +7,7 @@ use super::completion::{self, Separated};
 use super::directions::{ByColumn, directions};
 use super::geometry::{Geometry, with_rows};
 use super::separation::separable;
-use crate::design::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;

@@ -6,7 +6,7 @@ use super::aliasing::near_repeats;
 use super::directions::{NEGLIGIBLE, directions};
 use super::newton::{self, Problem};
 use super::null::Null;
-use crate::design::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Matrix, Span, in_full, scatter};

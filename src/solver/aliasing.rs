@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Shape};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, in_full, scatter};

@@ -11,6 +11,7 @@ mod null;
 mod plan;
 mod reference;
 mod separation;
+pub mod simplex;
 mod unseen;
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub use plan::Plan;
 pub use reference::Reference;
 
 use crate::control::{Control, try_map};
-use crate::design::{Condensed, Sample, Shape};
+use crate::data::{Condensed, Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::control::map;
-use crate::design::{Sample, Shape};
+use crate::data::{Sample, Shape};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;

@@ -10,7 +10,7 @@ use super::newton::{self, Problem};
 use super::reference::Reference;
 use super::{Engine, Fit, Plan};
 use crate::control::{map, runs, try_map};
-use crate::design::Shape;
+use crate::data::Shape;
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::gather;

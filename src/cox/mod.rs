@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use tree::RiskSets;
 
 use crate::control::{map, runs, try_map};
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::TILE;
 use crate::linalg::{Matrix, add_scaled, dot, product};
@@ -94,7 +94,11 @@ fn log_sum(a: f64, b: f64) -> f64 {
 }
 
 impl RiskSets {
-    fn hazards<'a>(&self, sample: &Sample, models: &[(&'a Shape, &[f64])]) -> Result<Hazards<'a>> {
+    fn hazards<'a>(
+        &self,
+        sample: &Sample,
+        models: &[(&'a Submodel, &[f64])],
+    ) -> Result<Hazards<'a>> {
         let risks = Risks::new(self, sample, models)?;
         let sums = risks.sum(self, sample, false)?;
         let mut cumulative = vec![[0.0; TILE]; self.nodes()];
@@ -123,9 +127,9 @@ impl RiskSets {
 
     /// What the Poisson Hessian exceeds the Cox one by: the squares of the risk sets' means.
     fn mean_squares(&self, sample: &Sample, query: &Query) -> Result<Vec<f64>> {
-        let (slots, columns) = (&query.shape.layout.slots, query.beta.len());
+        let (slots, columns) = (&query.submodel.layout.slots, query.beta.len());
         let sums =
-            Risks::new(self, sample, &[(query.shape, query.beta)])?.sum(self, sample, true)?;
+            Risks::new(self, sample, &[(query.submodel, query.beta)])?.sum(self, sample, true)?;
         let parts = map(runs(self.times(), 4_096, |_| 1), |times| {
             let mut means = Vec::new();
             for at in times.map(|time| sums.at(self.node(time))) {
@@ -162,7 +166,7 @@ impl RiskSets {
     }
 
     fn evaluate_tile(&self, sample: &Sample, queries: &[Query]) -> Result<Vec<Evaluation>> {
-        let models: Vec<_> = queries.iter().map(|query| (query.shape, query.beta)).collect();
+        let models: Vec<_> = queries.iter().map(|query| (query.submodel, query.beta)).collect();
         let hazards = self.hazards(sample, &models)?;
         let logs = hazards.log_denominators;
         let pass = [Residuals { tile: Tile::new(sample, queries, TILE), hazards }];
@@ -190,8 +194,13 @@ impl RiskSets {
 
     /// For each row, the log of one model's baseline hazard over its time at risk. As an offset,
     /// this makes a Poisson model of the events that has the same fit.
-    pub fn log_exposures(&self, sample: &Sample, shape: &Shape, beta: &[f64]) -> Result<Vec<f64>> {
-        let Hazards { risks, cumulative, .. } = self.hazards(sample, &[(shape, beta)])?;
+    pub fn log_exposures(
+        &self,
+        sample: &Sample,
+        submodel: &Submodel,
+        beta: &[f64],
+    ) -> Result<Vec<f64>> {
+        let Hazards { risks, cumulative, .. } = self.hazards(sample, &[(submodel, beta)])?;
         let log_exposure = |&span: &[usize; 2]| {
             let mut total = f64::NEG_INFINITY;
             self.attachments(span, |node| {
@@ -212,11 +221,12 @@ impl RiskSets {
         betas: &[f64],
         weights: &[f64],
     ) -> Result<Vec<f64>> {
-        let shape = Shape::full(sample);
+        let submodel = Submodel::full(sample);
         let tiles = betas.chunks(TILE * sample.width()).zip(weights.chunks(TILE));
         let mut mean = vec![0.0; self.times()];
         for (betas, weights) in tiles {
-            let models: Vec<_> = betas.chunks(sample.width()).map(|beta| (&shape, beta)).collect();
+            let models: Vec<_> =
+                betas.chunks(sample.width()).map(|beta| (&submodel, beta)).collect();
             let risks = Risks::new(self, sample, &models)?;
             let sums = risks.sum(self, sample, false)?;
             let mut logs = [f64::NEG_INFINITY; TILE];

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::RiskSets;
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, exponentiate};
 use crate::linalg::{add_scaled, norm1};
@@ -38,7 +38,11 @@ pub struct Risks<'a> {
 
 impl<'a> Risks<'a> {
     /// Prepares up to [`TILE`] models.
-    pub fn new(sets: &RiskSets, sample: &Sample, models: &[(&'a Shape, &[f64])]) -> Result<Self> {
+    pub fn new(
+        sets: &RiskSets,
+        sample: &Sample,
+        models: &[(&'a Submodel, &[f64])],
+    ) -> Result<Self> {
         let mut risks = Self {
             predictor: Predictor::new(sample, models),
             excluded: models.iter().map(|model| model.0.excluded.clone()).collect(),

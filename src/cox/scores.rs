@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RiskSets;
 use super::risks::{Risks, at_risk};
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::linalg::add_scaled;
 use crate::memory;
@@ -66,9 +66,9 @@ impl Pass for Scores<'_> {
 impl RiskSets {
     /// Row after row, the gradient of the loss that is due to all copies of the row.
     pub fn scores(&self, sample: &Sample, beta: &[f64]) -> Result<Vec<f64>> {
-        let shape = Shape::full(sample);
-        let width = shape.layout.width;
-        let risks = Risks::new(self, sample, &[(&shape, beta)])?;
+        let submodel = Submodel::full(sample);
+        let width = submodel.layout.width;
+        let risks = Risks::new(self, sample, &[(&submodel, beta)])?;
         let sums = risks.sum(self, sample, true)?;
         let mut exposed = memory::zeros(self.nodes() * width);
         let [mut spared, mut means] = [(); 2].map(|()| memory::zeros(self.times() * width));

@@ -43,7 +43,7 @@ pub struct Layout {
 
 /// The columns and rows of one model.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Shape {
+pub struct Submodel {
     /// Positions in the sample's view, in order.
     pub columns: Vec<usize>,
     /// Their layout.
@@ -52,7 +52,7 @@ pub struct Shape {
     pub excluded: Vec<usize>,
 }
 
-impl Shape {
+impl Submodel {
     /// The model with `columns` on all rows but `excluded`.
     pub fn new(sample: &Sample, columns: Vec<usize>, excluded: Vec<usize>) -> Self {
         Self { layout: Layout::new(sample, &columns), columns, excluded }
@@ -254,7 +254,7 @@ pub struct RowReader {
 impl RowReader {
     /// For a sample's view.
     pub fn new(sample: &Sample) -> Self {
-        let layout = Shape::full(sample).layout;
+        let layout = Submodel::full(sample).layout;
         Self { columns: layout.columns_by_slot(), layout }
     }
 

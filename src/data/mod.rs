@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::ArrayView2;
 
 pub use distinct::Condensed;
-pub use layout::{FactorSlots, Layout, RowReader, Shape};
+pub use layout::{FactorSlots, Layout, RowReader, Submodel};
 pub use sample::{Block, Row, Sample};
 pub use storage::{Factor, Scaling, Storage};
 

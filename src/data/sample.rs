@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use std::sync::Arc;
 
-use super::{Column, FactorSlots, Layout, RowReader, Shape, Table};
+use super::{Column, FactorSlots, Layout, RowReader, Submodel, Table};
 use crate::control::Control;
 use crate::error::Result;
 use crate::family::Family;
@@ -199,7 +199,7 @@ impl Sample {
             if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
         // The levels of the largest factor have no rows of their own in a Hessian.
         let full_rows =
-            self.width() - crate::linalg::longest(&Shape::full(self).layout.runs()).len();
+            self.width() - crate::linalg::longest(&Submodel::full(self).layout.runs()).len();
         crate::control::runs(count, budget, |k| match self.width() * full_rows > least {
             true => (columns(k) * columns(k).min(full_rows)).max(least),
             false => least,

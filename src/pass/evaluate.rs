@@ -4,7 +4,7 @@
 
 use super::predictor::Predictor;
 use super::{Aligned, Pass, Scratch};
-use crate::data::{Block, Layout, Sample, Shape};
+use crate::data::{Block, Layout, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_gradients, add_grams, respond};
 use crate::linalg::{Matrix, gather};
@@ -24,7 +24,7 @@ const SHARED_FROM: usize = 1 << 14;
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     /// Its columns and rows.
-    pub shape: &'a Shape,
+    pub submodel: &'a Submodel,
     /// Its coefficients.
     pub beta: &'a [f64],
     /// Whether to sum the Hessian.
@@ -69,16 +69,16 @@ pub struct Tile<'a> {
 impl<'a> Tile<'a> {
     /// The pass for up to `lanes` queries, which is [`TILE`] or [`PANEL`].
     pub fn new(sample: &Sample, queries: &[Query<'a>], lanes: usize) -> Self {
-        let models: Vec<_> = queries.iter().map(|query| (query.shape, query.beta)).collect();
+        let models: Vec<_> = queries.iter().map(|query| (query.submodel, query.beta)).collect();
         let predictor = Predictor::with_lanes(sample, &models, lanes);
         let layout =
-            |query: &Query<'a>| query.hessian.then_some(Cow::Borrowed(&query.shape.layout));
+            |query: &Query<'a>| query.hessian.then_some(Cow::Borrowed(&query.submodel.layout));
         let curved: Vec<_> = queries.iter().map(layout).collect();
         Self {
             side_by_side: lanes == PANEL
                 && curved.iter().flatten().count() > 1
                 && predictor.layout.gram_size() <= LARGEST_PANEL,
-            excluded: queries.iter().map(|query| Cow::from(&query.shape.excluded)).collect(),
+            excluded: queries.iter().map(|query| Cow::from(&query.submodel.excluded)).collect(),
             predictor,
             curved,
         }
@@ -203,7 +203,7 @@ impl Sample {
         }
         // Panels are fullest if those with Hessians and those without go apart.
         let kind =
-            |&k: &usize| suits_panels(&queries[k].shape.layout).then_some(queries[k].hessian);
+            |&k: &usize| suits_panels(&queries[k].submodel.layout).then_some(queries[k].hessian);
         let mut order: Vec<usize> = (0..queries.len()).collect();
         order.sort_by_key(kind);
         let mut tiles = Vec::new();
@@ -233,7 +233,7 @@ impl Sample {
 
     /// Corrected least squares: takes off what measurement errors add to the expected loss.
     fn remove_noise(&self, query: &Query, total: f64, at: &mut Evaluation) {
-        let layout = &query.shape.layout;
+        let layout = &query.submodel.layout;
         let position =
             |stored| layout.slots.iter().position(|&slot| layout.dense.get(slot) == Some(&stored));
         for &(a, b, covariance) in &self.table.noise {
@@ -248,11 +248,11 @@ impl Sample {
 
     /// The loss at each of several coefficient vectors for every column in view.
     pub fn losses(&self, betas: &[f64]) -> Result<Vec<f64>> {
-        let shape = Shape::full(self);
+        let submodel = Submodel::full(self);
         let batches =
             crate::control::try_map(betas.chunks(256 * self.width()).collect(), |betas| {
                 let queries = betas.chunks(self.width()).map(|beta| Query {
-                    shape: &shape,
+                    submodel: &submodel,
                     beta,
                     hessian: false,
                 });
@@ -267,6 +267,8 @@ impl Sample {
 
     /// The loss, gradient and Hessian at coefficients for every column in view.
     pub fn expand(&self, beta: &[f64]) -> Result<Evaluation> {
-        Ok(self.evaluate(&[Query { shape: &Shape::full(self), beta, hessian: true }])?.remove(0))
+        Ok(self
+            .evaluate(&[Query { submodel: &Submodel::full(self), beta, hessian: true }])?
+            .remove(0))
     }
 }

@@ -6,15 +6,15 @@ use super::evaluate::suits_panels;
 use super::leverage::Leverage;
 use super::predictor::Predictor;
 use super::{Aligned, Scratch};
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::kernels::{Covariates, Lane, PANEL, predict_with_forms};
 use crate::linalg::Cholesky;
 
 /// The most entries of one inverse for which a panel of them is worth its memory.
 const LARGEST_PANEL: usize = 1 << 17;
 
-/// A fit's shape, its coefficients, and the factor of its Hessian.
-pub type Model<'a> = (&'a Shape, &'a [f64], &'a Cholesky);
+/// A fit's submodel, its coefficients, and the factor of its Hessian.
+pub type Model<'a> = (&'a Submodel, &'a [f64], &'a Cholesky);
 
 /// See the module.
 #[derive(Serialize, Deserialize)]
@@ -28,12 +28,15 @@ pub enum Hats<'a> {
 impl<'a> Hats<'a> {
     /// For up to [`PANEL`] fits.
     pub fn new(sample: &Sample, fits: &[Model<'a>]) -> Self {
-        let models: Vec<_> = fits.iter().map(|&(shape, beta, _)| (shape, beta)).collect();
+        let models: Vec<_> = fits.iter().map(|&(submodel, beta, _)| (submodel, beta)).collect();
         let predictor = Predictor::with_lanes(sample, &models, PANEL);
         let layout = &predictor.layout;
         if fits.len() == 1 || !suits_panels(layout) || layout.gram_size() > LARGEST_PANEL {
-            let own = |&(shape, beta, factor): &Model<'a>| {
-                (Predictor::new(sample, &[(shape, beta)]), Leverage::new(&shape.layout, factor))
+            let own = |&(submodel, beta, factor): &Model<'a>| {
+                (
+                    Predictor::new(sample, &[(submodel, beta)]),
+                    Leverage::new(&submodel.layout, factor),
+                )
             };
             return Self::Apart(fits.iter().map(own).collect());
         }

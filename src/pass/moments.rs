@@ -8,7 +8,7 @@ use super::leverage::Leverage;
 use super::predictor::Predictor;
 use super::residuals::{Fitted, copies};
 use super::{Pass, Scratch};
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{self, respond};
 use crate::linalg::Matrix;
@@ -34,7 +34,7 @@ pub enum Weighting<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct Moment<'a> {
     /// The columns and rows.
-    pub shape: Cow<'a, Shape>,
+    pub submodel: Cow<'a, Submodel>,
     /// The weights.
     pub weighting: Weighting<'a>,
     /// Whether the order is three.
@@ -49,13 +49,13 @@ fn layer(slot: usize) -> usize {
 impl Moment<'_> {
     /// One entry of a third moment, by column.
     pub fn entry(&self, sums: &[f64], columns: [usize; 3]) -> f64 {
-        let [a, b, c] = columns.map(|column| self.shape.layout.slots[column]);
+        let [a, b, c] = columns.map(|column| self.submodel.layout.slots[column]);
         let (most, least) = (a.max(b).max(c), a.min(b).min(c));
         sums[layer(most) + (a + b + c - most - least) * (most + 1) + least]
     }
 
     fn add_cubic(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
-        let layout = &self.shape.layout;
+        let layout = &self.submodel.layout;
         let (x, weight) = (block.dense(layout), &scratch.variance[0][..block.rows]);
         for a in 0..layout.dense.len() {
             kernels::multiply(weight, x.get(a), &mut scratch.eta[0]);
@@ -89,16 +89,24 @@ impl Pass for Moment<'_> {
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
-        if self.cubic { self.shape.layout.cubic_cost() } else { self.shape.layout.quadratic_cost() }
+        if self.cubic {
+            self.submodel.layout.cubic_cost()
+        } else {
+            self.submodel.layout.quadratic_cost()
+        }
     }
 
     fn size(&self) -> usize {
-        if self.cubic { layer(self.shape.layout.width) } else { self.shape.layout.gram_size() }
+        if self.cubic {
+            layer(self.submodel.layout.width)
+        } else {
+            self.submodel.layout.gram_size()
+        }
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
         let family = block.table.family;
-        let weight = block.weight_without(&self.shape.excluded, &mut scratch.spare[0]);
+        let weight = block.weight_without(&self.submodel.excluded, &mut scratch.spare[0]);
         let out = &mut scratch.variance[0][..block.rows];
         match &self.weighting {
             Weighting::Plain => out.copy_from_slice(weight),
@@ -133,7 +141,7 @@ impl Pass for Moment<'_> {
         if self.cubic {
             self.add_cubic(block, scratch, sums);
         } else {
-            self.shape.layout.add_gram(block, &scratch.variance[0], &mut scratch.spare, sums);
+            self.submodel.layout.add_gram(block, &scratch.variance[0], &mut scratch.spare, sums);
         }
     }
 }
@@ -141,18 +149,18 @@ impl Pass for Moment<'_> {
 impl Sample {
     /// The cross-products of the scores at `beta` of all rows but `excluded`.
     pub fn meat(&self, beta: &[f64], excluded: Vec<usize>) -> Result<Matrix> {
-        let full = Shape::full(self);
+        let full = Submodel::full(self);
         self.gram(Weighting::SquaredResidual(Predictor::new(self, &[(&full, beta)])), excluded)
     }
 
     /// The weighted cross-products of every column in view, over all rows but `excluded`.
     pub fn gram(&self, weighting: Weighting, excluded: Vec<usize>) -> Result<Matrix> {
-        self.gram_of(&Shape { excluded, ..Shape::full(self) }, weighting)
+        self.gram_of(&Submodel { excluded, ..Submodel::full(self) }, weighting)
     }
 
-    /// The weighted cross-products of a shape's columns, over its rows.
-    pub fn gram_of(&self, shape: &Shape, weighting: Weighting) -> Result<Matrix> {
-        let pass = Moment { shape: Cow::Borrowed(shape), weighting, cubic: false };
-        Ok(shape.layout.unpack_gram(&self.run(pass)?))
+    /// The weighted cross-products of a submodel's columns, over its rows.
+    pub fn gram_of(&self, submodel: &Submodel, weighting: Weighting) -> Result<Matrix> {
+        let pass = Moment { submodel: Cow::Borrowed(submodel), weighting, cubic: false };
+        Ok(submodel.layout.unpack_gram(&self.run(pass)?))
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 use super::Aligned;
-use crate::data::{Block, FactorSlots, Layout, Sample, Shape};
+use crate::data::{Block, FactorSlots, Layout, Sample, Submodel};
 use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
 
 /// A few coefficient vectors on the union of their columns.
@@ -22,13 +22,13 @@ pub struct Predictor<'a> {
 }
 
 impl<'a> Predictor<'a> {
-    /// Prepares up to [`TILE`] models, each given as its shape and coefficients.
-    pub fn new(sample: &Sample, models: &[(&'a Shape, &[f64])]) -> Self {
+    /// Prepares up to [`TILE`] models, each given as its submodel and coefficients.
+    pub fn new(sample: &Sample, models: &[(&'a Submodel, &[f64])]) -> Self {
         Self::with_lanes(sample, models, TILE)
     }
 
     /// The same for up to `lanes` models.
-    pub fn with_lanes(sample: &Sample, models: &[(&'a Shape, &[f64])], lanes: usize) -> Self {
+    pub fn with_lanes(sample: &Sample, models: &[(&'a Submodel, &[f64])], lanes: usize) -> Self {
         let first = models[0].0;
         let (layout, slots): (_, Vec<_>) = if models.iter().all(|m| std::ptr::eq(m.0, first)) {
             (

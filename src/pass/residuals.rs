@@ -7,7 +7,7 @@ use super::moments::Weighting;
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Pass, Scratch};
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::{Lane, TILE, respond};
@@ -139,33 +139,33 @@ impl Pass for InterceptScore<'_> {
 
 impl Sample {
     /// The factor of the Hessian at `beta`, which is on all columns, for some columns and rows.
-    fn information(&self, full: &Shape, beta: &[f64], shape: &Shape) -> Result<Cholesky> {
+    fn information(&self, full: &Submodel, beta: &[f64], submodel: &Submodel) -> Result<Cholesky> {
         let weighting = Weighting::Variance(Predictor::new(self, &[(full, beta)]));
-        Ok(Cholesky::new(&self.gram_of(shape, weighting)?))
+        Ok(Cholesky::new(&self.gram_of(submodel, weighting)?))
     }
 
-    /// The residuals' spread at `beta`, on the rows of `shape`, whose columns they determine.
-    pub fn spread(&self, beta: &[f64], shape: &Shape) -> Result<Spread> {
-        let full = Shape::full(self);
+    /// The residuals' spread at `beta`, on the rows of `submodel`, whose columns they determine.
+    pub fn spread(&self, beta: &[f64], submodel: &Submodel) -> Result<Spread> {
+        let full = Submodel::full(self);
         let sums = self.run(Dispersion {
             fitted: Fitted(Predictor::new(self, &[(&full, beta)])),
-            leverage: Leverage::new(&shape.layout, &self.information(&full, beta, shape)?),
-            excluded: shape.excluded.clone(),
+            leverage: Leverage::new(&submodel.layout, &self.information(&full, beta, submodel)?),
+            excluded: submodel.excluded.clone(),
         })?;
         Ok(Spread { squares: sums[0], expected: sums[1], pearson: sums[2] })
     }
 
-    /// `sum h (w + k / 2) x x'`, with h the leverage on the columns of `shape`.
-    pub fn leverage_moment(&self, beta: &[f64], shape: &Shape, k: f64) -> Result<Matrix> {
-        let full = Shape::full(self);
-        let leverage = Leverage::new(&shape.layout, &self.information(&full, beta, shape)?);
+    /// `sum h (w + k / 2) x x'`, with h the leverage on the columns of `submodel`.
+    pub fn leverage_moment(&self, beta: &[f64], submodel: &Submodel, k: f64) -> Result<Matrix> {
+        let full = Submodel::full(self);
+        let leverage = Leverage::new(&submodel.layout, &self.information(&full, beta, submodel)?);
         let fitted = Fitted(Predictor::new(self, &[(&full, beta)]));
         self.gram_of(&full, Weighting::Leverage { fitted, leverage, k })
     }
 
     /// See [`FourthMoments`]. The directions stand one after the other.
     pub fn fourth_moments(&self, beta: &[f64], directions: &[f64], k: f64) -> Result<Vec<f64>> {
-        let full = Shape::full(self);
+        let full = Submodel::full(self);
         let models: Vec<_> = directions.chunks(self.width()).map(|u| (&full, u)).collect();
         let mut sums = self.run(FourthMoments {
             fitted: Fitted(Predictor::new(self, &[(&full, beta)])),
@@ -178,7 +178,7 @@ impl Sample {
 
     /// What to add to the intercept of `beta` so that the means add up to the responses.
     pub fn balance(&self, beta: &[f64]) -> Result<f64> {
-        let (full, mut moved) = (Shape::full(self), beta.to_vec());
+        let (full, mut moved) = (Submodel::full(self), beta.to_vec());
         for _ in 0..100 {
             let sums = self.run(InterceptScore(Predictor::new(self, &[(&full, &moved)])))?;
             let newton = -sums[0] / sums[1];

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::predictor::Predictor;
 use super::remote::Kind;
 use super::{Listed, Pass, Scratch};
-use crate::data::{Block, FactorSlots, Row, RowReader, Sample, Shape};
+use crate::data::{Block, FactorSlots, Row, RowReader, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE};
 
@@ -90,7 +90,7 @@ impl Pass for Take {
 impl Sample {
     /// The linear predictor of each row, without the offset.
     pub fn linear_predictor(&self, beta: &[f64]) -> Result<Vec<f64>> {
-        Ok(self.run(Predict(Predictor::new(self, &[(&Shape::full(self), beta)])))?.0)
+        Ok(self.run(Predict(Predictor::new(self, &[(&Submodel::full(self), beta)])))?.0)
     }
 
     /// The rows with weight, in order, that are in any level of the `factors` whose slot is flagged
@@ -101,9 +101,9 @@ impl Sample {
 
     /// The rows with weight, in order, whose product with any of the `vectors` passes `test`.
     pub fn rows_where(&self, vectors: &[Vec<f64>], test: Test) -> Result<Vec<usize>> {
-        let shape = Shape::full(self);
+        let submodel = Submodel::full(self);
         let passes = vectors.chunks(TILE).map(|vectors| {
-            let models: Vec<_> = vectors.iter().map(|vector| (&shape, &vector[..])).collect();
+            let models: Vec<_> = vectors.iter().map(|vector| (&submodel, &vector[..])).collect();
             Select(Predictor::new(self, &models), test)
         });
         let found = self.sweep(&passes.collect::<Vec<_>>())?;

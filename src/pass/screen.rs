@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::evaluate::Query;
 use super::{Pass, Scratch};
-use crate::data::{Block, Layout, Sample, Shape};
+use crate::data::{Block, Layout, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{self, respond};
 use crate::linalg::{Basis, Cholesky, dot, gather};
@@ -68,7 +68,7 @@ impl Sample {
         if self.table.risk_sets.is_some() {
             let columns = |term: usize| [0].into_iter().chain(self.terms[term].clone()).collect();
             let terms: Vec<_> = (0..self.terms.len())
-                .map(|term| (term, Shape::new(self, columns(term), Vec::new())))
+                .map(|term| (term, Submodel::new(self, columns(term), Vec::new())))
                 .collect();
             let (mut statistics, total) =
                 (vec![(0.0, 0); terms.len()], self.weight.iter().sum::<f64>());
@@ -124,7 +124,7 @@ impl Sample {
                     _ => {
                         joint.push((
                             term,
-                            Shape::new(self, with_intercept(columns.clone()), Vec::new()),
+                            Submodel::new(self, with_intercept(columns.clone()), Vec::new()),
                         ));
                         (0.0, 0)
                     }
@@ -142,14 +142,18 @@ impl Sample {
     fn screen_jointly(
         &self,
         intercept: f64,
-        terms: &[(usize, Shape)],
+        terms: &[(usize, Submodel)],
         out: &mut [Statistic],
     ) -> Result<()> {
-        let widest = terms.iter().map(|(_, shape)| shape.columns.len()).max().unwrap_or(1);
+        let widest = terms.iter().map(|(_, submodel)| submodel.columns.len()).max().unwrap_or(1);
         let beta = crate::linalg::scatter(&[intercept], &[0], widest);
         let queries: Vec<_> = terms
             .iter()
-            .map(|(_, shape)| Query { shape, beta: &beta[..shape.columns.len()], hessian: true })
+            .map(|(_, submodel)| Query {
+                submodel,
+                beta: &beta[..submodel.columns.len()],
+                hessian: true,
+            })
             .collect();
         for ((term, _), evaluation) in terms.iter().zip(self.evaluate(&queries)?) {
             let basis = Basis::of_all(&evaluation.hessian, self.rows());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::remote::Kind;
 use super::{Pass, Scratch};
-use crate::data::{Block, Column, FactorSlots, Layout, Sample, Shape};
+use crate::data::{Block, Column, FactorSlots, Layout, Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::{self, TILE};
@@ -140,7 +140,7 @@ impl Sample {
         };
         let layout = Layout::new(self, &Vec::from_iter((0..self.width()).filter(is_level)));
         let all =
-            (of_columns && self.family() == Family::Poisson).then(|| Shape::full(self).layout);
+            (of_columns && self.family() == Family::Poisson).then(|| Submodel::full(self).layout);
         let pass =
             TotalsPass { levels: Cow::Borrowed(&layout), columns: all.as_ref().map(Cow::Borrowed) };
         let (columns_start, sums) = (pass.columns_start(), self.run(pass)?);

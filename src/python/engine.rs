@@ -12,13 +12,13 @@ use super::monitor::Monitor;
 use super::sample::PySample;
 use super::{Grid, Vector, grid, matrix_of, require, rows_of};
 use crate::control::{Control, runs, try_map};
-use crate::data::{Sample, Shape};
+use crate::data::{Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
 use crate::solver::newton::Problem;
-use crate::solver::{Engine, Fit, Plan, Purpose, Reference, Status};
+use crate::solver::{Engine, Fit, Plan, Purpose, QuadraticModel, Status};
 
 /// Rows of flags.
 #[derive(Clone, Copy)]
@@ -116,7 +116,7 @@ impl Findings {
     fn add(&mut self, fit: &Fit) {
         self.runaways.extend(&fit.runaways);
         if fit.status == Status::Fitted {
-            self.separated.extend(&fit.plan.shape.excluded);
+            self.separated.extend(&fit.plan.submodel.excluded);
             self.aliased.extend(&fit.plan.aliased);
             self.loose.extend(fit.plan.separating());
             self.unseen |= !fit.plan.unseen.is_empty();
@@ -144,7 +144,7 @@ impl Summary {
             rank: plan.rank() as f64,
             series: fit
                 .factor()
-                .map_or(f64::NAN, |factor| engine.first_penalty(&plan.shape, factor)),
+                .map_or(f64::NAN, |factor| engine.first_penalty(&plan.submodel, factor)),
             drift: problem.drift,
             // Where rounding stopped it sooner, another try would do no better.
             error: fit.factor().map_or(0.0, |_| problem.error.min(problem.tolerance)),
@@ -252,7 +252,7 @@ impl PyEngine {
         let shared =
             Mutex::new((coefs, vec![Summary::default(); members.count], Findings::default()));
         self.run(monitor, members.count, |engine| {
-            let start = |k: usize, reference: &Reference, plan: &Plan| {
+            let start = |k: usize, reference: &QuadraticModel, plan: &Plan| {
                 let tolerance = reference.safe_tolerance(engine.sample(), plan, tolerance);
                 let cold = engine.cold_start(reference, plan, tolerance);
                 match starts {
@@ -312,8 +312,8 @@ impl PyEngine {
         }
         Ok(PyPlan {
             kept: plan.kept(),
-            determined: plan.shape.columns.clone(),
-            separated: self.0.original_rows(plan.shape.excluded.clone()),
+            determined: plan.submodel.columns.clone(),
+            separated: self.0.original_rows(plan.submodel.excluded.clone()),
             loose: plan.directions(),
             aliased: plan.aliased,
             moves,
@@ -334,7 +334,7 @@ impl PyEngine {
         // The risk sets of a Cox model tie all levels together.
         let is_cox = self.0.sample().family() == Family::Cox;
         let runs_of_levels =
-            if is_cox { Vec::new() } else { Shape::full(self.0.sample()).layout.runs() };
+            if is_cox { Vec::new() } else { Submodel::full(self.0.sample()).layout.runs() };
         let hessian = matrix_of(&hessian, size, runs_of_levels.clone())?;
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
         let traced =

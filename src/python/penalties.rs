@@ -86,7 +86,7 @@ impl Penalties {
             self.engine
                 .roughness
                 .as_ref()
-                .map_or(0.0, |roughness| roughness.least_of_levels(&own.fit.plan.shape.layout))
+                .map_or(0.0, |roughness| roughness.least_of_levels(&own.fit.plan.submodel.layout))
         };
         let coefs = begun.iter().flat_map(|own| &own.fit.beta).copied().collect();
         let polished = Polished {

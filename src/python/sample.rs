@@ -10,7 +10,7 @@ use super::monitor::Monitor;
 use super::{Grid, Vector, grid, require, rows_of};
 use crate::control::Control;
 use crate::cox::RiskSets;
-use crate::data::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Submodel};
 use crate::error::{Error, Result};
 use crate::linalg::add_sparse;
 use crate::memory::{guarded, zeros};
@@ -98,7 +98,9 @@ impl PySample {
     ) -> PyResult<(f64, Vector<'py>, Hessian)> {
         let (py, beta) = (monitor.py(), self.coefficients(&beta)?);
         let at = self.run(monitor, 4 + if hessian { beta.len() / 2 } else { 0 }, |sample| {
-            Ok(sample.evaluate(&[Query { shape: &Shape::full(sample), beta, hessian }])?.remove(0))
+            Ok(sample
+                .evaluate(&[Query { submodel: &Submodel::full(sample), beta, hessian }])?
+                .remove(0))
         })?;
         Ok((at.loss, at.gradient.into_pyarray(py), at.hessian.into()))
     }
@@ -135,7 +137,7 @@ impl PySample {
     ) -> PyResult<(f64, f64, f64)> {
         let beta = self.coefficients(&beta)?;
         let found = self.run(monitor, 8 + beta.len(), |sample| {
-            sample.spread(beta, &Shape::new(sample, columns, excluded))
+            sample.spread(beta, &Submodel::new(sample, columns, excluded))
         })?;
         Ok((found.squares, found.expected, found.pearson))
     }
@@ -150,7 +152,7 @@ impl PySample {
     ) -> PyResult<Hessian> {
         let beta = self.coefficients(&beta)?;
         let moment = self.run(monitor, 8 + 2 * beta.len(), |sample| {
-            sample.leverage_moment(beta, &Shape::new(sample, columns, Vec::new()), k)
+            sample.leverage_moment(beta, &Submodel::new(sample, columns, Vec::new()), k)
         })?;
         Ok(moment.into())
     }
@@ -182,7 +184,7 @@ impl PySample {
         let table = self.run(monitor, 8, |sample| {
             Ok(sample.table.with_exposures(&sets.log_exposures(
                 sample,
-                &Shape::full(sample),
+                &Submodel::full(sample),
                 beta,
             )?))
         })?;
@@ -218,10 +220,10 @@ impl PySample {
         beta: PyReadonlyArray1<f64>,
         excluded: Vec<usize>,
     ) -> PyResult<Hessian> {
-        let (beta, shape) =
-            (self.coefficients(&beta)?, &Shape { excluded, ..Shape::full(&self.0) });
+        let (beta, submodel) =
+            (self.coefficients(&beta)?, &Submodel { excluded, ..Submodel::full(&self.0) });
         let at = self.run(monitor, 4 + beta.len(), |sample| {
-            Ok(sample.evaluate(&[Query { shape, beta, hessian: true }])?.remove(0))
+            Ok(sample.evaluate(&[Query { submodel, beta, hessian: true }])?.remove(0))
         })?;
         Ok(at.hessian.into())
     }

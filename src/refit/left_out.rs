@@ -38,8 +38,8 @@ impl Engine {
             let (owner, place) = (k / rows.len(), k % rows.len());
             let (fit, row) = (fits[owner], &taken[place]);
             let merged = self.condensed.merged_row(row.index);
-            let is_separated = fit.plan.shape.excluded.binary_search(&merged).is_ok();
-            let x = row.values(&fit.plan.shape.columns);
+            let is_separated = fit.plan.submodel.excluded.binary_search(&merged).is_ok();
+            let x = row.values(&fit.plan.submodel.columns);
             let mut step = x.clone();
             let form = fit
                 .factor()
@@ -65,7 +65,7 @@ impl Engine {
             let mut problem =
                 fit.refit(vec![0.0; x.len()], &step, departure.change.abs() / unit, tolerance);
             problem.first_rate = 2.0 * departure.change.abs() + 4.0 * variance * form;
-            if let Some((_, most)) = &mut problem.retreat {
+            if let Some((_, most)) = &mut problem.fallback {
                 *most -= loss;
             }
             if variance * form > OWN_HESSIAN {

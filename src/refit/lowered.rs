@@ -89,7 +89,7 @@ impl Sharpening {
 
     /// A row's values `x`, `H^-1 x` and leverage.
     fn locate(&self, row: &Row) -> (Vec<f64>, Vec<f64>, f64) {
-        let x = row.values(&self.fit.plan.shape.columns);
+        let x = row.values(&self.fit.plan.submodel.columns);
         let mut v = x.clone();
         let h = self.fit.problem.factor.as_ref().map_or(f64::NAN, |factor| factor.solve(&mut v));
         (x, v, h)
@@ -109,7 +109,7 @@ impl Sharpening {
         let drop = Fall { series, leverage: h, ..Fall::default() };
         if fragile {
             let own = engine.plan(self.fit.plan.kept(), Some(row.index))?;
-            if own.shape.excluded.binary_search(&row.index).is_ok() {
+            if own.submodel.excluded.binary_search(&row.index).is_ok() {
                 // The separated rows follow the others, by more than any leverage tells.
                 let refit = engine.warm_start(&own, &self.fit.beta, (allowed(h) / 10.0).max(1e-10));
                 return Ok((refit, (drop, Some(own))));
@@ -131,7 +131,7 @@ impl Sharpening {
             (self.fit.problem.beta.clone(), x, f64::INFINITY);
         if fragile {
             // The row's mean may fall below the fit's remaining gradient, which must then stay in.
-            add_scaled(&mut refit.tilt, 1.0, &self.fit.problem.gradient);
+            add_scaled(&mut refit.linear_term, 1.0, &self.fit.problem.gradient);
             (refit.factor, refit.tolerance) = (None, (refit.tolerance / 100.0).max(1e-11));
         } else if (OWN_HESSIAN..0.9).contains(&h) {
             (refit.factor, refit.last_step) = (None, Some(h.sqrt()));
@@ -155,7 +155,7 @@ impl Sharpening {
         }
         let mut change = self.fit.problem.beta.clone();
         add_scaled(&mut change, -1.0, &refit.beta);
-        let drop = dot(&row.values(&self.fit.plan.shape.columns), &change);
+        let drop = dot(&row.values(&self.fit.plan.submodel.columns), &change);
         Ok(if refit.state == State::Converged { drop } else { f64::NAN })
     }
 
@@ -182,7 +182,7 @@ impl Sharpening {
         };
         // In a candidate that fits some rows very badly, their leverage can be this many times
         // what the ranking assumed, and the sample is no guide to them.
-        let inflation = 1.0 + self.series.plain() - self.fit.plan.shape.columns.len() as f64;
+        let inflation = 1.0 + self.series.plain() - self.fit.plan.submodel.columns.len() as f64;
         if inflation > 2.0 {
             penalty.errors = std::array::from_fn(|k| {
                 (-1f64).powi(k as i32) * inflation.powi(3) * most(Ranked::roughness)
@@ -198,7 +198,7 @@ impl Sharpening {
             let bits = self
                 .fit
                 .plan
-                .shape
+                .submodel
                 .columns
                 .iter()
                 .fold(0, |bits, &column| scramble(bits ^ column as u64));

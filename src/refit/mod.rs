@@ -22,21 +22,30 @@ use crate::solver::newton::{self, Problem};
 use crate::solver::{Engine, Fit};
 
 impl Fit {
-    /// The refit whose objective is the fit's own plus `tilt' beta`, from the start `beta + step`.
+    /// The refit whose objective is the fit's own plus `linear_term' beta`, from the start `beta + step`.
     ///
     /// The fit's remaining gradient is taken off, so that the difference between the two
     /// solutions is exact even where it is smaller than the fit's tolerance.
-    fn refit(&self, mut tilt: Vec<f64>, step: &[f64], length: f64, tolerance: f64) -> Problem {
+    fn refit(
+        &self,
+        mut linear_term: Vec<f64>,
+        step: &[f64],
+        length: f64,
+        tolerance: f64,
+    ) -> Problem {
         let base = &self.problem;
-        crate::linalg::add_scaled(&mut tilt, -1.0, &base.gradient);
+        crate::linalg::add_scaled(&mut linear_term, -1.0, &base.gradient);
         let mut beta = base.beta.clone();
         crate::linalg::add_scaled(&mut beta, 1.0, step);
         Problem {
-            shape: Some(Arc::clone(&self.plan.shape)),
-            retreat: Some((base.beta.clone(), base.loss + crate::linalg::dot(&tilt, &base.beta))),
+            submodel: Some(Arc::clone(&self.plan.submodel)),
+            fallback: Some((
+                base.beta.clone(),
+                base.loss + crate::linalg::dot(&linear_term, &base.beta),
+            )),
             factor: base.factor.clone(),
             last_step: Some(length),
-            tilt,
+            linear_term,
             beta,
             tolerance,
             ..Problem::default()

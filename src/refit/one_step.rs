@@ -30,7 +30,7 @@ struct Beside {
 impl Beside {
     fn new(engine: &Engine, levels: &SmallLevels, fit: &Fit) -> Self {
         let plan = &fit.plan;
-        let separated = engine.original_rows(plan.shape.excluded.clone());
+        let separated = engine.original_rows(plan.submodel.excluded.clone());
         let complete = |&row: &usize| {
             let merged = engine.condensed.merged_row(row);
             plan.separated[plan.separated.partition_point(|other| other.index < merged)]
@@ -59,7 +59,7 @@ impl<'a> Stepper<'a> {
     ) -> Self {
         let (mut models, mut own) = (Vec::new(), Vec::new());
         for (fit, factor) in fits.into_iter().filter_map(|fit| Some((fit, fit.factor()?))) {
-            models.push((&*fit.plan.shape, &fit.problem.beta[..], factor));
+            models.push((&*fit.plan.submodel, &fit.problem.beta[..], factor));
             own.push(Beside::new(engine, levels, fit));
         }
         let panels =

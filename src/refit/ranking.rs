@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use rustc_hash::FxHashMap;
 
 use super::survey::Uneven;
-use crate::data::{Block, Row, RowReader, Sample, Shape};
+use crate::data::{Block, Row, RowReader, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::pass::leverage::Leverage;
@@ -275,7 +275,7 @@ impl Ranking {
         smoothing: Option<Smoothing>,
         wanted: usize,
     ) -> Result<Self> {
-        let shape = Shape::full(sample);
+        let submodel = Submodel::full(sample);
         let by_content = sample.rows() <= BY_CONTENT;
         let fingerprint = by_content.then(|| {
             let direction: Vec<f64> =
@@ -283,7 +283,7 @@ impl Ranking {
             let least = sample.columns.iter().map(|&column| sample.table.scaling(column));
             let least = least.map(|scaling| (scaling.least - scaling.centre) * scaling.factor());
             let constant = -least.zip(&direction).map(|(least, d)| least * d).sum::<f64>();
-            (Predictor::new(sample, &[(&shape, &direction)]), constant)
+            (Predictor::new(sample, &[(&submodel, &direction)]), constant)
         });
         // Events times leverage add up to the columns, which bounds the rows always refitted.
         let always = (sample.width() as f64 / ROUGH_LEVERAGE) as usize;

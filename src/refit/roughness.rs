@@ -107,17 +107,17 @@ impl Engine {
             return Ok(Roughness { ranking, ..roughness.clone() });
         };
         let full = self.plan((0..sample.width()).collect(), None)?;
-        let (shape, hessian) = (&full.shape, &self.reference.expansion.hessian);
+        let (submodel, hessian) = (&full.submodel, &self.reference.expansion.hessian);
         let is_dense = |&column: &usize| matches!(sample.columns[column], Column::Dense(_));
-        let dense: Vec<usize> = shape.columns.iter().copied().filter(is_dense).collect();
+        let dense: Vec<usize> = submodel.columns.iter().copied().filter(is_dense).collect();
         let (dense_layout, certain) =
             (Layout::new(sample, &dense), self.irregular_rows(roughness, levels, &full)?);
-        let smoothing = roughness.uneven(totals, &shape.layout).map(|uneven| Smoothing {
+        let smoothing = roughness.uneven(totals, &submodel.layout).map(|uneven| Smoothing {
             uneven,
             without_factors: Leverage::new(&dense_layout, &Cholesky::of(hessian, &dense)),
             certain: certain.clone(),
         });
-        let leverage = Leverage::new(&shape.layout, &Cholesky::of(hessian, &shape.columns));
+        let leverage = Leverage::new(&submodel.layout, &Cholesky::of(hessian, &submodel.columns));
         let ranking = Arc::new(Ranking::new(sample, leverage, smoothing, wanted)?);
         Ok(Roughness { ranking, irregular: certain.len(), ..roughness.clone() })
     }

@@ -10,7 +10,7 @@ use super::levels::Later;
 use super::ranking::Ranking;
 use super::survey::{Survey, Uneven};
 use crate::control::map;
-use crate::data::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Submodel};
 use crate::error::Result;
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::pass::moments::{Moment, Weighting};
@@ -60,8 +60,8 @@ impl Series {
     pub fn first_order(engine: &Engine, fits: &[Fit]) -> Result<Vec<Self>> {
         let totals = &engine.null.totals;
         let begun = map(fits.iter().collect(), |fit| {
-            let shape = &fit.plan.shape;
-            let uneven = engine.roughness.as_ref().and_then(|r| r.uneven(totals, &shape.layout));
+            let submodel = &fit.plan.submodel;
+            let uneven = engine.roughness.as_ref().and_then(|r| r.uneven(totals, &submodel.layout));
             let series =
                 Self { trace: f64::NAN, events: totals.response, uneven, ..Self::default() };
             match fit.factor() {
@@ -71,7 +71,7 @@ impl Series {
                     let survey = Survey::new(engine, fit, factor, series.uneven.clone());
                     (series, Some(survey))
                 }
-                Some(factor) => (Self { trace: engine.trace(shape, factor), ..series }, None),
+                Some(factor) => (Self { trace: engine.trace(submodel, factor), ..series }, None),
                 None => (series, None),
             }
         });
@@ -124,7 +124,7 @@ impl Series {
         borrowed: bool,
     ) -> bool {
         let better = !self.is_second_order() || (self.borrowed && !borrowed);
-        let layout = &fit.plan.shape.layout;
+        let layout = &fit.plan.submodel.layout;
         let moments = layout.cubic_cost() + 4 * layout.width.pow(4) / sample.rows();
         // Without levels, the first few rows will be enough only if the second term is small. With
         // them, their closed forms have most of it.
@@ -152,10 +152,10 @@ impl Series {
     ) -> Result<Vec<(f64, Vec<f64>)>> {
         let sample = engine.sample();
         let mut union: Vec<usize> =
-            fits.iter().flat_map(|fit| &fit.plan.shape.columns).copied().collect();
+            fits.iter().flat_map(|fit| &fit.plan.submodel.columns).copied().collect();
         union.sort_unstable();
         union.dedup();
-        let union = Shape::new(sample, union, Vec::new());
+        let union = Submodel::new(sample, union, Vec::new());
         if fits.len() > 1
             && (union.layout.width > WIDEST || fits.len() * union.layout.width.pow(3) > 1 << 24)
         {
@@ -165,24 +165,24 @@ impl Series {
             return Ok(series);
         }
         let mut passes = vec![Moment {
-            shape: Cow::Borrowed(&union),
+            submodel: Cow::Borrowed(&union),
             weighting: Weighting::Response,
             cubic: true,
         }];
         let lender =
-            fits.iter().max_by_key(|fit| fit.plan.shape.columns.len()).filter(|_| borrowed);
+            fits.iter().max_by_key(|fit| fit.plan.submodel.columns.len()).filter(|_| borrowed);
         passes.extend(lender.map_or(fits, std::slice::from_ref).iter().map(|fit| {
-            let predictor = Predictor::new(sample, &[(&fit.plan.shape, &fit.problem.beta)]);
-            let shape = if borrowed { &union } else { &fit.plan.shape };
+            let predictor = Predictor::new(sample, &[(&fit.plan.submodel, &fit.problem.beta)]);
+            let submodel = if borrowed { &union } else { &fit.plan.submodel };
             Moment {
-                shape: Cow::Borrowed(shape),
+                submodel: Cow::Borrowed(submodel),
                 weighting: Weighting::Variance(predictor),
                 cubic: true,
             }
         }));
         let sums = sample.sweep(&passes)?;
         Ok(map(fits.iter().enumerate().collect(), |(k, fit)| {
-            let columns = &fit.plan.shape.columns;
+            let columns = &fit.plan.submodel.columns;
             let factor = fit.problem.factor.as_deref().expect("a converged fit has a factor");
             let within: Vec<usize> =
                 columns.iter().map(|c| union.columns.partition_point(|u| u < c)).collect();

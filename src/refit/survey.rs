@@ -102,9 +102,9 @@ impl Surveyed {
 impl<'a> Survey<'a> {
     /// `factor` is that of the fit's Hessian.
     pub fn new(engine: &Engine, fit: &'a Fit, factor: &Cholesky, uneven: Option<Uneven>) -> Self {
-        let shape = &*fit.plan.shape;
-        let predictor = Predictor::new(engine.sample(), &[(shape, &fit.problem.beta)]);
-        Self { leverage: Leverage::new(&shape.layout, factor), predictor, uneven }
+        let submodel = &*fit.plan.submodel;
+        let predictor = Predictor::new(engine.sample(), &[(submodel, &fit.problem.beta)]);
+        Self { leverage: Leverage::new(&submodel.layout, factor), predictor, uneven }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Block, Sample, Shape};
+use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, in_full, scatter};
@@ -77,7 +77,7 @@ pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<V
     if dropped.is_empty() {
         return Ok(Vec::new());
     }
-    let (full, factor) = (Shape::full(sample), Cholesky::of(gram, &kept));
+    let (full, factor) = (Submodel::full(sample), Cholesky::of(gram, &kept));
     for _ in 0..MOST_REFINEMENTS {
         let models: Vec<_> = dropped.iter().map(|(_, null)| (&full, &null[..])).collect();
         let passes = models.chunks(TILE).map(|tile| Remainders(Predictor::new(sample, tile)));

@@ -7,10 +7,10 @@
 use rustc_hash::FxHashMap;
 
 use super::newton::{self, Problem};
-use super::reference::Reference;
+use super::quadratic::QuadraticModel;
 use super::{Engine, Fit, Plan};
 use crate::control::{map, runs, try_map};
-use crate::data::Shape;
+use crate::data::Submodel;
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::gather;
@@ -44,7 +44,7 @@ impl Engine {
         &self,
         count: usize,
         terms: impl Fn(usize) -> &'a [bool] + Sync,
-        start: impl Fn(usize, &Reference, &Plan) -> Problem + Sync,
+        start: impl Fn(usize, &QuadraticModel, &Plan) -> Problem + Sync,
         keep: impl Fn(&[usize], &[Fit]) + Sync,
     ) -> Result<()> {
         let groups = self.groups(count, &terms)?;
@@ -114,7 +114,7 @@ impl Engine {
     }
 
     /// The quadratic model at each group's anchor; none where it has no anchor, or no fit.
-    fn anchors(&self, groups: &[Group]) -> Result<Vec<Option<Reference>>> {
+    fn anchors(&self, groups: &[Group]) -> Result<Vec<Option<QuadraticModel>>> {
         let sample = self.sample();
         let columns: Vec<Vec<usize>> = groups
             .iter()
@@ -127,25 +127,30 @@ impl Engine {
                 columns.iter().map(|own| self.plan(own.clone(), None)).collect::<Result<_>>()?;
             let mut problems: Vec<_> = plans
                 .iter()
-                .map(|plan| self.cold_start(&self.reference, plan, Reference::tolerance(plan)))
+                .map(|plan| self.cold_start(&self.reference, plan, QuadraticModel::tolerance(plan)))
                 .collect();
             newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
             let mut points = Vec::new();
             for ((plan, problem), columns) in plans.iter().zip(&problems).zip(columns) {
                 let fitted = self.complete(plan, problem)?.map(|(beta, _)| gather(&beta, columns));
                 points.push(
-                    fitted.map(|beta| (Shape::new(sample, columns.clone(), Vec::new()), beta)),
+                    fitted.map(|beta| (Submodel::new(sample, columns.clone(), Vec::new()), beta)),
                 );
             }
             let queries: Vec<_> = points
                 .iter()
                 .flatten()
-                .map(|(shape, beta)| Query { shape, beta, hessian: true })
+                .map(|(submodel, beta)| Query { submodel, beta, hessian: true })
                 .collect();
             let mut expansions = sample.evaluate(&queries)?.into_iter();
-            let reference = |point: Option<(Shape, Vec<f64>)>| {
-                let (Shape { columns, .. }, beta) = point?;
-                Some(Reference { columns, beta, expansion: expansions.next()?, is_fitted: true })
+            let reference = |point: Option<(Submodel, Vec<f64>)>| {
+                let (Submodel { columns, .. }, beta) = point?;
+                Some(QuadraticModel {
+                    columns,
+                    beta,
+                    expansion: expansions.next()?,
+                    is_fitted: true,
+                })
             };
             Ok(points.into_iter().map(reference).collect::<Vec<_>>())
         })?;

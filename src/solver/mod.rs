@@ -4,12 +4,12 @@ pub mod aliasing;
 mod anchors;
 mod completion;
 mod directions;
-mod geometry;
+mod identification;
 mod monotone;
 pub mod newton;
 mod null;
 mod plan;
-mod reference;
+mod quadratic;
 mod separation;
 pub mod simplex;
 mod unseen;
@@ -19,10 +19,10 @@ use std::sync::Arc;
 pub use completion::empty_level_total;
 pub use null::Null;
 pub use plan::Plan;
-pub use reference::Reference;
+pub use quadratic::QuadraticModel;
 
 use crate::control::{Control, try_map};
-use crate::data::{Condensed, Sample, Shape};
+use crate::data::{Condensed, Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
@@ -30,7 +30,7 @@ use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::pass::totals::Totals;
 use crate::refit::roughness::Roughness;
 use crate::refit::series::with_intercept_part;
-use geometry::{Core, Geometry};
+use identification::{Core, Identification};
 use newton::{Problem, State};
 
 /// What became of a candidate.
@@ -91,10 +91,10 @@ pub struct Engine {
     /// What lowered refits need, if those are to come.
     pub roughness: Option<Roughness>,
     /// The quadratic model.
-    pub reference: Arc<Reference>,
+    pub reference: Arc<QuadraticModel>,
     /// Whether a candidate may have as many coefficients as there are observations.
     may_saturate: bool,
-    geometry: Option<Arc<Geometry>>,
+    identification: Option<Arc<Identification>>,
 }
 
 impl Engine {
@@ -122,8 +122,8 @@ impl Engine {
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
         let core = (!regular).then(|| Core::new(sample, &null, &fragile)).transpose()?;
         let found = core.as_ref().and_then(|core| core.beta.clone());
-        let geometry =
-            core.map(|core| Geometry::new(sample, core, precedence)).transpose()?.flatten();
+        let identification =
+            core.map(|core| Identification::new(sample, core, precedence)).transpose()?.flatten();
         let mut engine = Self {
             original: original.clone(),
             condensed,
@@ -132,9 +132,9 @@ impl Engine {
             roughness,
             reference: Arc::default(),
             may_saturate: purpose.may_saturate,
-            geometry: geometry.map(Arc::new),
+            identification: identification.map(Arc::new),
         };
-        engine.reference = Arc::new(Reference::new(&engine, found.as_deref().or(guess))?);
+        engine.reference = Arc::new(QuadraticModel::new(&engine, found.as_deref().or(guess))?);
         if let (Some(roughness), Some(gram_y)) = (&engine.roughness, &engine.gram_y) {
             engine.roughness = Some(engine.rank(roughness, gram_y, 0)?);
         }
@@ -163,7 +163,7 @@ impl Engine {
     /// Plans the fit of `columns`; see [`Plan::new`].
     pub fn plan(&self, columns: Vec<usize>, emptied: Option<usize>) -> Result<Plan> {
         self.sample().control.check()?;
-        Plan::new(self.sample(), self.geometry.as_deref(), columns, emptied)
+        Plan::new(self.sample(), self.identification.as_deref(), columns, emptied)
     }
 
     /// Completes a solution; see [`Plan::complete`].
@@ -176,7 +176,7 @@ impl Engine {
         if problem.state != State::Converged {
             return Ok(None);
         }
-        plan.complete(self.sample(), self.geometry.as_deref(), intercept, &problem.beta)
+        plan.complete(self.sample(), self.identification.as_deref(), intercept, &problem.beta)
     }
 
     fn complete(&self, plan: &Plan, problem: &Problem) -> Result<Option<(Vec<f64>, f64)>> {
@@ -195,7 +195,7 @@ impl Engine {
     }
 
     /// Starts from a quadratic model that has the plan's columns, with its Hessian.
-    pub fn cold_start(&self, reference: &Reference, plan: &Plan, tolerance: f64) -> Problem {
+    pub fn cold_start(&self, reference: &QuadraticModel, plan: &Plan, tolerance: f64) -> Problem {
         let mut projection = reference.project_plan(self.sample().family(), plan);
         let drift = (projection.distance / self.sample().event_size).sqrt();
         let family = self.sample().family();
@@ -204,8 +204,8 @@ impl Engine {
             projection.beta[0] -= projection.distance / (2.0 * self.null.totals.response);
         }
         Problem {
-            shape: Some(plan.shape.clone()),
-            retreat: Some((
+            submodel: Some(plan.submodel.clone()),
+            fallback: Some((
                 self.null.beta(projection.beta.len()),
                 self.null.loss + self.sample().event_size,
             )),
@@ -225,7 +225,7 @@ impl Engine {
     /// Starts from earlier coefficients, with a Hessian of its own.
     pub fn warm_start(&self, plan: &Plan, beta: &[f64], tolerance: f64) -> Problem {
         Problem {
-            shape: Some(plan.shape.clone()),
+            submodel: Some(plan.submodel.clone()),
             beta: plan.reduce(beta),
             tolerance,
             ..Problem::default()
@@ -281,22 +281,22 @@ impl Engine {
 
     /// Columns that would be taken for repeats of others, and are not quite.
     pub fn near_repeats(&self) -> &[usize] {
-        self.geometry.as_ref().map_or(&[], |geometry| &geometry.near_repeats)
+        self.identification.as_ref().map_or(&[], |identification| &identification.near_repeats)
     }
 
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.
-    pub fn trace(&self, shape: &Shape, factor: &Cholesky) -> f64 {
-        let trace = |gram: &Arc<Matrix>| factor.inverse().trace_with(gram, &shape.columns);
+    pub fn trace(&self, submodel: &Submodel, factor: &Cholesky) -> f64 {
+        let trace = |gram: &Arc<Matrix>| factor.inverse().trace_with(gram, &submodel.columns);
         self.gram_y.as_ref().map_or(f64::NAN, trace)
     }
 
     /// The penalty as far as a Hessian and the levels' totals tell it, without a pass. It errs on
     /// the low side.
-    pub fn first_penalty(&self, shape: &Shape, factor: &Cholesky) -> f64 {
+    pub fn first_penalty(&self, submodel: &Submodel, factor: &Cholesky) -> f64 {
         let Some(roughness) = &self.roughness else { return f64::NAN };
         let events = self.null.totals.response;
-        with_intercept_part(self.trace(shape, factor), events, events)
-            + roughness.least_of_levels(&shape.layout)
+        with_intercept_part(self.trace(submodel, factor), events, events)
+            + roughness.least_of_levels(&submodel.layout)
     }
 
     /// The original rows that are among the merged rows `rows`, which are in order.

@@ -20,10 +20,11 @@ impl Engine {
     /// The curvature all but vanishes there. So it does along a column with one extreme value, but
     /// then Newton's steps come to an end, whereas towards infinity they never shrink.
     pub(super) fn runaways(&self, plan: &Plan, problem: &Problem) -> Result<Vec<usize>> {
-        let (Some(geometry), Family::Cox) = (&self.geometry, self.sample().family()) else {
+        let (Some(identification), Family::Cox) = (&self.identification, self.sample().family())
+        else {
             return Ok(Vec::new());
         };
-        let (columns, beta) = (&plan.shape.columns, &problem.accepted);
+        let (columns, beta) = (&plan.submodel.columns, &problem.accepted);
         let chosen = |test: &dyn Fn(usize) -> bool| {
             (0..columns.len()).filter(|&k| test(k)).map(|k| columns[k]).collect()
         };
@@ -33,12 +34,12 @@ impl Engine {
         if problem.state != State::Converged {
             return Ok(chosen(&|k| beta[k].abs() > LARGE));
         }
-        let query = Query { shape: &plan.shape, beta: &problem.beta, hessian: true };
+        let query = Query { submodel: &plan.submodel, beta: &problem.beta, hessian: true };
         let at = self.sample().evaluate(&[query])?.remove(0);
         let factor = Cholesky::new(&at.hessian);
         let mut step = at.gradient;
         factor.solve(&mut step);
-        let contrasts = &geometry.present.as_ref().unwrap_or(&geometry.whole).gram;
+        let contrasts = &identification.present.as_ref().unwrap_or(&identification.whole).gram;
         let (now, at_zero) = (factor.inverse(), Cholesky::of(contrasts, columns).inverse());
         Ok(chosen(&|k| {
             let settled = step[k].abs() < 1e-3 * beta[k].abs()

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::control::map;
-use crate::data::{Sample, Shape};
+use crate::data::{Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;
@@ -46,19 +46,19 @@ pub enum State {
     Failed,
 }
 
-/// Minimises the loss of `shape`, plus that of `extra`, plus `tilt' beta`.
+/// Minimises the loss of `submodel`, plus that of `extra`, plus `linear_term' beta`.
 #[derive(Default)]
 pub struct Problem {
     /// The columns and rows of the sample; none if only `extra` counts.
-    pub shape: Option<Arc<Shape>>,
+    pub submodel: Option<Arc<Submodel>>,
     /// Further rows.
     pub extra: Vec<ExtraRow>,
     /// A linear term, or empty.
-    pub tilt: Vec<f64>,
+    pub linear_term: Vec<f64>,
     /// The start, and then the solution.
     pub beta: Vec<f64>,
     /// A safe point to start from instead, if the loss at `beta` is above the given one.
-    pub retreat: Option<(Vec<f64>, f64)>,
+    pub fallback: Option<(Vec<f64>, f64)>,
     /// The factor of a Hessian to begin with, and then the last one used.
     pub factor: Option<Arc<Cholesky>>,
     /// How far `beta` is from where that Hessian was summed, in standard errors.
@@ -105,8 +105,8 @@ fn precondition(factor: &Cholesky, secants: &[[Vec<f64>; 2]], vector: &mut [f64]
 
 impl Problem {
     fn add_own_terms(&self, family: Family, evaluation: &mut Evaluation) {
-        evaluation.loss += dot(&self.tilt, &self.beta);
-        add_scaled(&mut evaluation.gradient, 1.0, &self.tilt);
+        evaluation.loss += dot(&self.linear_term, &self.beta);
+        add_scaled(&mut evaluation.gradient, 1.0, &self.linear_term);
         for row in &self.extra {
             let eta = row.offset + row.entries.iter().map(|&(k, x)| x * self.beta[k]).sum::<f64>();
             let [loss, residual, variance] =
@@ -122,7 +122,7 @@ impl Problem {
     /// Falls back if the objective rose, and says whether it did.
     fn backtrack(&mut self, loss: f64, noise: f64, event_size: f64) -> bool {
         if let Some((safe, _)) =
-            self.retreat.take().filter(|(_, most)| loss.is_nan() || loss > most + noise)
+            self.fallback.take().filter(|(_, most)| loss.is_nan() || loss > most + noise)
         {
             (self.beta, self.factor, self.last_step) = (safe, None, None);
             self.accepted.clear();
@@ -143,10 +143,10 @@ impl Problem {
 
     /// What a Hessian costs, in gradients.
     fn hessian_cost(&self, rows: usize) -> f64 {
-        self.shape.as_ref().map_or(0.0, |shape| {
+        self.submodel.as_ref().map_or(0.0, |submodel| {
             let factoring = self.factor.as_ref().map_or(0, |factor| factor.cost());
-            let gradient = rows * gradient_cost(&shape.layout) + 4_000;
-            (rows * shape.layout.quadratic_cost() + factoring) as f64 / gradient as f64
+            let gradient = rows * gradient_cost(&submodel.layout) + 4_000;
+            (rows * submodel.layout.quadratic_cost() + factoring) as f64 / gradient as f64
         })
     }
 
@@ -198,8 +198,10 @@ impl Problem {
         let tolerance = self.tolerance.max(1e-15 * events.sqrt());
         let stalled = fresh && decrement < noise && ratio.is_some_and(|ratio| ratio > 0.9);
         // Near separation a step can be nothing in standard errors and still move some rows far.
-        let farthest =
-            self.shape.as_ref().map_or_else(|| norm1(&step), |shape| shape.layout.farthest(&step));
+        let farthest = self
+            .submodel
+            .as_ref()
+            .map_or_else(|| norm1(&step), |submodel| submodel.layout.farthest(&step));
         let reach = length.max(0.1 * farthest);
         // A step that moves a row far changes its curvature, so the steps before it are no guide.
         self.error = reach * if self.verify || farthest > FAR { 1.0 } else { rate };
@@ -247,14 +249,18 @@ pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Resul
             return Ok(());
         }
         let queries = running.iter().filter_map(|p| {
-            Some(Query { shape: p.shape.as_ref()?, beta: &p.beta, hessian: p.factor.is_none() })
+            Some(Query {
+                submodel: p.submodel.as_ref()?,
+                beta: &p.beta,
+                hessian: p.factor.is_none(),
+            })
         });
         let mut answers = sample.evaluate(&queries.collect::<Vec<_>>())?.into_iter();
         let heavy =
             running.iter().any(|problem| problem.beta.len() > 40 && problem.factor.is_none());
         let work = running.into_iter().map(|problem| {
             let size = problem.beta.len();
-            let answer = problem.shape.as_ref().and_then(|_| answers.next());
+            let answer = problem.submodel.as_ref().and_then(|_| answers.next());
             let empty = || Evaluation {
                 loss: 0.0,
                 gradient: vec![0.0; size],

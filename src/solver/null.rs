@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::newton::{self, Problem};
-use crate::data::{Sample, Shape};
+use crate::data::{Sample, Submodel};
 use crate::error::{Error, Result};
 use crate::family::Family;
 use crate::pass::evaluate::{Evaluation, Query};
@@ -37,14 +37,14 @@ impl Null {
             let loss = totals.response * (1.0 - intercept) - totals.weighted_offset;
             return Ok(Self { intercept, loss, totals });
         }
-        let shape = Shape::new(sample, vec![0], Vec::new());
+        let submodel = Submodel::new(sample, vec![0], Vec::new());
         if family != Family::Binomial || sample.table.offset.is_none() {
-            let query = Query { shape: &shape, beta: &[intercept], hessian: false };
+            let query = Query { submodel: &submodel, beta: &[intercept], hessian: false };
             return Ok(Self { intercept, loss: sample.evaluate(&[query])?[0].loss, totals });
         }
-        let shape = Some(Arc::new(shape));
+        let submodel = Some(Arc::new(submodel));
         let mut problem =
-            [Problem { shape, beta: vec![intercept], tolerance: 1e-10, ..Problem::default() }];
+            [Problem { submodel, beta: vec![intercept], tolerance: 1e-10, ..Problem::default() }];
         newton::solve(sample, totals.magnitude, &mut problem)?;
         Ok(Self { intercept: problem[0].beta[0], loss: problem[0].loss, totals })
     }

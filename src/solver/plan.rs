@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::completion::{self, Separated};
 use super::directions::{ByColumn, directions};
-use super::geometry::{Geometry, with_rows};
+use super::identification::{Identification, with_rows};
 use super::separation::separable;
-use crate::data::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernels::respond_once;
@@ -18,7 +18,7 @@ use crate::pass::evaluate::Query;
 #[derive(Clone)]
 pub struct Plan {
     /// The part that has an MLE. Its excluded rows are the separated ones.
-    pub shape: Arc<Shape>,
+    pub submodel: Arc<Submodel>,
     /// Columns that repeat others throughout the table. Their coefficients are zero.
     pub aliased: Vec<usize>,
     /// The directions in which that part's fit does not change, each with the column it stands for.
@@ -37,12 +37,12 @@ impl Plan {
     /// Plans the fit of `columns`, with the response of row `emptied`, if any, taken as zero.
     pub fn new(
         sample: &Sample,
-        geometry: Option<&Geometry>,
+        identification: Option<&Identification>,
         columns: Vec<usize>,
         emptied: Option<usize>,
     ) -> Result<Self> {
         let regular = |columns, aliased| Self {
-            shape: Arc::new(Shape::new(sample, columns, Vec::new())),
+            submodel: Arc::new(Submodel::new(sample, columns, Vec::new())),
             aliased,
             loose: Vec::new(),
             unseen: Vec::new(),
@@ -50,12 +50,12 @@ impl Plan {
             separated: Vec::new(),
             shifting: 0,
         };
-        let Some(geometry) = geometry else { return Ok(regular(columns, Vec::new())) };
+        let Some(identification) = identification else { return Ok(regular(columns, Vec::new())) };
         let rows = sample.rows();
-        let whole = geometry.whole.basis(&geometry.by_precedence(columns));
+        let whole = identification.whole.basis(&identification.by_precedence(columns));
         let (mut kept, aliased) = (whole.kept, whole.dropped.iter().map(|d| d.0).collect());
         kept.sort_unstable();
-        let present = geometry.present.as_ref().map(|present| present.basis(&kept));
+        let present = identification.present.as_ref().map(|present| present.basis(&kept));
         let unseen = present.as_ref().map_or(Vec::new(), |basis| directions(&basis.dropped));
         let mut loose = Vec::new();
         if let Some(present) = present.filter(|_| sample.family() == Family::Cox) {
@@ -64,12 +64,12 @@ impl Plan {
         let escape = |row: &Row| {
             sample.family().escape(if emptied == Some(row.index) { 0.0 } else { row.y })
         };
-        let suspects = geometry.suspects.iter();
+        let suspects = identification.suspects.iter();
         let pinned = suspects.clone().map(Arc::as_ref).filter(|row| escape(row) == 0.0);
-        let lowered = emptied.map(|_| with_rows(&geometry.core, pinned));
+        let lowered = emptied.map(|_| with_rows(&identification.core, pinned));
         let mut basis = match &lowered {
             Some(gram) => Basis::new(gram, &kept, rows),
-            None => geometry.pinned.basis(&kept),
+            None => identification.pinned.basis(&kept),
         };
         if basis.dropped.is_empty() && loose.is_empty() {
             return Ok(regular(kept, aliased));
@@ -88,7 +88,7 @@ impl Plan {
         let flagged = || unpinned.iter().zip(&is_separated);
         if is_separated.contains(&false) {
             let held = flagged().filter(|(_, flag)| !**flag).map(|(row, _)| row.as_ref());
-            let gram = with_rows(lowered.as_ref().unwrap_or(&geometry.pinned.gram), held);
+            let gram = with_rows(lowered.as_ref().unwrap_or(&identification.pinned.gram), held);
             basis = Basis::new(&gram, &kept, rows);
         }
         let separated: Vec<_> =
@@ -96,7 +96,7 @@ impl Plan {
         let shifting = loose.len();
         loose.extend(basis.dropped);
         Ok(Self {
-            shape: Arc::new(Shape::new(
+            submodel: Arc::new(Submodel::new(
                 sample,
                 basis.kept,
                 separated.iter().map(|row| row.index).collect(),
@@ -112,7 +112,7 @@ impl Plan {
 
     /// The columns that are not aliased, in order.
     pub fn kept(&self) -> Vec<usize> {
-        let mut columns = self.shape.columns.clone();
+        let mut columns = self.submodel.columns.clone();
         columns.extend(self.loose.iter().map(|loose| loose.0));
         columns.sort_unstable();
         columns
@@ -137,37 +137,37 @@ impl Plan {
 
     /// The number of coefficients that the sample determines.
     pub fn rank(&self) -> usize {
-        (self.shape.columns.len() + self.loose.len()).saturating_sub(self.unseen.len())
+        (self.submodel.columns.len() + self.loose.len()).saturating_sub(self.unseen.len())
     }
 
-    /// Coefficients for the shape's columns that fit its rows as `beta`, on all columns, does.
+    /// Coefficients for the submodel's columns that fit its rows as `beta`, on all columns, does.
     pub fn reduce(&self, beta: &[f64]) -> Vec<f64> {
         let mut reduced = beta.to_vec();
         for (column, null) in &self.loose {
             let along = reduced[*column];
             add_sparse(&mut reduced, -along, null);
         }
-        gather(&reduced, &self.shape.columns)
+        gather(&reduced, &self.submodel.columns)
     }
 
-    /// Extends the shape's fit to all columns, and returns that with the separated rows' loss.
+    /// Extends the submodel's fit to all columns, and returns that with the separated rows' loss.
     ///
     /// `intercept` is the intercept-only fit's. `None` means that the completion failed.
     pub fn complete(
         &self,
         sample: &Sample,
-        geometry: Option<&Geometry>,
+        identification: Option<&Identification>,
         intercept: f64,
         reduced: &[f64],
     ) -> Result<Option<(Vec<f64>, f64)>> {
-        let mut beta = scatter(reduced, &self.shape.columns, sample.width());
-        if let Some(geometry) = geometry.filter(|_| !self.separated.is_empty())
-            && !self.fit_separated(sample, geometry, intercept, &mut beta)?
+        let mut beta = scatter(reduced, &self.submodel.columns, sample.width());
+        if let Some(identification) = identification.filter(|_| !self.separated.is_empty())
+            && !self.fit_separated(sample, identification, intercept, &mut beta)?
         {
             return Ok(None);
         }
-        if let Some(Geometry { whole, present: Some(present), .. }) =
-            geometry.filter(|_| !self.unseen.is_empty())
+        if let Some(Identification { whole, present: Some(present), .. }) =
+            identification.filter(|_| !self.unseen.is_empty())
         {
             super::unseen::fill(sample, &whole.gram, &present.gram, &self.unseen, &mut beta);
         }
@@ -175,8 +175,8 @@ impl Plan {
             // The separated rows add no terms of their own, but join the others' risk sets.
             beta[0] = 0.0;
             let at = sample.evaluate(&[
-                Query { shape: &Shape::full(sample), beta: &beta, hessian: false },
-                Query { shape: &self.shape, beta: reduced, hessian: false },
+                Query { submodel: &Submodel::full(sample), beta: &beta, hessian: false },
+                Query { submodel: &self.submodel, beta: reduced, hessian: false },
             ])?;
             return Ok(Some((beta, at[0].loss - at[1].loss)));
         }
@@ -192,23 +192,23 @@ impl Plan {
     fn fit_separated(
         &self,
         sample: &Sample,
-        geometry: &Geometry,
+        identification: &Identification,
         intercept: f64,
         beta: &mut [f64],
     ) -> Result<bool> {
         let family = sample.family();
         let loose = directions(&self.loose[self.shifting..]);
         let by_column = ByColumn::new(&loose, sample.width());
-        let reduced = gather(beta, &self.shape.columns);
+        let reduced = gather(beta, &self.submodel.columns);
         let log_exposures = (sample.table.risk_sets.as_ref())
-            .map(|sets| sets.log_exposures(sample, &self.shape, &reduced))
+            .map(|sets| sets.log_exposures(sample, &self.submodel, &reduced))
             .transpose()?;
         let rows = self.separated.iter().map(|row| {
             // A row of successes is mirrored. A lowered row, which still holds its event, is not.
             let side = if family.escape(row.y) > 0.0 { -1.0 } else { 1.0 };
             let baseline = log_exposures
                 .as_ref()
-                .map_or(0.0, |fitted| fitted[row.index] - geometry.log_exposures[row.index]);
+                .map_or(0.0, |fitted| fitted[row.index] - identification.log_exposures[row.index]);
             Separated {
                 entries: by_column.moves(row).into_iter().map(|(k, x)| (k, side * x)).collect(),
                 weight: row.weight,

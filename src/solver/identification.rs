@@ -6,7 +6,7 @@ use super::aliasing::near_repeats;
 use super::directions::{NEGLIGIBLE, directions};
 use super::newton::{self, Problem};
 use super::null::Null;
-use crate::data::{Row, Sample, Shape};
+use crate::data::{Row, Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
 use crate::linalg::{Basis, Matrix, Span, in_full, scatter};
@@ -14,7 +14,7 @@ use crate::pass::moments::Weighting;
 use crate::pass::rows::Test;
 
 /// Exists only for a sample in which some candidate may be aliased or separated.
-pub struct Geometry {
+pub struct Identification {
     /// Cross-products over the whole table, which decide what is aliased. For a Cox model these
     /// and the next are of contrasts within risk sets, since nothing else counts.
     pub whole: Span,
@@ -65,7 +65,7 @@ impl Core {
         }
         let mut problem = [Problem {
             beta: null.beta(kept.len()),
-            shape: Some(Arc::new(Shape::new(sample, kept.clone(), perfect.clone()))),
+            submodel: Some(Arc::new(Submodel::new(sample, kept.clone(), perfect.clone()))),
             tolerance: 1e-6,
             may_run_off: true,
             ..Problem::default()
@@ -115,7 +115,7 @@ pub fn with_rows<'a>(core: &Matrix, rows: impl Iterator<Item = &'a Row>) -> Matr
     gram
 }
 
-impl Geometry {
+impl Identification {
     /// Examines the sample.
     pub fn new(sample: &Sample, core: Core, precedence: &[usize]) -> Result<Option<Self>> {
         let (core, rows) = (core.gram, sample.rows());
@@ -137,7 +137,7 @@ impl Geometry {
             let zero = vec![0.0; sample.width()];
             let contrasts = |sample: &Sample| sample.expand(&zero).map(|at| at.hessian);
             whole = contrasts(&sample.whole())?;
-            log_exposures = risk_sets.log_exposures(sample, &Shape::full(sample), &zero)?;
+            log_exposures = risk_sets.log_exposures(sample, &Submodel::full(sample), &zero)?;
             suspects.retain_mut(|row| {
                 row.offset += log_exposures[row.index];
                 row.offset.is_finite()

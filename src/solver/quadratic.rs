@@ -19,7 +19,7 @@ const TIGHT: f64 = 1e-6;
 
 /// The loss expanded around one point.
 #[derive(Default)]
-pub struct Reference {
+pub struct QuadraticModel {
     /// Its columns, in order. The engine's own has all those in view.
     pub columns: Vec<usize>,
     /// Their coefficients.
@@ -42,11 +42,11 @@ pub struct Projection {
     pub loss: f64,
 }
 
-impl Reference {
+impl QuadraticModel {
     /// The error allowed in its fit, in standard errors. In a small level, a fraction of one
     /// changes the Hessian a lot.
     pub(super) fn tolerance(plan: &Plan) -> f64 {
-        if plan.shape.layout.factors.is_empty() { 0.3 } else { 0.03 }
+        if plan.submodel.layout.factors.is_empty() { 0.3 } else { 0.03 }
     }
 
     pub(super) fn new(engine: &Engine, guess: Option<&[f64]>) -> Result<Self> {
@@ -57,11 +57,11 @@ impl Reference {
         if sample.width() * if gaussian { 1 } else { 2 } < null.totals.weight.round() as usize {
             let plan = engine.plan((0..sample.width()).collect(), None)?;
             // The cross-products weighted by the counts estimate the Hessian at the solution.
-            let borrowed = engine.gram_y.as_ref().filter(|_| engine.geometry.is_none());
+            let borrowed = engine.gram_y.as_ref().filter(|_| engine.identification.is_none());
             let mut problem = [Problem {
-                shape: Some(plan.shape.clone()),
+                submodel: Some(plan.submodel.clone()),
                 beta: plan.reduce(guess.unwrap_or(&beta)),
-                retreat: guess.map(|_| (plan.reduce(&beta), null.loss)),
+                fallback: guess.map(|_| (plan.reduce(&beta), null.loss)),
                 factor: borrowed.map(|gram| Arc::new(Cholesky::new(gram))),
                 tolerance: if gaussian { f64::INFINITY } else { Self::tolerance(&plan) },
                 ..Problem::default()
@@ -131,9 +131,9 @@ impl Reference {
     pub fn project_plan(&self, family: Family, plan: &Plan) -> Projection {
         // A partial likelihood is no sum over rows.
         if plan.separated.is_empty() || family == Family::Cox {
-            return self.project(&plan.shape.columns);
+            return self.project(&plan.submodel.columns);
         }
-        self.minimise(&self.without(family, &plan.separated), &plan.shape.columns)
+        self.minimise(&self.without(family, &plan.separated), &plan.submodel.columns)
     }
 
     /// Minimises the quadratic model with every coefficient outside `columns` at zero.

@@ -11,9 +11,11 @@ pub mod family;
 pub mod kernels;
 pub mod linalg;
 pub mod memory;
+pub mod partitions;
 pub mod pass;
 pub mod predict;
 #[cfg(feature = "python")]
 mod python;
+pub mod random;
 pub mod refit;
 pub mod solver;

@@ -58,7 +58,10 @@ pub fn copy(values: &[f64]) -> Vec<f64> {
 /// Runs `work`, and turns a failed allocation or a panic in it into an error.
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {
-        Err(cause.downcast::<Exhausted>().map_or(Error::Internal, |e| Error::OutOfMemory(e.0)))
+        Err(match cause.downcast::<Exhausted>() {
+            Ok(exhausted) => Error::OutOfMemory(exhausted.0),
+            Err(_) => Error::Bug("the core panicked".into()),
+        })
     })
 }
 
@@ -70,5 +73,10 @@ mod tests {
     fn an_impossible_allocation_is_an_error() {
         assert!(matches!(guarded(|| Ok(zeros::<f64>(1 << 58))), Err(Error::OutOfMemory(_))));
         assert!(matches!(guarded(|| Ok(with_capacity(1 << 58))), Err(Error::OutOfMemory(_))));
+    }
+
+    #[test]
+    fn a_panic_is_reported_as_a_bug() {
+        assert!(matches!(guarded::<()>(|| panic!("on purpose")), Err(Error::Bug(_))));
     }
 }

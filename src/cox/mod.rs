@@ -9,7 +9,6 @@ pub mod scores;
 mod tree;
 
 use faer::MatRef;
-use serde::{Deserialize, Serialize};
 
 pub use tree::RiskSets;
 
@@ -20,12 +19,10 @@ use crate::kernels::TILE;
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::memory;
 use crate::pass::evaluate::{Evaluation, Query, Tile};
-use crate::pass::remote::Kind;
 use crate::pass::{Pass, Scratch};
 use risks::{Risks, at_risk};
 
 /// The baseline hazards of a few models, per unit of each node's risk.
-#[derive(Serialize, Deserialize)]
 struct Hazards<'a> {
     risks: Risks<'a>,
     /// For each node, summed over the times below it.
@@ -37,14 +34,12 @@ struct Hazards<'a> {
 }
 
 /// A tile's pass, given its hazards.
-#[derive(Serialize, Deserialize)]
 pub struct Residuals<'a> {
     tile: Tile<'a>,
     hazards: Hazards<'a>,
 }
 
 impl Pass for Residuals<'_> {
-    const KIND: Kind = Kind::Residuals;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
@@ -170,7 +165,7 @@ impl RiskSets {
         let hazards = self.hazards(sample, &models)?;
         let logs = hazards.log_denominators;
         let pass = [Residuals { tile: Tile::new(sample, queries, TILE), hazards }];
-        let sums = sample.sweep(&pass)?.remove(0);
+        let sums = sample.sweep_in_memory(&pass)?.remove(0);
         let mut evaluations = pass[0].tile.unpack(&sums);
         for ((at, query), log) in evaluations.iter_mut().zip(queries).zip(logs) {
             at.loss = if log.is_finite() {

@@ -1,14 +1,11 @@
 //! The passes that sum the rows' risks over each risk set.
 
-use serde::{Deserialize, Serialize};
-
 use super::RiskSets;
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{Lane, TILE, exponentiate};
 use crate::linalg::{add_scaled, norm1};
 use crate::pass::predictor::Predictor;
-use crate::pass::remote::Kind;
 use crate::pass::{Merge, Pass, Scratch};
 
 /// Columns lie in [-1, 1], so coefficients of this absolute sum cannot make a risk overflow.
@@ -27,7 +24,7 @@ pub fn at_risk<'a>(
 ///
 /// Where they could overflow, each node has a peak: the greatest `eta` at it or at an ancestor.
 /// Its sums are then in units of the peak's risk.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Risks<'a> {
     /// The models.
     pub predictor: Predictor<'a>,
@@ -50,7 +47,7 @@ impl<'a> Risks<'a> {
             peaks: None,
         };
         if models.iter().any(|model| norm1(model.1) > TAME) {
-            let mut peaks = sample.run(Peaks(risks.clone()))?.0;
+            let mut peaks = sample.run_in_memory(Peaks(risks.clone()))?.0;
             for (node, parent) in sets.edges() {
                 peaks[node] = std::array::from_fn(|k| peaks[node][k].max(peaks[parent][k]));
             }
@@ -104,7 +101,7 @@ impl<'a> Risks<'a> {
     pub fn sum(&self, sets: &RiskSets, sample: &Sample, by_slot: bool) -> Result<RiskSums> {
         let pass = AtRisk { risks: self.clone(), by_slot };
         let width = pass.width();
-        let mut values = sample.run(pass)?;
+        let mut values = sample.run_in_memory(pass)?;
         let stride = 2 * width + 1;
         for edge @ (node, parent) in sets.edges() {
             let (above, below) = values.split_at_mut(node * stride);
@@ -156,7 +153,6 @@ impl Time<'_> {
 }
 
 /// The greatest of some values for each model.
-#[derive(Serialize, Deserialize)]
 pub struct Greatest(Vec<[f64; TILE]>);
 
 impl Merge for Greatest {
@@ -172,11 +168,9 @@ impl Merge for Greatest {
 }
 
 /// The greatest linear predictor of the rows attached to each node.
-#[derive(Serialize, Deserialize)]
 pub struct Peaks<'a>(Risks<'a>);
 
 impl Pass for Peaks<'_> {
-    const KIND: Kind = Kind::Peaks;
     type Sums = Greatest;
 
     fn cost(&self) -> usize {
@@ -202,7 +196,6 @@ impl Pass for Peaks<'_> {
 }
 
 /// For each node: the risk of the rows attached to it, the risk of its events, and their number.
-#[derive(Serialize, Deserialize)]
 pub struct AtRisk<'a> {
     risks: Risks<'a>,
     by_slot: bool,
@@ -215,7 +208,6 @@ impl AtRisk<'_> {
 }
 
 impl Pass for AtRisk<'_> {
-    const KIND: Kind = Kind::AtRisk;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

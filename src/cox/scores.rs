@@ -1,19 +1,15 @@
 //! Each row's score residual under Efron's rule, from which sandwich errors are made.
 
-use serde::{Deserialize, Serialize};
-
 use super::RiskSets;
 use super::risks::{Risks, at_risk};
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
 use crate::linalg::add_scaled;
 use crate::memory;
-use crate::pass::remote::Kind;
 use crate::pass::{Listed, Pass, Scratch};
 
 /// A row's score is the sum, over its risk sets, of its expected less its observed events, times
 /// its distance from the set's mean. All vectors are by slot, and in slot 0 every mean is one.
-#[derive(Serialize, Deserialize)]
 pub struct Scores<'a> {
     risks: Risks<'a>,
     /// For each node, the hazard times the mean, summed over the times below it.
@@ -25,7 +21,6 @@ pub struct Scores<'a> {
 }
 
 impl Pass for Scores<'_> {
-    const KIND: Kind = Kind::Scores;
     type Sums = Listed<f64>;
 
     fn cost(&self) -> usize {
@@ -88,6 +83,6 @@ impl RiskSets {
             let (above, below) = exposed.split_at_mut(node * width);
             add_scaled(&mut above[parent * width..][..width], risks.ratio(edge, 0), below);
         }
-        Ok(sample.run(Scores { risks, exposed, spared, means })?.0)
+        Ok(sample.run_in_memory(Scores { risks, exposed, spared, means })?.0)
     }
 }

@@ -54,8 +54,9 @@ fn hash(storage: &Storage, row: usize) -> u64 {
 /// Tells from a few scattered rows, by the birthday effect, whether a search is worth making.
 fn has_repeats(storage: &Storage) -> bool {
     let draws = 4 * storage.rows.isqrt();
-    let rows: FxHashSet<usize> =
-        (0..draws).map(|draw| crate::pass::scramble(draw as u64) as usize % storage.rows).collect();
+    let rows: FxHashSet<usize> = (0..draws)
+        .map(|draw| crate::random::scramble(draw as u64) as usize % storage.rows)
+        .collect();
     let seen: FxHashSet<u64> = rows.iter().map(|&row| hash(storage, row)).collect();
     rows.len() - seen.len() >= 4
 }

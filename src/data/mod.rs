@@ -2,6 +2,7 @@
 
 mod distinct;
 mod layout;
+mod remote;
 mod sample;
 mod storage;
 
@@ -14,6 +15,7 @@ use ndarray::ArrayView2;
 
 pub use distinct::Condensed;
 pub use layout::{FactorSlots, Layout, RowReader, Submodel};
+pub use remote::{Ask, Remote};
 pub use sample::{Block, Row, Sample};
 pub use storage::{Factor, Scaling, Storage};
 
@@ -117,7 +119,7 @@ impl Table {
             || scalings.as_ref().is_some_and(|scalings| scalings.len() != stored)
             || !factors.iter().all(is_in_range)
         {
-            return Err(Error::Shape("the parts of the design do not fit together".into()));
+            return Err(Error::Bug("the parts of the design do not fit together".into()));
         }
         let storage = Arc::new(Storage::new(rows, dense, factors, scalings)?);
         Ok(Self::assemble(family, storage, columns, terms, response))

@@ -4,14 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use std::sync::Arc;
 
-use super::{Column, FactorSlots, Layout, RowReader, Submodel, Table};
+use super::{Column, FactorSlots, Layout, Remote, Submodel, Table};
 use crate::control::Control;
-use crate::error::Result;
+
 use crate::family::Family;
 use crate::kernels::{Codes, Columns, Lane, ONES, PADDING};
 use crate::linalg::{Sparse, sparse_dot};
-use crate::pass::remote::Remote;
-use crate::pass::rows::Take;
 
 /// What a fit sees. Folds, splits and resamples differ only in `weight`.
 #[derive(Clone)]
@@ -240,28 +238,5 @@ impl Sample {
             table,
             values: table.storage.block(block),
         }
-    }
-
-    /// Some rows, in the order given.
-    pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        let reader = RowReader::new(self);
-        if self.remote.is_none() {
-            let height = self.table.storage.height;
-            return Ok(rows
-                .iter()
-                .map(|row| reader.read(&self.block(row / height), row % height))
-                .collect());
-        }
-        let mut wanted = rows.to_vec();
-        wanted.sort_unstable();
-        wanted.dedup();
-        let found = self.run(Take { reader, rows: wanted })?.0;
-        Ok(rows
-            .iter()
-            .map(|&row| found[found.partition_point(|other| other.index < row)].clone())
-            .collect())
     }
 }

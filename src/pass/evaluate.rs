@@ -8,7 +8,7 @@ use crate::data::{Block, Layout, Sample, Submodel};
 use crate::error::Result;
 use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_gradients, add_grams, respond};
 use crate::linalg::{Matrix, gather};
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -165,8 +165,11 @@ impl<'a> Tile<'a> {
     }
 }
 
+impl Portable for Tile<'_> {
+    const NAME: &'static str = "tile";
+}
+
 impl Pass for Tile<'_> {
-    const KIND: Kind = Kind::Tile;
     type Sums = Aligned;
 
     fn cost(&self) -> usize {

@@ -13,9 +13,9 @@ pub mod totals;
 
 use crate::control::{runs, try_map};
 use crate::data::{Block, Sample};
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::kernels::{BLOCK, Lane, PANEL, TILE, Wide};
-use serde::de::DeserializeOwned;
+use remote::Portable;
 use serde::{Deserialize, Serialize};
 
 /// Passes take a block in turn, while it is in cache, until their cost per row reaches this.
@@ -42,10 +42,7 @@ pub struct Scratch {
 }
 
 /// One result for each block, and a way to merge them.
-pub trait Pass: Sync + Serialize {
-    /// Its name among the passes that other processes can run.
-    const KIND: remote::Kind;
-
+pub trait Pass: Sync {
     /// What the blocks add up to.
     type Sums: Merge;
 
@@ -62,7 +59,7 @@ pub trait Pass: Sync + Serialize {
 }
 
 /// Sums over consecutive runs of rows, joined.
-pub trait Merge: Send + Serialize + DeserializeOwned {
+pub trait Merge: Send {
     /// The sums of no rows, for a pass of this size.
     fn empty(size: usize) -> Self;
 
@@ -118,7 +115,7 @@ impl Merge for Aligned {
 #[derive(Serialize, Deserialize)]
 pub struct Listed<T>(pub Vec<T>);
 
-impl<T: Send + Serialize + DeserializeOwned> Merge for Listed<T> {
+impl<T: Send> Merge for Listed<T> {
     fn empty(_: usize) -> Self {
         Self(Vec::new())
     }
@@ -129,11 +126,21 @@ impl<T: Send + Serialize + DeserializeOwned> Merge for Listed<T> {
 }
 
 impl Sample {
-    /// Runs several passes in one sweep over the rows.
-    pub fn sweep<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
-        if let Some(remote) = self.remote.as_ref().filter(|_| !passes.is_empty()) {
-            return remote.sweep(passes);
+    /// Runs several passes in one sweep over the rows, wherever those are.
+    pub fn sweep<P: Portable>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
+        match &self.remote {
+            _ if passes.is_empty() => Ok(Vec::new()),
+            Some(remote) => remote::sweep(remote, passes),
+            None => self.sweep_in_memory(passes),
         }
+    }
+
+    /// The same for passes that cannot be sent to other processes.
+    ///
+    /// The passes are cut into slabs, and the blocks into runs. A task is one slab on one run. The
+    /// runs of a slab merge in order, so the thread count changes no bit.
+    pub fn sweep_in_memory<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
+        require(self.remote.is_none(), "this pass on partitions")?;
         let slabs = runs(passes.len(), SLAB_COST, |k| passes[k].cost());
         let blocks = self.table.storage.blocks();
         let mut tasks = Vec::new();
@@ -181,15 +188,12 @@ impl Sample {
     }
 
     /// Runs one pass.
-    pub fn run<P: Pass>(&self, pass: P) -> Result<P::Sums> {
+    pub fn run<P: Portable>(&self, pass: P) -> Result<P::Sums> {
         Ok(self.sweep(&[pass])?.remove(0))
     }
-}
 
-/// A fixed function of a word whose bits look random.
-pub fn scramble(word: u64) -> u64 {
-    (0..3).fold(word.wrapping_add(1), |word, _| {
-        let word = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        word ^ (word >> 29)
-    })
+    /// Runs one pass that cannot be sent to other processes.
+    pub fn run_in_memory<P: Pass>(&self, pass: P) -> Result<P::Sums> {
+        Ok(self.sweep_in_memory(&[pass])?.remove(0))
+    }
 }

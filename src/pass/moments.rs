@@ -1,6 +1,6 @@
 //! Weighted moments of the columns, of order two and three.
 
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -84,8 +84,11 @@ impl Moment<'_> {
     }
 }
 
+impl Portable for Moment<'_> {
+    const NAME: &'static str = "moment";
+}
+
 impl Pass for Moment<'_> {
-    const KIND: Kind = Kind::Moment;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

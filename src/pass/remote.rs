@@ -1,92 +1,41 @@
 //! Sweeps over partitions that other processes hold. They run the very passes that run in memory.
+//!
+//! A request is the name of a kind of pass, and then the passes. An answer is the same name, and
+//! then their sums. [`crate::partitions`] is the other end, and knows the passes by name.
 
-use std::sync::Arc;
-
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::{Merge, Pass};
-use crate::data::Sample;
+use crate::data::{Remote, Sample};
 use crate::error::Result;
 
-/// Has each partition [`answer`] a request, and returns the [`merge`] of the answers in order.
-pub type Ask = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>> + Send + Sync>;
-
-/// A sample's rows, held elsewhere.
-#[derive(Clone)]
-pub struct Remote {
-    /// Their number.
-    pub rows: usize,
-    /// Asks them under the table's own frequencies.
-    pub whole: Ask,
-    /// Asks them under the sample's, if those differ.
-    pub resampled: Option<Ask>,
+/// A pass that can be sent to other processes. It must be listed in [`crate::partitions`].
+pub trait Portable: Pass<Sums: Serialize + DeserializeOwned> + Serialize {
+    /// What it is called in a request.
+    const NAME: &'static str;
 }
 
-impl Remote {
-    pub(super) fn sweep<P: Pass>(&self, passes: &[P]) -> Result<Vec<P::Sums>> {
-        let ask = self.resampled.as_ref().unwrap_or(&self.whole);
-        let reply = ask(&postcard::to_stdvec(&(P::KIND, passes))?)?;
-        Ok(postcard::from_bytes::<(Kind, _)>(&reply)?.1)
-    }
+/// Has all partitions run some passes, and returns the sums of each pass.
+pub(super) fn sweep<P: Portable>(remote: &Remote, passes: &[P]) -> Result<Vec<P::Sums>> {
+    let ask = remote.resampled.as_ref().unwrap_or(&remote.whole);
+    let answer = ask(&postcard::to_stdvec(&(P::NAME, passes))?)?;
+    let (_, sums): (&str, _) = postcard::from_bytes(&answer)?;
+    Ok(sums)
 }
 
-fn answer_as<P: Pass + DeserializeOwned>(sample: &Sample, passes: &[u8]) -> Result<Vec<u8>> {
-    let sums = sample.sweep(&postcard::from_bytes::<Vec<P>>(passes)?)?;
-    Ok(postcard::to_stdvec(&(P::KIND, sums))?)
+/// One partition's answer to a request for passes of a known kind.
+pub fn answer<P: Portable + DeserializeOwned>(sample: &Sample, request: &[u8]) -> Result<Vec<u8>> {
+    let (name, passes): (&str, Vec<P>) = postcard::from_bytes(request)?;
+    Ok(postcard::to_stdvec(&(name, sample.sweep(&passes)?))?)
 }
 
-fn merge_as<P: Pass>(first: &[u8], later: &[&[u8]]) -> Result<Vec<u8>> {
-    let mut totals: Vec<P::Sums> = postcard::from_bytes(first)?;
-    for reply in later {
-        let (_, sums): (Kind, Vec<P::Sums>) = postcard::from_bytes(reply)?;
+/// The answer of consecutive partitions together.
+pub fn merge<P: Portable>(first: &[u8], later: &[&[u8]]) -> Result<Vec<u8>> {
+    let (name, mut totals): (&str, Vec<P::Sums>) = postcard::from_bytes(first)?;
+    for answer in later {
+        let (_, sums): (&str, Vec<P::Sums>) = postcard::from_bytes(answer)?;
         totals.iter_mut().zip(sums).for_each(|(total, later)| total.merge(later));
     }
-    Ok(postcard::to_stdvec(&(P::KIND, totals))?)
+    Ok(postcard::to_stdvec(&(name, totals))?)
 }
-
-macro_rules! kinds {
-    ($($kind:ident in $module:path),*) => {
-        /// Every pass.
-        #[derive(Clone, Copy, Serialize, Deserialize)]
-        pub enum Kind { $($kind),* }
-
-        /// One partition's sums for a request.
-        pub fn answer(sample: &Sample, request: &[u8]) -> Result<Vec<u8>> {
-            let (kind, passes) = postcard::take_from_bytes(request)?;
-            match kind {
-                $(Kind::$kind => { use $module as home; answer_as::<home::$kind>(sample, passes) })*
-            }
-        }
-
-        /// The answer of consecutive partitions together.
-        pub fn merge(first: &[u8], later: &[&[u8]]) -> Result<Vec<u8>> {
-            let (kind, sums) = postcard::take_from_bytes(first)?;
-            match kind {
-                $(Kind::$kind => { use $module as home; merge_as::<home::$kind>(sums, later) })*
-            }
-        }
-    };
-}
-
-kinds!(
-    Tile in super::evaluate,
-    TotalsPass in super::totals,
-    Moment in super::moments,
-    Marginals in super::screen,
-    Predict in super::rows,
-    Select in super::rows,
-    Take in super::rows,
-    Rank in crate::refit::ranking,
-    Survey in crate::refit::survey,
-    Influence in crate::refit::one_step,
-    Mix in crate::refit::one_step,
-    Dispersion in super::residuals,
-    FourthMoments in super::residuals,
-    InterceptScore in super::residuals,
-    Remainders in crate::solver::aliasing,
-    Peaks in crate::cox::risks,
-    AtRisk in crate::cox::risks,
-    Scores in crate::cox::scores,
-    Residuals in crate::cox
-);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::leverage::Leverage;
 use super::moments::Weighting;
 use super::predictor::Predictor;
-use super::remote::Kind;
+use super::remote::Portable;
 use super::{Pass, Scratch};
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
@@ -49,8 +49,11 @@ pub struct Spread {
     pub pearson: f64,
 }
 
+impl Portable for Dispersion<'_> {
+    const NAME: &'static str = "dispersion";
+}
+
 impl Pass for Dispersion<'_> {
-    const KIND: Kind = Kind::Dispersion;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
@@ -84,8 +87,11 @@ pub struct FourthMoments<'a> {
     k: f64,
 }
 
+impl Portable for FourthMoments<'_> {
+    const NAME: &'static str = "fourth moments";
+}
+
 impl Pass for FourthMoments<'_> {
-    const KIND: Kind = Kind::FourthMoments;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {
@@ -116,8 +122,11 @@ impl Pass for FourthMoments<'_> {
 #[derive(Serialize, Deserialize)]
 pub struct InterceptScore<'a>(Predictor<'a>);
 
+impl Portable for InterceptScore<'_> {
+    const NAME: &'static str = "intercept score";
+}
+
 impl Pass for InterceptScore<'_> {
-    const KIND: Kind = Kind::InterceptScore;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::predictor::Predictor;
-use super::remote::Kind;
+use super::remote::Portable;
 use super::{Listed, Pass, Scratch};
 use crate::data::{Block, FactorSlots, Row, RowReader, Sample, Submodel};
 use crate::error::Result;
@@ -13,8 +13,11 @@ use crate::kernels::{Lane, TILE};
 #[derive(Serialize, Deserialize)]
 pub struct Predict<'a>(Predictor<'a>);
 
+impl Portable for Predict<'_> {
+    const NAME: &'static str = "predict";
+}
+
 impl Pass for Predict<'_> {
-    const KIND: Kind = Kind::Predict;
     type Sums = Listed<f64>;
 
     fn cost(&self) -> usize {
@@ -40,8 +43,11 @@ pub enum Test {
 #[derive(Serialize, Deserialize)]
 pub struct Select<'a>(Predictor<'a>, Test);
 
+impl Portable for Select<'_> {
+    const NAME: &'static str = "select";
+}
+
 impl Pass for Select<'_> {
-    const KIND: Kind = Kind::Select;
     type Sums = Listed<usize>;
 
     fn cost(&self) -> usize {
@@ -73,8 +79,11 @@ pub struct Take {
     pub rows: Vec<usize>,
 }
 
+impl Portable for Take {
+    const NAME: &'static str = "take";
+}
+
 impl Pass for Take {
-    const KIND: Kind = Kind::Take;
     type Sums = Listed<Row>;
 
     fn cost(&self) -> usize {
@@ -88,6 +97,29 @@ impl Pass for Take {
 }
 
 impl Sample {
+    /// Some rows, in the order given.
+    pub fn take(&self, rows: &[usize]) -> Result<Vec<Row>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let reader = RowReader::new(self);
+        if self.remote.is_none() {
+            let height = self.table.storage.height;
+            return Ok(rows
+                .iter()
+                .map(|row| reader.read(&self.block(row / height), row % height))
+                .collect());
+        }
+        let mut wanted = rows.to_vec();
+        wanted.sort_unstable();
+        wanted.dedup();
+        let found = self.run(Take { reader, rows: wanted })?.0;
+        Ok(rows
+            .iter()
+            .map(|&row| found[found.partition_point(|other| other.index < row)].clone())
+            .collect())
+    }
+
     /// The linear predictor of each row, without the offset.
     pub fn linear_predictor(&self, beta: &[f64]) -> Result<Vec<f64>> {
         Ok(self.run(Predict(Predictor::new(self, &[(&Submodel::full(self), beta)])))?.0)

@@ -1,6 +1,6 @@
 //! Each term's score statistic at the intercept-only fit, in time linear in the columns.
 
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use serde::{Deserialize, Serialize};
 
 use std::ops::Range;
@@ -27,8 +27,11 @@ pub struct Marginals {
     intercept: f64,
 }
 
+impl Portable for Marginals {
+    const NAME: &'static str = "marginals";
+}
+
 impl Pass for Marginals {
-    const KIND: Kind = Kind::Marginals;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

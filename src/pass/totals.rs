@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::remote::Kind;
+use super::remote::Portable;
 use super::{Pass, Scratch};
 use crate::data::{Block, Column, FactorSlots, Layout, Sample, Submodel};
 use crate::error::Result;
@@ -79,8 +79,11 @@ impl TotalsPass<'_> {
     }
 }
 
+impl Portable for TotalsPass<'_> {
+    const NAME: &'static str = "totals";
+}
+
 impl Pass for TotalsPass<'_> {
-    const KIND: Kind = Kind::TotalsPass;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

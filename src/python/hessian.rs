@@ -3,7 +3,8 @@
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::{Grid, Vector, grid, matrix_of, require, rows_of, square};
+use super::{Grid, Vector, grid, matrix_of, rows_of, square};
+use crate::error::require;
 use crate::linalg::{Cholesky, Matrix, dot};
 use crate::memory::{guarded, with_capacity};
 

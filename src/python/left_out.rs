@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::engine::{Members, PyEngine, polish};
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid, require, square};
+use super::{Grid, Vector, grid, square};
 use crate::control::try_map;
 use crate::error::Result;
+use crate::error::require;
 use crate::linalg::Matrix;
 use crate::refit::one_step::{Influence, Mix, Mixture, Stepper};
 use crate::refit::small_levels::SmallLevels;

@@ -12,10 +12,10 @@ mod table;
 use std::ops::Range;
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
-use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::linalg::Matrix;
 use crate::memory::guarded;
 use crate::solver::simplex::Subproblem;
@@ -39,20 +39,13 @@ impl From<Error> for PyErr {
             Error::NotFinite { row, column } => NotFinite::new_err((row, column)),
             Error::NoVariation => NoVariation::new_err(error.to_string()),
             Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
-            Error::Remote(cause) => cause
-                .downcast::<PyErr>()
-                .map_or_else(|other| PyValueError::new_err(other.to_string()), |error| *error),
-            Error::Internal | Error::Wire(_) => PyValueError::new_err(error.to_string()),
-            Error::Shape(message) => PyValueError::new_err(message),
+            Error::Remote(cause) => match cause.downcast::<PyErr>() {
+                Ok(raised) => *raised,
+                Err(other) => PyRuntimeError::new_err(other.to_string()),
+            },
+            // Not a ValueError, which callers take for bad input.
+            Error::Bug(_) | Error::Wire(_) => PyRuntimeError::new_err(error.to_string()),
         }
-    }
-}
-
-fn require(condition: bool, what: &str) -> PyResult<()> {
-    if condition {
-        Ok(())
-    } else {
-        Err(PyValueError::new_err(format!("wrong shape or layout of {what}")))
     }
 }
 

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::engine::{Members, PyEngine, fit_cost, polish};
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid, require};
+use super::{Grid, Vector, grid};
+use crate::error::require;
 use crate::refit::lowered::{REPLICATES, Sharpening};
 use crate::refit::roughness::Roughness;
 use crate::solver::Engine;

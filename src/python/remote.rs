@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 
 use super::monitor::Monitor;
 use super::sample::PySample;
-use crate::data::Sample;
+use crate::data::{Ask, Remote, Sample};
 use crate::error::Error;
-use crate::pass::remote::{self, Ask, Remote};
+use crate::partitions;
 
 fn ask(callable: Py<PyAny>) -> Ask {
     Arc::new(move |request| {
@@ -32,11 +32,11 @@ pub fn distribute(
 /// One partition's answer to a request.
 #[pyfunction]
 pub fn answer(monitor: &Bound<Monitor>, sample: &PySample, request: &[u8]) -> PyResult<Vec<u8>> {
-    monitor.get().run(monitor.py(), 0, |_| remote::answer(&sample.0, request))
+    monitor.get().run(monitor.py(), 0, |_| partitions::answer(&sample.0, request))
 }
 
 /// The answer of consecutive partitions together.
 #[pyfunction]
 pub fn merge(first: &[u8], later: Vec<Vec<u8>>) -> PyResult<Vec<u8>> {
-    Ok(remote::merge(first, &later.iter().map(Vec::as_slice).collect::<Vec<_>>())?)
+    Ok(partitions::merge(first, &later.iter().map(Vec::as_slice).collect::<Vec<_>>())?)
 }

@@ -7,10 +7,11 @@ use pyo3::prelude::*;
 
 use super::hessian::Hessian;
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid, require, rows_of};
+use super::{Grid, Vector, grid, rows_of};
 use crate::control::Control;
 use crate::cox::RiskSets;
 use crate::data::{Row, Sample, Submodel};
+use crate::error::require;
 use crate::error::{Error, Result};
 use crate::linalg::add_sparse;
 use crate::memory::{guarded, zeros};
@@ -48,7 +49,7 @@ impl PySample {
     }
 
     fn risk_sets(&self) -> Result<&RiskSets> {
-        self.0.table.risk_sets.as_ref().ok_or(Error::Shape("no risk sets".into()))
+        self.0.table.risk_sets.as_ref().ok_or(Error::Bug("no risk sets".into()))
     }
 
     fn coefficients<'a>(&self, beta: &'a PyReadonlyArray1<f64>) -> PyResult<&'a [f64]> {

@@ -7,10 +7,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::monitor::Monitor;
-use super::require;
 use super::sample::PySample;
 use crate::cox::RiskSets;
 use crate::data::{Column, Factor, Response, Sample, Scaling, Table};
+use crate::error::require;
 use crate::family::Family;
 
 /// A factor's codes, their number, their columns, and the slope that multiplies them.

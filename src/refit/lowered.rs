@@ -7,7 +7,7 @@ use super::series::Series;
 use crate::data::Row;
 use crate::error::{Error, Result};
 use crate::linalg::{add_scaled, dot};
-use crate::pass::scramble;
+use crate::random::scramble;
 use crate::solver::newton::{Problem, State};
 use crate::solver::{Engine, Fit, Plan};
 
@@ -271,7 +271,7 @@ impl Engine {
     ) -> Result<Vec<Penalty>> {
         let (Some(gram_y), Some(mut roughness)) = (self.gram_y.clone(), self.roughness.clone())
         else {
-            return Err(Error::Shape("this engine was not prepared for lowered refits".into()));
+            return Err(Error::Bug("this engine was not prepared for lowered refits".into()));
         };
         if roughness.ranking.draw(wanted).is_none() {
             roughness = self.rank(&roughness, &gram_y, wanted)?;

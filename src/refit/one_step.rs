@@ -13,8 +13,9 @@ use crate::family::Family;
 use crate::kernels::{BLOCK, Columns, PANEL, dots, gram, respond};
 use crate::linalg::{add_scaled, dot};
 use crate::pass::hats::Hats;
-use crate::pass::remote::Kind;
-use crate::pass::{Pass, Scratch, scramble};
+use crate::pass::remote::Portable;
+use crate::pass::{Pass, Scratch};
+use crate::random::scramble;
 use crate::solver::{Engine, Fit};
 
 /// What a fit has beside its coefficients and its Hessian.
@@ -143,8 +144,11 @@ pub struct Influence<'a> {
     pub unit: f64,
 }
 
+impl Portable for Influence<'_> {
+    const NAME: &'static str = "influence";
+}
+
 impl Pass for Influence<'_> {
-    const KIND: Kind = Kind::Influence;
     type Sums = Ranking;
 
     fn cost(&self) -> usize {
@@ -213,8 +217,11 @@ pub struct Mix<'a> {
     pub hessian: bool,
 }
 
+impl Portable for Mix<'_> {
+    const NAME: &'static str = "mix";
+}
+
 impl Pass for Mix<'_> {
-    const KIND: Kind = Kind::Mix;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

@@ -4,7 +4,7 @@
 //! priority is its size over a uniform number. The rows of highest priority, each weighted by the
 //! inverse of its chance, estimate any total without bias, and a longer list extends a shorter one.
 
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use serde::{Deserialize, Serialize};
 
 use rustc_hash::FxHashMap;
@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
-use crate::pass::{Merge, Pass, Scratch, scramble};
+use crate::pass::{Merge, Pass, Scratch};
+use crate::random::scramble;
 
 /// Up to this many rows, equal rows are merged and a row's uniform number comes from its
 /// content, so that reordering or repeating rows does not change which are refitted.
@@ -228,8 +229,11 @@ pub struct Rank<'a> {
     reader: Option<RowReader>,
 }
 
+impl Portable for Rank<'_> {
+    const NAME: &'static str = "rank";
+}
+
 impl Pass for Rank<'_> {
-    const KIND: Kind = Kind::Rank;
     type Sums = Ranking;
 
     fn cost(&self) -> usize {

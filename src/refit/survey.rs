@@ -11,7 +11,7 @@ use crate::kernels::{multiply, respond};
 use crate::linalg::{Cholesky, add_scaled, dot};
 use crate::pass::leverage::Leverage;
 use crate::pass::predictor::Predictor;
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use crate::pass::{Merge, Pass, Scratch};
 use crate::solver::{Engine, Fit};
 
@@ -108,8 +108,11 @@ impl<'a> Survey<'a> {
     }
 }
 
+impl Portable for Survey<'_> {
+    const NAME: &'static str = "survey";
+}
+
 impl Pass for Survey<'_> {
-    const KIND: Kind = Kind::Survey;
     type Sums = Surveyed;
 
     fn cost(&self) -> usize {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::kernels::{Lane, TILE, multiply};
 use crate::linalg::{Basis, Cholesky, Matrix, add_scaled, dot, gather, in_full, scatter};
 use crate::pass::predictor::Predictor;
-use crate::pass::remote::Kind;
+use crate::pass::remote::Portable;
 use crate::pass::{Pass, Scratch};
 
 /// The relative error of values that were computed in double precision, or written to 15 digits.
@@ -26,8 +26,11 @@ const MOST_REFINEMENTS: usize = 8;
 #[derive(Serialize, Deserialize)]
 pub struct Remainders<'a>(Predictor<'a>);
 
+impl Portable for Remainders<'_> {
+    const NAME: &'static str = "remainders";
+}
+
 impl Pass for Remainders<'_> {
-    const KIND: Kind = Kind::Remainders;
     type Sums = Vec<f64>;
 
     fn cost(&self) -> usize {

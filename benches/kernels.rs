@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use modelavg::family::Family;
+use modelavg::family::{Binomial, Family, Poisson};
 use modelavg::kernels::{self, BLOCK, Columns, Lane, TILE};
 use pulp::{Simd, WithSimd};
 
@@ -67,11 +67,10 @@ fn main() {
             "{width:3} columns, share of peak: predictors {forward:.0}%, scores {backward:.0}%, Hessian {gram:.0}%"
         );
     }
-    for family in [Family::Poisson, Family::Binomial] {
+    for family in [Family::Poisson(Poisson), Family::Binomial(Binomial)] {
         let [eta, variance, y, weight] = &mut lanes;
-        let rows = rate(10_000, || {
-            (black_box(kernels::respond(family, y, weight, eta, variance)), BLOCK).1
-        });
+        let rows =
+            rate(10_000, || (black_box(family.differentiate(y, weight, eta, variance)), BLOCK).1);
         println!("{family:?} mean, loss and variance: {:.2} ns a row", rows.recip());
     }
 }

@@ -97,10 +97,11 @@ class Engine:
         self.columns = design.schema.columns_of(terms)
         whole = len(terms) == len(design.schema.terms)
         self.sample = design.sample if whole else design.sample.select(terms.tolist())
+        self.regression = design.regression(self.sample)
         if design.noise is not None:
-            corrected = self.sample.expand(monitor(), np.zeros(len(self.columns)), True)[
-                2
-            ].to_array()
+            corrected = self.regression.expand(
+                monitor(), np.zeros(len(self.columns)), True
+            ).hessian.to_array()
             if np.linalg.eigvalsh(corrected).min() < -1e-12 * np.abs(corrected).max():
                 raise too_large(
                     "the errors would vary more than some combination of the covariates does, "
@@ -109,11 +110,10 @@ class Engine:
         with estimating():
             self.core = _core.Engine(
                 monitor(),
-                self.sample,
+                self.regression,
                 purpose == "lowering",
                 None if guess is None else guess.tolist(),
                 self._precedence(),
-                design.event_size,
                 # Even a saturated fit can predict rows that are held out.
                 purpose == "holding out" or design.is_contingency_table,
             )
@@ -170,13 +170,14 @@ class Engine:
 
     def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
         """The loss at `theta`, with its derivatives."""
-        loss, gradient, curvature = self._merged.expand(monitor(), theta, hessian)
-        return loss + self._shift, gradient, curvature
+        at = self._merged.expand(monitor(), theta, hessian)
+        return at.value + self._shift, at.gradient, at.hessian
 
     @lazy
     def scaling(self) -> tuple[Floats, Floats]:
         """Each column's centre and scale."""
-        centre, scale = self.sample.scaling()
+        scalings = self.sample.scalings()
+        centre, scale = scalings.centres, scalings.scales
         if self.design.family.is_survival:
             # Hazards are relative to the mean row's. The likelihood ignores the centres.
             centre[1:] += (self.sample.means(monitor()) * scale)[1:]
@@ -192,9 +193,9 @@ class Engine:
             *[self.scaling[1]] * 2
         )
 
-    def seen_by(self, design: Design) -> _core.Sample:
+    def seen_by(self, design: Design) -> _core.Regression:
         """The same terms of the same rows under other frequencies."""
-        return design.sample.select(self.terms.tolist())
+        return self.design.regression(design.sample.select(self.terms.tolist()))
 
     def unscale(self, theta: Floats) -> Floats:
         """Coefficients for all of the design's columns in their own units, along the last axis."""

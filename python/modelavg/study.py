@@ -137,7 +137,7 @@ class Study:
             np.zeros((2, len(full.theta))),
         )
         return full.engine.core.forms(
-            monitor(), members, full.hessian, nothing, full.expected_meat / full.scale
+            monitor(), members, full._hessian, nothing, full.expected_meat / full.scale
         )[:, 3]
 
     def scale(self) -> float:

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::{Response, Sample, Storage, Table};
-use crate::family::Family;
 
 /// Smaller tables gain less than the search costs.
 const FEWEST_ROWS: usize = 2_000;
@@ -17,27 +16,11 @@ const LARGEST_SHARE: f64 = 0.5;
 /// The distinct rows of a table, and which of them each row is.
 pub struct Distinct {
     storage: Arc<Storage>,
-    groups: Arc<[u32]>,
+    /// For each row of the table, its distinct row.
+    pub groups: Arc<[u32]>,
 }
 
-/// A sample with as few rows as will give the same fits.
-#[derive(Clone)]
-pub struct Condensed {
-    /// The merged rows.
-    pub sample: Sample,
-    /// What to add to their loss to get the original's.
-    pub shift: f64,
-    /// The merged row of each original row, if any were merged.
-    pub groups: Option<Arc<[u32]>>,
-}
-
-impl Condensed {
-    /// The merged row of an original row.
-    pub fn merged_row(&self, row: usize) -> usize {
-        self.groups.as_ref().map_or(row, |groups| groups[row] as usize)
-    }
-}
-
+/// The bits of a row's values and codes.
 fn words(storage: &Storage, row: usize) -> impl Iterator<Item = u64> {
     let values = storage.block(row / storage.height)[row % storage.height..].iter();
     let codes = storage.factors.iter().map(move |factor| u64::from(factor.codes[row]));
@@ -89,6 +72,7 @@ impl Distinct {
         Some(Self { storage: Arc::new(storage.take(&firsts).ok()?), groups: groups.into() })
     }
 
+    /// The sum of some value over the rows that each distinct row stands for.
     fn total(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
         let mut totals = vec![0.0; self.storage.rows];
         for (row, &group) in self.groups.iter().enumerate() {
@@ -96,56 +80,45 @@ impl Distinct {
         }
         totals
     }
-}
 
-impl Sample {
-    /// Merges rows with equal covariates, where there are many and the likelihood allows it.
-    pub fn condense(&self) -> Condensed {
-        let table = &*self.table;
-        let mergeable = match table.family {
-            Family::Poisson => true,
-            Family::Binomial => table.offset.is_none(),
-            Family::Gaussian | Family::Cox => false,
-        };
-        // Searched outside the cell: a worker that blocked on it could be asked to fill it too.
-        if mergeable && self.remote.is_none() && table.distinct.get().is_none() {
-            table.distinct.set(Distinct::find(&table.storage)).ok();
-        }
-        let Some(Some(distinct)) = table.distinct.get() else {
-            return Condensed { sample: self.clone(), shift: 0.0, groups: None };
-        };
-        let weight = distinct.total(|row| self.weight[row]);
-        let mean = |totals: Vec<f64>, empty: f64| -> Vec<f64> {
-            totals
-                .iter()
-                .zip(&weight)
-                .map(|(total, &w)| if w > 0.0 { total / w } else { empty })
-                .collect()
-        };
-        let y = mean(distinct.total(|row| self.weight[row] * table.y[row]), 0.0);
-        let mut shift = 0.0;
-        let offset = table.offset.as_ref().map(|offset| {
-            let exposure = mean(distinct.total(|row| self.weight[row] * offset[row].exp()), 1.0);
-            let merged: Vec<f64> = exposure.into_iter().map(f64::ln).collect();
-            for (row, &group) in distinct.groups.iter().enumerate() {
-                shift += self.weight[row] * table.y[row] * (merged[group as usize] - offset[row]);
-            }
-            merged
-        });
-        let frequency = Some(distinct.total(|row| table.weight[row]));
+    /// Its mean under a sample's weights; `otherwise` where those are all zero.
+    pub fn mean(&self, sample: &Sample, value: impl Fn(usize) -> f64, otherwise: f64) -> Vec<f64> {
+        let weights = self.total(|row| sample.weight[row]);
+        let totals = self.total(|row| sample.weight[row] * value(row));
+        let mean =
+            |(total, weight): (f64, f64)| if weight > 0.0 { total / weight } else { otherwise };
+        totals.into_iter().zip(weights).map(mean).collect()
+    }
+
+    /// The sample of the distinct rows, with their total weights, their mean responses, and `offset`.
+    pub fn merge(&self, sample: &Sample, offset: Option<Vec<f64>>) -> Sample {
+        let table = &*sample.table;
+        let y = self.mean(sample, |row| table.y[row], 0.0);
+        let frequency = Some(self.total(|row| table.weight[row]));
+        let response = Response { y, offset, frequency, trials: None };
         let merged = Table::assemble(
-            table.family,
-            distinct.storage.clone(),
+            self.storage.clone(),
             table.columns.clone(),
             table.terms.clone(),
-            Response { y, offset, frequency, trials: None },
+            response,
         );
-        let weight = if self.is_resampled() {
-            Arc::new(distinct.storage.pad(weight))
+        let weight = if sample.is_resampled() {
+            Arc::new(self.storage.pad(self.total(|row| sample.weight[row])))
         } else {
             merged.weight.clone()
         };
-        let sample = Sample { table: Arc::new(merged), weight, ..self.clone() };
-        Condensed { sample, shift, groups: Some(distinct.groups.clone()) }
+        Sample { table: Arc::new(merged), weight, ..sample.clone() }
+    }
+}
+
+impl Sample {
+    /// The table's distinct rows, if they are in memory and few enough to be worth merging.
+    pub fn distinct_rows(&self) -> Option<&Distinct> {
+        let table = &*self.table;
+        // Searched outside the cell: a worker that blocked on it could be asked to fill it too.
+        if self.remote.is_none() && table.distinct.get().is_none() {
+            table.distinct.set(Distinct::find(&table.storage)).ok();
+        }
+        table.distinct.get()?.as_ref()
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Block, Column, Row, Sample};
 use crate::kernels::{self, Codes, Lane, TILE};
 use crate::linalg::{Matrix, runs_by};
+use crate::memory;
 
 /// A factor's run of slots, one for each code.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -113,6 +114,15 @@ impl Layout {
         let mut columns = vec![None; self.width];
         self.slots.iter().enumerate().for_each(|(column, &slot)| columns[slot] = Some(column));
         columns
+    }
+
+    /// Some vectors by slot, one after another, as the same vectors by column.
+    pub fn by_column(&self, vectors: &[f64]) -> Vec<f64> {
+        let mut values = memory::with_capacity(vectors.len() / self.width * self.slots.len());
+        for vector in vectors.chunks(self.width) {
+            values.extend(self.slots.iter().map(|&slot| vector[slot]));
+        }
+        values
     }
 
     /// A bound on how far a change in its coefficients moves any row's linear predictor.

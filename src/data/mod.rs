@@ -1,10 +1,15 @@
 //! The design in row blocks: centred and scaled columns, and factors as codes.
+//!
+//! A [`Table`] owns the rows, and a [`Sample`] is a view of it under some frequencies. Neither knows
+//! what is fitted to them.
 
 mod distinct;
 mod layout;
 mod remote;
 mod sample;
 mod storage;
+#[cfg(test)]
+pub mod testing;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,14 +18,13 @@ use std::sync::{Arc, OnceLock};
 
 use ndarray::ArrayView2;
 
-pub use distinct::Condensed;
+pub use distinct::Distinct;
 pub use layout::{FactorSlots, Layout, RowReader, Submodel};
 pub use remote::{Ask, Remote};
 pub use sample::{Block, Row, Sample};
 pub use storage::{Factor, Scaling, Storage};
 
 use crate::error::{Error, Result};
-use crate::family::Family;
 
 /// Where the values of one coefficient's column are.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -45,8 +49,6 @@ pub struct Response {
 
 /// The rows that every candidate, fold and resample shares.
 pub struct Table {
-    /// The response's distribution.
-    pub family: Family,
     /// The covariates.
     pub storage: Arc<Storage>,
     /// Every column, the intercept first.
@@ -63,10 +65,7 @@ pub struct Table {
     pub weight: Arc<Vec<f64>>,
     /// The position of the first row, if this is one partition of a longer table.
     pub origin: usize,
-    /// The risk sets of survival data.
-    pub risk_sets: Option<crate::cox::RiskSets>,
-    /// The covariances of measurement errors in pairs of standardised dense columns.
-    pub noise: Vec<(usize, usize, f64)>,
+    /// Its distinct rows, once they have been looked for.
     distinct: OnceLock<Option<distinct::Distinct>>,
 }
 
@@ -75,7 +74,6 @@ impl Table {
     /// codes from 1 on. The other columns are the `dense` ones in turn, which end with the factors'
     /// slopes. A partition is given the `scalings` of the whole table.
     pub fn new(
-        family: Family,
         dense: &[ArrayView2<f64>],
         factors: Vec<(Factor, &[usize])>,
         widths: impl Iterator<Item = usize>,
@@ -122,11 +120,10 @@ impl Table {
             return Err(Error::Bug("the parts of the design do not fit together".into()));
         }
         let storage = Arc::new(Storage::new(rows, dense, factors, scalings)?);
-        Ok(Self::assemble(family, storage, columns, terms, response))
+        Ok(Self::assemble(storage, columns, terms, response))
     }
 
     fn assemble(
-        family: Family,
         storage: Arc<Storage>,
         columns: Vec<Column>,
         terms: Vec<Range<usize>>,
@@ -135,7 +132,6 @@ impl Table {
         let trials = response.trials.map(|trials| storage.pad(trials));
         let frequency = response.frequency.unwrap_or_else(|| vec![1.0; storage.rows]);
         Self {
-            family,
             y: storage.pad(response.y),
             offset: response.offset.map(|offset| storage.pad(offset)),
             weight: Arc::new(weigh(storage.pad(frequency), trials.as_deref())),
@@ -144,25 +140,22 @@ impl Table {
             columns,
             terms,
             origin: 0,
-            risk_sets: None,
-            noise: Vec::new(),
+
             distinct: OnceLock::new(),
         }
     }
 
-    /// The Poisson model of a Cox table's events, given each row's log exposure.
-    pub fn with_exposures(&self, log_exposures: &[f64]) -> Self {
-        let (mut offset, mut frequency) = (Vec::new(), Vec::new());
-        for (row, &log_exposure) in log_exposures.iter().enumerate() {
-            let own = self.offset.as_ref().map_or(0.0, |offset| offset[row]);
-            let at_risk = log_exposure.is_finite();
-            offset.push(if at_risk { own + log_exposure } else { 0.0 });
-            frequency.push(if at_risk { self.weight[row] } else { 0.0 });
+    /// The same covariates with another response.
+    pub fn with_response(&self, response: Response) -> Self {
+        Self::assemble(self.storage.clone(), self.columns.clone(), self.terms.clone(), response)
+    }
+
+    /// Whether a column is the indicator of a level, and not its product with a number.
+    pub fn is_indicator(&self, column: Column) -> bool {
+        match column {
+            Column::Level { factor, .. } => self.storage.factors[factor].slope.is_none(),
+            Column::Dense(_) => false,
         }
-        let (offset, frequency) = (Some(offset), Some(frequency));
-        let response = Response { y: self.y.clone(), offset, frequency, trials: None };
-        let (columns, terms) = (self.columns.clone(), self.terms.clone());
-        Self::assemble(Family::Poisson, self.storage.clone(), columns, terms, response)
     }
 
     /// How a column was standardised.

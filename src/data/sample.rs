@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::{Column, FactorSlots, Layout, Remote, Submodel, Table};
 use crate::control::Control;
 
-use crate::family::Family;
 use crate::kernels::{Codes, Columns, Lane, ONES, PADDING};
 use crate::linalg::{Sparse, sparse_dot};
 
@@ -122,6 +121,11 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// The copies of a row that has `weight[row]`.
+    pub fn copies(&self, weight: &[f64], row: usize) -> f64 {
+        if weight[row] > 0.0 { weight[row] / self.trials[row] } else { 0.0 }
+    }
+
     /// The part of `rows`, which are in order, that lies in this block.
     pub fn among(&self, rows: &[usize]) -> std::ops::Range<usize> {
         rows.partition_point(|&row| row < self.first)
@@ -202,11 +206,6 @@ impl Sample {
             true => (columns(k) * columns(k).min(full_rows)).max(least),
             false => least,
         })
-    }
-
-    /// The response's distribution.
-    pub fn family(&self) -> Family {
-        self.table.family
     }
 
     /// The number of rows in the table.

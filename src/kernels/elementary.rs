@@ -2,10 +2,11 @@
 
 use pulp::Simd;
 
+use super::kernel;
 use super::pack::Pack;
 
 /// `exp` is valid for arguments within this distance of zero.
-pub const EXP_RANGE: f64 = 708.0;
+const EXP_RANGE: f64 = 708.0;
 
 /// Adding this rounds to a whole number, and leaves it in the low bits with the exponent's bias.
 const ROUNDER: f64 = (3u64 << 51) as f64 + 1023.0;
@@ -37,6 +38,7 @@ fn polynomial<S: Simd, const N: usize, const TERMS: usize>(
     sum
 }
 
+/// The exponential, by a Taylor series once the whole powers of two are taken out.
 #[inline(always)]
 pub fn exp<S: Simd, const N: usize>(x: Pack<S, N>) -> Pack<S, N> {
     let mut power = x.mul_add(x.splat(std::f64::consts::LOG2_E), x.splat(ROUNDER));
@@ -63,6 +65,20 @@ pub fn log1p<S: Simd, const N: usize>(x: Pack<S, N>) -> Pack<S, N> {
     };
     let ratio = x / (x + x.splat(2.0));
     ratio * polynomial(ratio * ratio, &SERIES)
+}
+
+kernel! {
+    /// Replaces each value by its exponential. Any length will do, and so will any value.
+    pub fn exponentiate<'a>(simd, values: &'a mut [f64]) -> () {
+        if !values.iter().fold(true, |tame, value| tame & (value.abs() < EXP_RANGE)) {
+            return values.iter_mut().for_each(|value| *value = value.exp());
+        }
+        let (vectors, rest) = S::as_mut_simd_f64s(values);
+        for vector in vectors {
+            *vector = exp(Pack(simd, [*vector])).1[0];
+        }
+        simd.partial_store_f64s(rest, exp(Pack(simd, [simd.partial_load_f64s(rest)])).1[0]);
+    }
 }
 
 #[cfg(test)]

@@ -15,11 +15,13 @@ use std::sync::LazyLock;
 use pulp::Arch;
 
 pub use codes::{Codes, look_up, tally};
+pub use elementary::{exp, exponentiate, log1p};
+pub use pack::Pack;
 pub use panel::{Covariates, Fitting, PANEL, Wide, add_gradients, add_grams, predict_with_forms};
 pub use products::{
     Columns, TILE, add_squares, combine, dots, gram, marginals, multiply, standardise,
 };
-pub use response::{exponentiate, respond, respond_once};
+pub use response::{RowLoss, Terms, differentiate};
 
 /// Rows in a block. Not a power of two, so that columns fall in different cache sets.
 pub const BLOCK: usize = 240;
@@ -81,12 +83,13 @@ pub fn vectorised(work: impl FnOnce()) {
 
 /// Defines a function whose body is compiled once for each instruction set, as `S`.
 macro_rules! kernel {
-    ($(#[$doc:meta])* $vis:vis fn $name:ident<$a:lifetime>($simd:ident, $($arg:ident: $type:ty),* $(,)?)
-     -> $output:ty $body:block) => {
+    ($(#[$doc:meta])* $vis:vis fn $name:ident<$a:lifetime $(, $generic:ident: $bound:path)?>(
+        $simd:ident, $($arg:ident: $type:ty),* $(,)?
+    ) -> $output:ty $body:block) => {
         $(#[$doc])*
-        $vis fn $name<$a>($($arg: $type),*) -> $output {
-            struct Call<$a> { $($arg: $type),* }
-            impl<$a> pulp::WithSimd for Call<$a> {
+        $vis fn $name<$a $(, $generic: $bound)?>($($arg: $type),*) -> $output {
+            struct Call<$a $(, $generic)?> { $($arg: $type),* }
+            impl<$a $(, $generic: $bound)?> pulp::WithSimd for Call<$a $(, $generic)?> {
                 type Output = $output;
                 #[inline(always)]
                 fn with_simd<S: pulp::Simd>(self, $simd: S) -> $output {

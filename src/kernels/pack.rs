@@ -55,6 +55,7 @@ impl<S: Simd, const N: usize> Pack<S, N> {
         each!(self, k => self.0.mul_add_e_f64s(self.1[k], factor.1[k], term.1[k]))
     }
 
+    /// The size of each lane.
     #[inline(always)]
     pub fn abs(self) -> Self {
         each!(self, k => self.0.abs_f64s(self.1[k]))

@@ -7,9 +7,7 @@ use pulp::Simd;
 use serde::{Deserialize, Serialize};
 
 use super::pack::Pack;
-use super::response::unit;
-use super::{Codes, Columns, kernel};
-use crate::family::Family;
+use super::{Codes, Columns, RowLoss, kernel};
 
 /// Models in a panel.
 pub const PANEL: usize = 8;
@@ -202,51 +200,48 @@ pub struct Fitting<'a> {
     pub coefficients: &'a [Wide],
 }
 
+kernel! {
+    /// Adds the losses to `sums[0]` and the gradients, by slot, to the rest. Unless it is empty,
+    /// fills `curvatures` with each row's weighted curvature.
+    pub fn add_gradients<'a, L: RowLoss>(
+        simd, row_loss: L, fitting: Fitting<'a>, curvatures: &'a mut [Wide], sums: &'a mut [Wide],
+    ) -> () {
+        add_gradients_with(simd, row_loss, fitting, curvatures, sums)
+    }
+}
+
+/// Slices that are arguments are known not to overlap, which those in a kernel's body are not.
 #[inline(always)]
-fn descend_as<S: Simd>(
+fn add_gradients_with<S: Simd>(
     simd: S,
-    family: Family,
+    row_loss: impl RowLoss,
     fitting: Fitting,
-    variances: &mut [Wide],
+    curvatures: &mut [Wide],
     sums: &mut [Wide],
 ) {
     let Fitting { models, x, y, offset, weight, excluded, coefficients } = fitting;
     let (total, gradient) = sums.split_first_mut().expect("the losses come first");
     for part in 0..models.div_ceil(S::F64_LANES) {
-        let (part, mut losses) = (Part(simd, part), Wide::default());
+        let part = Part(simd, part);
+        let mut losses = Wide::default();
         for first in (0..x.dense.rows).step_by(ROWS) {
             let eta = part.predict(x, first, coefficients, part.spread(offset, first));
-            let [loss, residual, variance] = unit(family, eta, part.spread(y, first));
+            let terms = row_loss.terms(eta, part.spread(y, first));
             let weight = part.weights(weight, excluded, first);
-            part.add_products(&mut losses, weight, loss);
-            if !variances.is_empty() {
-                part.store_rows(variances, first, weight * variance);
+            part.add_products(&mut losses, weight, terms.loss);
+            if !curvatures.is_empty() {
+                part.store_rows(curvatures, first, weight * terms.curvature);
             }
-            let residual = weight * residual;
+            let score = weight * terms.score;
             for (slot, sum) in gradient[..x.dense.chosen.len()].iter_mut().enumerate() {
-                part.add_products(sum, residual, part.spread(x.dense.get(slot), first));
+                part.add_products(sum, score, part.spread(x.dense.get(slot), first));
             }
             for factor in x.factors {
-                let terms = part.sloped(factor, first, residual);
-                part.tally(&mut gradient[factor.slots.clone()], places(factor, first, 1), terms);
+                let products = part.sloped(factor, first, score);
+                part.tally(&mut gradient[factor.slots.clone()], places(factor, first, 1), products);
             }
         }
         part.add(total, part.load(&losses));
-    }
-}
-
-kernel! {
-    /// Adds the losses to `sums[0]` and the gradients, by slot, to the rest. Unless they are empty,
-    /// fills `variances` with the weights times the variance function.
-    pub fn add_gradients<'a>(
-        simd, family: Family, fitting: Fitting<'a>, variances: &'a mut [Wide], sums: &'a mut [Wide],
-    ) -> () {
-        // A constant family in each arm keeps the choice out of the loop.
-        match family {
-            Family::Poisson | Family::Cox => descend_as(simd, Family::Poisson, fitting, variances, sums),
-            Family::Gaussian => descend_as(simd, Family::Gaussian, fitting, variances, sums),
-            Family::Binomial => descend_as(simd, Family::Binomial, fitting, variances, sums),
-        }
     }
 }
 

@@ -1,112 +1,78 @@
-//! Each family's loss, residual and variance, from the linear predictor.
+//! From a block's linear predictors to its loss and derivatives, for any loss of one row.
 
 use pulp::Simd;
 
-use super::elementary::{EXP_RANGE, exp, log1p};
 use super::pack::Pack;
 use super::{PADDING, kernel};
-use crate::family::Family;
 
-/// Far beyond any fit, yet small enough that sums neither overflow nor go subnormal.
-const ETA_LIMIT: f64 = 300.0;
+/// What one row of weight one contributes. Derivatives are in its linear predictor.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms<T> {
+    /// The negative log-likelihood, less a constant.
+    pub loss: T,
+    /// The first derivative of the loss. Under a canonical link it is `mean - y`.
+    pub score: T,
+    /// The second derivative, from which Newton's method gets its Hessian.
+    pub curvature: T,
+    /// The variance of the score at a dispersion of one, which is the expected curvature.
+    pub variance: T,
+}
 
-/// The loss, `mean - y` and the variance, for a weight of one.
-#[inline(always)]
-pub(super) fn unit<S: Simd, const N: usize>(
-    family: Family,
-    eta: Pack<S, N>,
-    y: Pack<S, N>,
-) -> [Pack<S, N>; 3] {
-    let one = eta.splat(1.0);
-    match family {
-        Family::Poisson | Family::Cox => {
-            let mean = exp(eta.clamp(ETA_LIMIT));
-            // Were only the mean capped, the loss would fall without end beyond the cap.
-            [mean - y * eta.at_most(ETA_LIMIT), mean - y, mean]
-        }
-        Family::Gaussian => [(eta - y) * (eta - y) * eta.splat(0.5), eta - y, one],
-        Family::Binomial => {
-            // Work with the less likely outcome, so that both tails keep their digits.
-            let odds = exp(-eta.abs().clamp(ETA_LIMIT));
-            let likely = one / (one + odds);
-            let (unlikely, surprises) = (odds * likely, eta.if_positive(one - y, y));
-            let excess = unlikely - surprises;
-            [
-                surprises.mul_add(eta.abs(), log1p(odds)),
-                eta.if_positive(-excess, excess),
-                likely * unlikely,
-            ]
+impl<T> Terms<T> {
+    /// A function of each.
+    #[inline(always)]
+    pub fn map<U>(self, function: impl Fn(T) -> U) -> Terms<U> {
+        Terms {
+            loss: function(self.loss),
+            score: function(self.score),
+            curvature: function(self.curvature),
+            variance: function(self.variance),
         }
     }
 }
 
+/// A loss that the kernels can evaluate. What a kernel does not use of it costs nothing.
+pub trait RowLoss: Copy {
+    /// The terms of some rows. They must be finite even for the padding, whose response is zero.
+    fn terms<S: Simd, const N: usize>(self, eta: Pack<S, N>, y: Pack<S, N>) -> Terms<Pack<S, N>>;
+}
+
+/// Takes `N` vectors of rows at a time.
 #[inline(always)]
-fn respond_as<S: Simd, const N: usize>(
+fn differentiate_by<S: Simd, const N: usize>(
     simd: S,
-    family: Family,
+    row_loss: impl RowLoss,
     inputs: [&[f64]; 2],
     outputs: [&mut [f64]; 2],
 ) -> f64 {
     let [y, weight] = inputs.map(|values| S::as_simd_f64s(values).0.as_chunks::<N>().0);
-    let [eta, variance] =
+    let [eta, curvature] =
         outputs.map(|values| S::as_mut_simd_f64s(values).0.as_chunks_mut::<N>().0);
     let mut total = simd.splat_f64s(0.0);
-    for ((&y, &weight), (eta, variance)) in y.iter().zip(weight).zip(eta.iter_mut().zip(variance)) {
-        let ([loss, residual, spread], weight) =
-            (unit(family, Pack(simd, *eta), Pack(simd, y)), Pack(simd, weight));
+    for ((&y, &weight), (eta, curvature)) in y.iter().zip(weight).zip(eta.iter_mut().zip(curvature))
+    {
+        let terms = row_loss.terms(Pack(simd, *eta), Pack(simd, y));
+        let weight = Pack(simd, weight);
         for k in 0..N {
-            total = simd.mul_add_e_f64s(weight.1[k], loss.1[k], total);
+            total = simd.mul_add_e_f64s(weight.1[k], terms.loss.1[k], total);
         }
-        (*eta, *variance) = ((weight * residual).1, (weight * spread).1);
+        *eta = (weight * terms.score).1;
+        *curvature = (weight * terms.curvature).1;
     }
     simd.reduce_sum_f64s(total)
 }
 
-#[inline(always)]
-fn respond_in<S: Simd, const N: usize>(
-    simd: S,
-    family: Family,
-    inputs: [&[f64]; 2],
-    outputs: [&mut [f64]; 2],
-) -> f64 {
-    // A constant family in each arm keeps the choice out of the loop.
-    match family {
-        Family::Poisson | Family::Cox => respond_as::<S, N>(simd, Family::Poisson, inputs, outputs),
-        Family::Gaussian => respond_as::<S, N>(simd, Family::Gaussian, inputs, outputs),
-        Family::Binomial => respond_as::<S, N>(simd, Family::Binomial, inputs, outputs),
-    }
-}
-
 kernel! {
-    /// Returns the weighted loss, turns `eta` into `weight * (mean - y)`, and fills `variance`
-    /// with `weight` times the variance function.
-    pub fn respond<'a>(
-        simd, family: Family, y: &'a [f64], weight: &'a [f64], eta: &'a mut [f64],
-        variance: &'a mut [f64],
+    /// Returns the weighted loss, turns `eta` into the weighted scores, and fills `curvature` with
+    /// the weighted curvatures.
+    pub fn differentiate<'a, L: RowLoss>(
+        simd, row_loss: L, y: &'a [f64], weight: &'a [f64], eta: &'a mut [f64],
+        curvature: &'a mut [f64],
     ) -> f64 {
         if 4 * S::F64_LANES <= PADDING {
-            respond_in::<S, 4>(simd, family, [y, weight], [eta, variance])
+            differentiate_by::<S, 4>(simd, row_loss, [y, weight], [eta, curvature])
         } else {
-            respond_in::<S, 2>(simd, family, [y, weight], [eta, variance])
+            differentiate_by::<S, 2>(simd, row_loss, [y, weight], [eta, curvature])
         }
-    }
-}
-
-/// One row's loss, `mean - y` and variance, for a weight of one.
-pub fn respond_once(family: Family, eta: f64, y: f64) -> [f64; 3] {
-    unit(family, Pack(pulp::Scalar, [eta]), Pack(pulp::Scalar, [y])).map(|pack| pack.1[0])
-}
-
-kernel! {
-    /// Replaces each value by its exponential. Any length will do, and so will any value.
-    pub fn exponentiate<'a>(simd, values: &'a mut [f64]) -> () {
-        if !values.iter().fold(true, |tame, value| tame & (value.abs() < EXP_RANGE)) {
-            return values.iter_mut().for_each(|value| *value = value.exp());
-        }
-        let (vectors, rest) = S::as_mut_simd_f64s(values);
-        for vector in vectors {
-            *vector = exp(Pack(simd, [*vector])).1[0];
-        }
-        simd.partial_store_f64s(rest, exp(Pack(simd, [simd.partial_load_f64s(rest)])).1[0]);
     }
 }

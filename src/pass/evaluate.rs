@@ -6,8 +6,9 @@ use super::predictor::Predictor;
 use super::{Aligned, Pass, Scratch};
 use crate::data::{Block, Layout, Sample, Submodel};
 use crate::error::Result;
-use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_gradients, add_grams, respond};
-use crate::linalg::{Matrix, gather};
+use crate::family::Family;
+use crate::kernels::{BLOCK, Covariates, Fitting, PANEL, TILE, add_grams};
+use crate::linalg::{Matrix, Sparse, add_sparse, gather, sparse_dot};
 use crate::pass::remote::Portable;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -42,6 +43,32 @@ pub struct Evaluation {
     pub hessian: Matrix,
 }
 
+impl Evaluation {
+    /// Adds one row's terms at `beta`. A negative weight takes the row out.
+    pub fn add_row(&mut self, family: Family, beta: &[f64], row: &ExtraRow) {
+        let eta = row.offset + sparse_dot(&row.entries, beta);
+        let terms = family.terms_of_row(eta, row.y).map(|term| term * row.weight);
+        self.loss += terms.loss;
+        add_sparse(&mut self.gradient, terms.score, &row.entries);
+        if self.hessian.size > 0 {
+            self.hessian.add_outer(terms.curvature, &row.entries);
+        }
+    }
+}
+
+/// A row that counts beside a sample's, or with a negative weight cancels one of them.
+#[derive(Default)]
+pub struct ExtraRow {
+    /// Its non-zero values, by position among the model's coefficients.
+    pub entries: Sparse,
+    /// Its response.
+    pub y: f64,
+    /// Its offset.
+    pub offset: f64,
+    /// Its weight.
+    pub weight: f64,
+}
+
 /// Whether models with this layout are evaluated in panels. Beside very many dense columns, codes
 /// cost too little to matter.
 pub fn suits_panels(layout: &Layout) -> bool {
@@ -58,6 +85,7 @@ pub fn gradient_cost(layout: &Layout) -> usize {
 /// The sums are the losses, then the gradients by slot, then the Hessians by slot.
 #[derive(Serialize, Deserialize)]
 pub struct Tile<'a> {
+    family: Family,
     predictor: Predictor<'a>,
     excluded: Vec<Cow<'a, [usize]>>,
     /// The layout of each model whose Hessian is wanted.
@@ -68,13 +96,14 @@ pub struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     /// The pass for up to `lanes` queries, which is [`TILE`] or [`PANEL`].
-    pub fn new(sample: &Sample, queries: &[Query<'a>], lanes: usize) -> Self {
+    pub fn new(sample: &Sample, family: Family, queries: &[Query<'a>], lanes: usize) -> Self {
         let models: Vec<_> = queries.iter().map(|query| (query.submodel, query.beta)).collect();
         let predictor = Predictor::with_lanes(sample, &models, lanes);
         let layout =
             |query: &Query<'a>| query.hessian.then_some(Cow::Borrowed(&query.submodel.layout));
         let curved: Vec<_> = queries.iter().map(layout).collect();
         Self {
+            family,
             side_by_side: lanes == PANEL
                 && curved.iter().flatten().count() > 1
                 && predictor.layout.gram_size() <= LARGEST_PANEL,
@@ -92,14 +121,14 @@ impl<'a> Tile<'a> {
         self.predictor.lanes * (1 + self.predictor.layout.width)
     }
 
-    /// Adds a tile's gradients from the residuals in `scratch.eta`, and its Hessians from
-    /// `scratch.variance`.
+    /// Adds a tile's gradients from the scores in `scratch.eta`, and its Hessians from
+    /// `scratch.weights`.
     pub fn add_derivatives(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
         self.predictor.add_scores(block, &scratch.eta, &mut sums[TILE..]);
         let mut at = self.hessians_start();
-        for (layout, variance) in self.curved.iter().zip(&scratch.variance) {
+        for (layout, curvature) in self.curved.iter().zip(&scratch.weights) {
             if let Some(layout) = layout {
-                layout.add_gram(block, variance, &mut scratch.spare, &mut sums[at..]);
+                layout.add_gram(block, curvature, &mut scratch.spare, &mut sums[at..]);
                 at += layout.gram_size();
             }
         }
@@ -109,8 +138,12 @@ impl<'a> Tile<'a> {
         self.predictor.predict(block, block.offset, &mut scratch.eta);
         for (k, excluded) in self.excluded.iter().enumerate() {
             let weight = block.weight_without(excluded, &mut scratch.spare[0]);
-            let (eta, variance) = (&mut scratch.eta[k], &mut scratch.variance[k]);
-            sums[k] += respond(block.table.family, block.y, weight, eta, variance);
+            sums[k] += self.family.differentiate(
+                block.y,
+                weight,
+                &mut scratch.eta[k],
+                &mut scratch.weights[k],
+            );
         }
         self.add_derivatives(block, scratch, sums);
     }
@@ -127,16 +160,16 @@ impl<'a> Tile<'a> {
         let coefficients = self.predictor.panel();
         let &Block { y, offset, weight, .. } = block;
         let fitting = Fitting { models, x, y, offset, weight, excluded: &excluded, coefficients };
-        add_gradients(block.table.family, fitting, weights, &mut sums.0);
+        self.family.add_gradients(fitting, weights, &mut sums.0);
         let mut at = self.hessians_start();
         if self.side_by_side {
             return add_grams(models, x, weights, layout.stride(), &mut sums.0[at / PANEL..]);
         }
         for (k, layout) in self.curved.iter().enumerate() {
             if let Some(layout) = layout {
-                let variance = &mut scratch.variance[0];
-                variance.iter_mut().zip(&*weights).for_each(|(own, wide)| *own = wide.0[k]);
-                layout.add_gram(block, variance, &mut scratch.spare, &mut sums[at..]);
+                let curvature = &mut scratch.weights[0];
+                curvature.iter_mut().zip(&*weights).for_each(|(own, wide)| *own = wide.0[k]);
+                layout.add_gram(block, curvature, &mut scratch.spare, &mut sums[at..]);
                 at += layout.gram_size();
             }
         }
@@ -199,11 +232,8 @@ impl Pass for Tile<'_> {
 }
 
 impl Sample {
-    /// Answers the queries in one sweep. Neighbours should share most of their columns.
-    pub fn evaluate(&self, queries: &[Query]) -> Result<Vec<Evaluation>> {
-        if let Some(risk_sets) = &self.table.risk_sets {
-            return risk_sets.evaluate(self, queries);
-        }
+    /// Answers the queries of a GLM in one sweep. Neighbours should share most of their columns.
+    pub fn evaluate(&self, family: Family, queries: &[Query]) -> Result<Vec<Evaluation>> {
         // Panels are fullest if those with Hessians and those without go apart.
         let kind =
             |&k: &usize| suits_panels(&queries[k].submodel.layout).then_some(queries[k].hessian);
@@ -213,7 +243,9 @@ impl Sample {
         for alike in order.chunk_by(|a, b| kind(a) == kind(b)) {
             let lanes = if kind(&alike[0]).is_some() { PANEL } else { TILE };
             tiles.extend(
-                alike.chunks(lanes).map(|own| Tile::new(self, &gather(queries, own), lanes)),
+                alike
+                    .chunks(lanes)
+                    .map(|own| Tile::new(self, family, &gather(queries, own), lanes)),
             );
         }
         let summed: Vec<_> = tiles.iter().zip(self.sweep(&tiles)?).collect();
@@ -224,54 +256,6 @@ impl Sample {
         };
         let mut evaluations = vec![Evaluation::default(); queries.len()];
         order.iter().zip(answers.into_iter().flatten()).for_each(|(&k, at)| evaluations[k] = at);
-        if !self.table.noise.is_empty() {
-            let total = self.weight.iter().sum();
-            queries
-                .iter()
-                .zip(&mut evaluations)
-                .for_each(|(query, at)| self.remove_noise(query, total, at));
-        }
         Ok(evaluations)
-    }
-
-    /// Corrected least squares: takes off what measurement errors add to the expected loss.
-    fn remove_noise(&self, query: &Query, total: f64, at: &mut Evaluation) {
-        let layout = &query.submodel.layout;
-        let position =
-            |stored| layout.slots.iter().position(|&slot| layout.dense.get(slot) == Some(&stored));
-        for &(a, b, covariance) in &self.table.noise {
-            let (Some(a), Some(b)) = (position(a), position(b)) else { continue };
-            at.loss -= total * covariance * query.beta[a] * query.beta[b] / 2.0;
-            at.gradient[a] -= total * covariance * query.beta[b];
-            if query.hessian {
-                at.hessian[a][b] -= total * covariance;
-            }
-        }
-    }
-
-    /// The loss at each of several coefficient vectors for every column in view.
-    pub fn losses(&self, betas: &[f64]) -> Result<Vec<f64>> {
-        let submodel = Submodel::full(self);
-        let batches =
-            crate::control::try_map(betas.chunks(256 * self.width()).collect(), |betas| {
-                let queries = betas.chunks(self.width()).map(|beta| Query {
-                    submodel: &submodel,
-                    beta,
-                    hessian: false,
-                });
-                Ok(self
-                    .evaluate(&queries.collect::<Vec<_>>())?
-                    .iter()
-                    .map(|at| at.loss)
-                    .collect::<Vec<_>>())
-            })?;
-        Ok(batches.concat())
-    }
-
-    /// The loss, gradient and Hessian at coefficients for every column in view.
-    pub fn expand(&self, beta: &[f64]) -> Result<Evaluation> {
-        Ok(self
-            .evaluate(&[Query { submodel: &Submodel::full(self), beta, hessian: true }])?
-            .remove(0))
     }
 }

@@ -29,10 +29,10 @@ const PARTIAL_SUMS: usize = 1 << 22;
 
 /// Working space for one block.
 pub struct Scratch {
-    /// For linear predictors and residuals.
+    /// For linear predictors, and then scores.
     pub eta: [Lane; TILE],
-    /// For variances.
-    pub variance: [Lane; TILE],
+    /// For the rows' weights in a Hessian or another sum of products.
+    pub weights: [Lane; TILE],
     /// For the kernels.
     pub spare: [Lane; TILE],
     /// For a panel's values.
@@ -160,7 +160,7 @@ impl Sample {
             let lanes = [Lane::ZERO; TILE];
             let mut scratch = Scratch {
                 eta: lanes,
-                variance: lanes,
+                weights: lanes,
                 spare: lanes,
                 wide: [[Wide::default(); BLOCK]; 2],
                 made: Vec::new(),

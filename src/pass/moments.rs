@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 use super::leverage::Leverage;
-use super::predictor::Predictor;
-use super::residuals::{Fitted, copies};
+use super::predictor::Fitted;
 use super::{Pass, Scratch};
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
-use crate::kernels::{self, respond};
+use crate::family::Bounds;
+use crate::kernels;
 use crate::linalg::Matrix;
 
 /// What multiplies each row's weight in a moment.
@@ -21,11 +21,11 @@ pub enum Weighting<'a> {
     /// The response.
     Response,
     /// One on rows that pin their linear predictor, and zero on the others.
-    Pinned,
-    /// The variance at some coefficients.
-    Variance(Predictor<'a>),
-    /// The trials times the squared residual at some coefficients.
-    SquaredResidual(Predictor<'a>),
+    Pinned(Bounds),
+    /// The variance of the score in a fit.
+    Variance(Fitted<'a>),
+    /// For each copy of the row, its squared score in a fit.
+    SquaredScore(Fitted<'a>),
     /// For each copy of the row, its leverage times the sum of its variance and half of `k`.
     Leverage { fitted: Fitted<'a>, leverage: Leverage<'a>, k: f64 },
 }
@@ -56,7 +56,7 @@ impl Moment<'_> {
 
     fn add_cubic(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
         let layout = &self.submodel.layout;
-        let (x, weight) = (block.dense(layout), &scratch.variance[0][..block.rows]);
+        let (x, weight) = (block.dense(layout), &scratch.weights[0][..block.rows]);
         for a in 0..layout.dense.len() {
             kernels::multiply(weight, x.get(a), &mut scratch.eta[0]);
             kernels::gram(
@@ -108,31 +108,28 @@ impl Pass for Moment<'_> {
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let family = block.table.family;
         let weight = block.weight_without(&self.submodel.excluded, &mut scratch.spare[0]);
-        let out = &mut scratch.variance[0][..block.rows];
+        let out = &mut scratch.weights[0][..block.rows];
         match &self.weighting {
             Weighting::Plain => out.copy_from_slice(weight),
             Weighting::Response => kernels::multiply(weight, block.y, out),
-            Weighting::Pinned => {
+            Weighting::Pinned(bounds) => {
                 for ((out, weight), &y) in out.iter_mut().zip(weight).zip(block.y) {
-                    *out = if family.escape(y) == 0.0 { *weight } else { 0.0 };
+                    *out = if bounds.escape(y) == 0.0 { *weight } else { 0.0 };
                 }
             }
-            Weighting::Variance(predictor) => {
-                predictor.predict(block, block.offset, &mut scratch.eta);
-                respond(family, block.y, weight, &mut scratch.eta[0], out);
+            Weighting::Variance(fitted) => {
+                fitted.scores_and_variances(block, weight, &mut scratch.eta);
+                out.copy_from_slice(&scratch.eta[1][..block.rows]);
             }
-            Weighting::SquaredResidual(predictor) => {
-                predictor.predict(block, block.offset, &mut scratch.eta);
-                respond(family, block.y, block.trials, &mut scratch.eta[0], out);
-                for (row, (out, residual)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate()
-                {
-                    *out = copies(block, weight, row) * residual * residual;
+            Weighting::SquaredScore(fitted) => {
+                fitted.per_copy(block, &mut scratch.eta);
+                for (row, (out, score)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate() {
+                    *out = block.copies(weight, row) * score * score;
                 }
             }
             Weighting::Leverage { fitted, leverage, k } => {
-                (0..block.rows).for_each(|row| out[row] = copies(block, weight, row));
+                (0..block.rows).for_each(|row| out[row] = block.copies(weight, row));
                 fitted.per_copy(block, &mut scratch.eta);
                 let [_, variance, form, _] = &mut scratch.eta;
                 leverage.compute(block, &mut scratch.spare, form);
@@ -144,16 +141,16 @@ impl Pass for Moment<'_> {
         if self.cubic {
             self.add_cubic(block, scratch, sums);
         } else {
-            self.submodel.layout.add_gram(block, &scratch.variance[0], &mut scratch.spare, sums);
+            self.submodel.layout.add_gram(block, &scratch.weights[0], &mut scratch.spare, sums);
         }
     }
 }
 
 impl Sample {
-    /// The cross-products of the scores at `beta` of all rows but `excluded`.
-    pub fn meat(&self, beta: &[f64], excluded: Vec<usize>) -> Result<Matrix> {
-        let full = Submodel::full(self);
-        self.gram(Weighting::SquaredResidual(Predictor::new(self, &[(&full, beta)])), excluded)
+    /// The mean of each column in view.
+    pub fn means(&self) -> Result<Vec<f64>> {
+        let sums = &self.gram(Weighting::Plain, Vec::new())?[0];
+        Ok(sums.iter().map(|sum| sum / sums[0]).collect())
     }
 
     /// The weighted cross-products of every column in view, over all rows but `excluded`.

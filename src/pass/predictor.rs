@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use super::Aligned;
 use crate::data::{Block, FactorSlots, Layout, Sample, Submodel};
+use crate::family::Family;
 use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
 
 /// A few coefficient vectors on the union of their columns.
@@ -93,5 +94,36 @@ impl<'a> Predictor<'a> {
         if !self.layout.factors.is_empty() {
             tally(&self.layout.codes(block), values, self.models(), out, TILE);
         }
+    }
+}
+
+/// One fit of a GLM, as a pass sees it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fitted<'a> {
+    family: Family,
+    predictor: Predictor<'a>,
+}
+
+impl<'a> Fitted<'a> {
+    /// The fit with the coefficients `beta` for the columns of `submodel`.
+    pub fn new(sample: &Sample, family: Family, submodel: &'a Submodel, beta: &[f64]) -> Self {
+        Self { family, predictor: Predictor::new(sample, &[(submodel, beta)]) }
+    }
+
+    /// Roughly the multiply-adds for each row.
+    pub fn cost(&self) -> usize {
+        self.predictor.cost()
+    }
+
+    /// Puts each row's score and its variance, times `weight`, in the first two of `lanes`.
+    pub fn scores_and_variances(&self, block: &Block, weight: &[f64], lanes: &mut [Lane; TILE]) {
+        self.predictor.predict(block, block.offset, lanes);
+        let [score, variance, ..] = lanes;
+        self.family.scores_and_variances(block.y, weight, score, variance);
+    }
+
+    /// The same for one copy of each row.
+    pub fn per_copy(&self, block: &Block, lanes: &mut [Lane; TILE]) {
+        self.scores_and_variances(block, block.trials, lanes);
     }
 }

@@ -7,6 +7,7 @@ use super::remote::Portable;
 use super::{Listed, Pass, Scratch};
 use crate::data::{Block, FactorSlots, Row, RowReader, Sample, Submodel};
 use crate::error::Result;
+use crate::family::Bounds;
 use crate::kernels::{Lane, TILE};
 
 /// Each row's linear predictor, without the offset.
@@ -36,7 +37,7 @@ pub enum Test {
     /// Larger than this in size.
     Beyond(f64),
     /// With the offset, further than this on the side to which the row can escape.
-    Escaped(f64),
+    Escaped(Bounds, f64),
 }
 
 /// The positions of the rows with weight that pass a test.
@@ -58,8 +59,8 @@ impl Pass for Select<'_> {
         self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
         let passes = |row: usize, product: f64| match self.1 {
             Test::Beyond(limit) => product.abs() > limit,
-            Test::Escaped(limit) => {
-                block.table.family.escape(block.y[row]) * (product + block.offset[row]) > limit
+            Test::Escaped(bounds, limit) => {
+                bounds.escape(block.y[row]) * (product + block.offset[row]) > limit
             }
         };
         let selected = |&row: &usize| {

@@ -6,48 +6,44 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Portable;
-use super::{Pass, Scratch};
-use crate::data::{Block, Column, FactorSlots, Layout, Sample, Submodel};
+use super::{Merge, Pass, Scratch};
+use crate::data::{Block, FactorSlots, Layout, Sample, Submodel};
 use crate::error::Result;
-use crate::family::Family;
+use crate::family::{Constants, Family};
 use crate::kernels::{self, TILE};
 use crate::linalg::{Matrix, gather};
 
-/// Sums over some rows.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Weighted sums over some rows.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sums {
     /// Of the weights.
     pub weight: f64,
     /// Of the responses.
     pub response: f64,
-    /// Of the offsets, or for Poisson data of the exposures.
+    /// Of the offsets; or of the exposures, if those were [`Asked`] for.
     pub offset: f64,
 }
 
-/// Sums over the whole sample.
+/// Sums over the whole sample, and over each level.
 #[derive(Clone)]
 pub struct Totals {
-    /// Of the weights.
-    pub weight: f64,
-    /// Of the responses.
-    pub response: f64,
-    /// Of the offsets, or for Poisson data of the exposures.
-    pub offset: f64,
-    /// Of the constants that the loss leaves out.
+    /// Over all rows.
+    pub all: Sums,
+    /// Of the responses times the offsets.
+    pub weighted_offset: f64,
+    /// See [`Constants::constant`].
     pub constant: f64,
-    /// Roughly of the sizes of the loss's terms, which sets its rounding error.
+    /// See [`Constants::magnitude`].
     pub magnitude: f64,
     /// The factors in view, but for interactions with numbers.
     pub factors: Vec<FactorSlots>,
     /// The sums of each of their levels, by slot.
     pub levels: Vec<Sums>,
-    /// Of the responses times the offsets.
-    pub weighted_offset: f64,
-    /// For Poisson data, if they were asked for.
+    /// If they were [`Asked`] for.
     pub columns: Option<ColumnTotals>,
 }
 
-/// The sums over the columns in view that Poisson fits begin with.
+/// The sums over the columns in view that log-linear fits begin with.
 #[derive(Clone)]
 pub struct ColumnTotals {
     /// `X' diag(y) X`.
@@ -63,19 +59,54 @@ impl Totals {
     }
 }
 
-/// The pass behind [`Totals`]. The sums are those over all rows, the levels', and the columns'.
+/// What to sum beside the totals that every objective needs.
+#[derive(Clone, Copy, Default)]
+pub struct Asked {
+    /// The exponentials of the offsets, in place of the offsets.
+    pub exposures: bool,
+    /// The [`ColumnTotals`].
+    pub columns: bool,
+}
+
+/// The pass behind [`Totals`].
 #[derive(Serialize, Deserialize)]
 pub struct TotalsPass<'a> {
+    family: Family,
+    sums_exposures: bool,
     levels: Cow<'a, Layout>,
     columns: Option<Cow<'a, Layout>>,
 }
 
-/// The totals that come before the levels'.
-const OVERALL: usize = 6;
+/// What that pass has summed so far.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tallies {
+    all: Sums,
+    weighted_offset: f64,
+    constant: f64,
+    magnitude: f64,
+    /// A tile for each level; then the columns' exposures, and their cross-products.
+    by_slot: Vec<f64>,
+}
 
-impl TotalsPass<'_> {
-    fn columns_start(&self) -> usize {
-        OVERALL + TILE * self.levels.width
+impl Tallies {
+    fn add_overall(&mut self, more: &Self) {
+        self.all.weight += more.all.weight;
+        self.all.response += more.all.response;
+        self.all.offset += more.all.offset;
+        self.weighted_offset += more.weighted_offset;
+        self.constant += more.constant;
+        self.magnitude += more.magnitude;
+    }
+}
+
+impl Merge for Tallies {
+    fn empty(size: usize) -> Self {
+        Self { by_slot: Vec::empty(size), ..Self::default() }
+    }
+
+    fn merge(&mut self, later: Self) {
+        self.add_overall(&later);
+        self.by_slot.merge(later.by_slot);
     }
 }
 
@@ -84,7 +115,7 @@ impl Portable for TotalsPass<'_> {
 }
 
 impl Pass for TotalsPass<'_> {
-    type Sums = Vec<f64>;
+    type Sums = Tallies;
 
     fn cost(&self) -> usize {
         40 + 2 * self.levels.linear_cost()
@@ -92,40 +123,40 @@ impl Pass for TotalsPass<'_> {
     }
 
     fn size(&self) -> usize {
-        self.columns_start() + self.columns.as_ref().map_or(0, |all| all.width + all.gram_size())
+        TILE * self.levels.width
+            + self.columns.as_ref().map_or(0, |all| all.width + all.gram_size())
     }
 
-    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        let family = block.table.family;
+    fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Tallies) {
         let offset = &mut scratch.eta[0][..block.rows];
         offset.copy_from_slice(block.offset);
-        if family == Family::Poisson && block.table.offset.is_some() {
+        if self.sums_exposures && block.table.offset.is_some() {
             kernels::exponentiate(offset);
-        } else if family == Family::Poisson {
+        } else if self.sums_exposures {
             offset.fill(1.0);
         }
-        let mut own = [0.0; OVERALL];
+
+        let Constants { constant, magnitude } =
+            self.family.total_constants(block.y, block.trials, block.weight);
+        let mut own = Tallies { constant, magnitude, ..Tallies::default() };
         for (row, (&weight, &y)) in block.weight.iter().zip(block.y).enumerate() {
-            let trials = block.trials[row].max(f64::MIN_POSITIVE);
-            let constant = family.constant(y, trials) / trials;
-            let size = match family {
-                Family::Gaussian => y * y,
-                Family::Cox => 1.0 + 20.0 * y,
-                _ => 1.0 + y + constant.abs(),
-            };
-            let terms = [1.0, y, offset[row], constant, size, y * block.offset[row]];
-            (0..OVERALL).for_each(|k| own[k] += weight * terms[k]);
+            own.all.weight += weight;
+            own.all.response += weight * y;
+            own.all.offset += weight * offset[row];
+            own.weighted_offset += weight * (y * block.offset[row]);
         }
-        crate::linalg::add_scaled(sums, 1.0, &own);
-        let products = &mut scratch.variance;
+        sums.add_overall(&own);
+
+        let (by_level, by_column) = sums.by_slot.split_at_mut(TILE * self.levels.width);
+        let products = &mut scratch.weights;
         for (lane, values) in products.iter_mut().zip([block.y, &kernels::ONES, offset]) {
             kernels::multiply(block.weight, values, lane);
         }
         if !self.levels.factors.is_empty() {
-            kernels::tally(&self.levels.codes(block), products, 3, &mut sums[OVERALL..], TILE);
+            kernels::tally(&self.levels.codes(block), products, 3, by_level, TILE);
         }
         if let Some(all) = &self.columns {
-            let (exposed, gram) = sums[self.columns_start()..].split_at_mut(all.width);
+            let (exposed, gram) = by_column.split_at_mut(all.width);
             all.add_gram(block, &products[0], &mut scratch.spare, gram);
             products.swap(0, 2);
             kernels::dots(&products[..1], block.dense(all), exposed, [0, 1]);
@@ -135,20 +166,20 @@ impl Pass for TotalsPass<'_> {
 }
 
 impl Sample {
-    /// The sums that involve no coefficient; `of_columns` asks for a Poisson sample's too.
-    pub fn totals(&self, of_columns: bool) -> Result<Totals> {
-        let is_level = |&column: &usize| match self.columns[column] {
-            Column::Level { factor, .. } => self.table.storage.factors[factor].slope.is_none(),
-            Column::Dense(_) => false,
-        };
-        let layout = Layout::new(self, &Vec::from_iter((0..self.width()).filter(is_level)));
-        let all =
-            (of_columns && self.family() == Family::Poisson).then(|| Submodel::full(self).layout);
-        let pass =
-            TotalsPass { levels: Cow::Borrowed(&layout), columns: all.as_ref().map(Cow::Borrowed) };
-        let (columns_start, sums) = (pass.columns_start(), self.run(pass)?);
+    /// The sums that involve no coefficient.
+    pub fn totals(&self, family: Family, asked: Asked) -> Result<Totals> {
+        let is_indicator = |&column: &usize| self.table.is_indicator(self.columns[column]);
+        let levels = Layout::new(self, &Vec::from_iter((0..self.width()).filter(is_indicator)));
+        let all = asked.columns.then(|| Submodel::full(self).layout);
+        let found = self.run(TotalsPass {
+            family,
+            sums_exposures: asked.exposures,
+            levels: Cow::Borrowed(&levels),
+            columns: all.as_ref().map(Cow::Borrowed),
+        })?;
+        let (by_level, by_column) = found.by_slot.split_at(TILE * levels.width);
         let columns = all.map(|all| {
-            let (exposed, gram) = sums[columns_start..].split_at(all.width);
+            let (exposed, gram) = by_column.split_at(all.width);
             ColumnTotals {
                 gram_y: Arc::new(all.unpack_gram(gram)),
                 exposed: gather(exposed, &all.slots),
@@ -156,18 +187,12 @@ impl Sample {
         });
         let level = |own: &[f64]| Sums { response: own[0], weight: own[1], offset: own[2] };
         Ok(Totals {
-            weight: sums[0],
-            response: sums[1],
-            offset: sums[2],
-            constant: sums[3],
-            // The pass takes an event to be of size one.
-            magnitude: match self.event_size {
-                1.0 => sums[4],
-                size => size * sums[0] + 4.0 * sums[1],
-            },
-            factors: layout.factors,
-            levels: sums[OVERALL..columns_start].chunks(TILE).map(level).collect(),
-            weighted_offset: sums[5],
+            all: found.all,
+            weighted_offset: found.weighted_offset,
+            constant: found.constant,
+            magnitude: found.magnitude,
+            factors: levels.factors,
+            levels: by_level.chunks(TILE).map(level).collect(),
             columns,
         })
     }

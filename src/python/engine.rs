@@ -9,13 +9,13 @@ use rustc_hash::FxHashSet;
 
 use super::hessian::Hessian;
 use super::monitor::Monitor;
-use super::sample::PySample;
+use super::regression::PyRegression;
 use super::{Grid, Vector, grid, matrix_of, rows_of};
 use crate::control::{Control, runs, try_map};
-use crate::data::{Sample, Submodel};
+use crate::data::Sample;
 use crate::error::Result;
 use crate::error::require;
-use crate::family::Family;
+
 use crate::linalg::{Cholesky, Sparse, dot, gather};
 use crate::memory::{guarded, zeros};
 use crate::solver::newton::Problem;
@@ -61,9 +61,9 @@ pub fn polish<T: Send>(
     keep: impl Fn(Vec<Fit>) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let width = engine.sample().width();
-    let start = |k: usize, plan: &Plan| match engine.sample().family() {
-        Family::Gaussian => engine.cold_start(&engine.reference, plan, tolerance),
-        _ => Problem {
+    let start = |k: usize, plan: &Plan| match engine.regression().objective.is_quadratic() {
+        true => engine.cold_start(&engine.reference, plan, tolerance),
+        false => Problem {
             verify: true,
             ..engine.warm_start(plan, &betas[k * width..][..width], tolerance)
         },
@@ -179,43 +179,46 @@ impl PyEngine {
     #[new]
     fn new(
         monitor: &Bound<Monitor>,
-        sample: &PySample,
+        regression: &PyRegression,
         lowering: bool,
         guess: Option<Vec<f64>>,
         precedence: Vec<usize>,
-        event_size: f64,
+
         may_saturate: bool,
     ) -> PyResult<Self> {
-        require(guess.as_ref().is_none_or(|guess| guess.len() == sample.0.width()), "the guess")?;
-        require(precedence.len() == sample.0.width(), "the precedence")?;
+        let sample = &regression.0.sample;
+        require(guess.as_ref().is_none_or(|guess| guess.len() == sample.width()), "the guess")?;
+        require(precedence.len() == sample.width(), "the precedence")?;
         let build = |control: &std::sync::Arc<Control>| {
             Engine::new(
-                &Sample { control: control.clone(), event_size, ..sample.0.clone() },
+                regression.0.on(Sample { control: control.clone(), ..sample.clone() }),
                 Purpose { lowering, may_saturate },
                 guess.as_deref(),
                 &precedence,
             )
         };
-        Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(&sample.0), build)?))
+        Ok(Self(monitor.get().run(monitor.py(), 3 * fit_cost(sample), build)?))
     }
 
     /// The merged rows, and what to add to their loss.
-    fn condensed(&self) -> (PySample, f64) {
-        (PySample(self.0.sample().clone()), self.0.condensed.shift)
+    fn condensed(&self) -> (PyRegression, f64) {
+        (PyRegression(self.0.regression().clone()), self.0.rows.shift)
     }
 
     /// The constant that the loss leaves out of the negative log-likelihood.
     fn constant(&self, monitor: &Bound<Monitor>) -> PyResult<f64> {
-        match self.0.condensed.groups {
-            None => Ok(self.0.null.totals.constant),
-            Some(_) => self.run(monitor, 1, |engine| Ok(engine.original.totals(false)?.constant)),
+        match self.0.rows.has_merged_rows() {
+            false => Ok(self.0.null.totals.constant),
+            true => self.run(monitor, 1, |engine| {
+                Ok(engine.regression().objective.totals(engine.original(), false)?.constant)
+            }),
         }
     }
 
     /// The sum of the responses.
     #[getter]
     fn events(&self) -> f64 {
-        self.0.null.totals.response
+        self.0.null.totals.all.response
     }
 
     /// The size of the terms that the loss sums.
@@ -292,7 +295,11 @@ impl PyEngine {
             drift: column(|summary| summary.drift),
             error: column(|summary| summary.error),
             status: Vec::from_iter(summaries.iter().map(|summary| summary.status)).into_pyarray(py),
-            separated: self.0.original_rows(found.separated.into_iter().collect()).into_pyarray(py),
+            separated: self
+                .0
+                .rows
+                .original_rows(found.separated.into_iter().collect())
+                .into_pyarray(py),
             aliased: found.aliased.into_iter().collect(),
             loose: found.loose.into_iter().collect(),
             runaways: found.runaways.into_iter().collect(),
@@ -306,7 +313,8 @@ impl PyEngine {
         let plan = self.run(monitor, 1, |engine| engine.plan(columns, None))?;
         let (sample, mut seen, mut moves) = (self.0.sample(), FxHashSet::default(), Vec::new());
         for (row, mut own) in plan.separated.iter().zip(plan.moves(sample.width())) {
-            own.iter_mut().for_each(|entry| entry.1 *= sample.family().escape(row.y));
+            own.iter_mut()
+                .for_each(|entry| entry.1 *= self.0.regression().family().bounds().escape(row.y));
             if seen.insert(Vec::from_iter(own.iter().map(|entry| (entry.0, entry.1.to_bits())))) {
                 moves.push(own);
             }
@@ -314,7 +322,7 @@ impl PyEngine {
         Ok(PyPlan {
             kept: plan.kept(),
             determined: plan.submodel.columns.clone(),
-            separated: self.0.original_rows(plan.submodel.excluded.clone()),
+            separated: self.0.rows.original_rows(plan.submodel.excluded.clone()),
             loose: plan.directions(),
             aliased: plan.aliased,
             moves,
@@ -327,25 +335,21 @@ impl PyEngine {
         &self,
         monitor: &Bound<'py, Monitor>,
         members: PyReadonlyArray2<bool>,
-        hessian: PyReadonlyArray2<f64>,
+        hessian: &Hessian,
         vectors: PyReadonlyArray2<f64>,
         traced: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<Grid<'py>> {
         let (members, size) = (Members::new(&self.0, &members)?, self.0.sample().width());
-        // The risk sets of a Cox model tie all levels together.
-        let is_cox = self.0.sample().family() == Family::Cox;
-        let runs_of_levels =
-            if is_cox { Vec::new() } else { Submodel::full(self.0.sample()).layout.runs() };
-        let hessian = matrix_of(&hessian, size, runs_of_levels.clone())?;
+        let hessian = hessian.single()?;
         let (a, b) = self.betas(&vectors, 2)?.split_at(size);
         let traced =
-            traced.as_ref().map(|traced| matrix_of(traced, size, runs_of_levels)).transpose()?;
+            traced.as_ref().map(|traced| matrix_of(traced, size, Vec::new())).transpose()?;
         let forms = self.run(monitor, members.count / 8, |engine| {
             try_map(runs(members.count, 256, |_| 1), |batch| {
                 let mut forms = Vec::new();
                 for candidate in batch {
                     let columns = engine.plan(members.columns(engine, candidate), None)?.kept();
-                    let factor = Cholesky::of(&hessian, &columns);
+                    let factor = Cholesky::of(hessian, &columns);
                     let [mut a, mut b] = [a, b].map(|vector| gather(vector, &columns));
                     factor.forward(&mut a);
                     factor.forward(&mut b);

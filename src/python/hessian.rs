@@ -33,6 +33,12 @@ impl Hessian {
         product
     }
 
+    /// Its block, if it has only one.
+    pub fn single(&self) -> PyResult<&Matrix> {
+        require(self.0.len() == 1, "a matrix of several blocks")?;
+        Ok(&self.0[0])
+    }
+
     fn map(&self, function: impl Fn(f64) -> f64) -> PyResult<Self> {
         Ok(guarded(|| Ok(Self(self.0.iter().map(|block| block.map(&function)).collect())))?)
     }

@@ -59,7 +59,7 @@ impl LeftOut {
             priced: self.stepper(fits.iter().copied()),
             hessian: false,
         };
-        let mut prices = engine.original.run(pass)?.into_iter().skip(mixture.weights.len() + 2);
+        let mut prices = engine.original().run(pass)?.into_iter().skip(mixture.weights.len() + 2);
         Ok(fits
             .iter()
             .map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN))
@@ -87,8 +87,8 @@ impl LeftOut {
 
     /// Those of some separated rows that no closed form covers.
     fn uncovered(&self, rows: Vec<usize>) -> PyResult<Vec<usize>> {
-        require(rows.iter().all(|&row| row < self.engine.0.original.rows()), "the rows")?;
-        let rows = self.engine.0.original.take(&rows)?;
+        require(rows.iter().all(|&row| row < self.engine.0.original().rows()), "the rows")?;
+        let rows = self.engine.0.original().take(&rows)?;
         Ok(rows.iter().filter(|row| !self.levels.covers(row)).map(|row| row.index).collect())
     }
 
@@ -121,7 +121,7 @@ impl LeftOut {
         self.engine.run(monitor, fits.len(), |engine| {
             let mut limit = wanted.saturating_add(4_096);
             loop {
-                let mut ranking = engine.original.run(Influence {
+                let mut ranking = engine.original().run(Influence {
                     stepper: self.stepper(fits.clone()),
                     limit,
                     unit: self.unit,
@@ -148,7 +148,7 @@ impl LeftOut {
         allowed: Vec<f64>,
     ) -> PyResult<Grid<'py>> {
         require(allowed.len() == rows.len(), "the errors allowed")?;
-        require(rows.iter().all(|&row| row < self.engine.0.original.rows()), "the rows")?;
+        require(rows.iter().all(|&row| row < self.engine.0.original().rows()), "the rows")?;
         let (fits, count) = (self.prepared(&numbers)?, numbers.len() * rows.len());
         let values = self
             .engine
@@ -165,7 +165,7 @@ impl LeftOut {
     ) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
         let (py, size, mixture) = (monitor.py(), blend.0.len() + 1, self.mixture(blend)?);
         let sums = self.engine.run(monitor, size, |engine| {
-            engine.original.run(Mix { mixture, priced: self.stepper([]), hessian })
+            engine.original().run(Mix { mixture, priced: self.stepper([]), hessian })
         })?;
         let lower = &sums[1 + size..];
         let curvature = Matrix::from_fn(if hessian { size } else { 0 }, Vec::new(), |a, b| {

@@ -4,7 +4,9 @@ mod engine;
 mod hessian;
 mod left_out;
 mod monitor;
+mod objective;
 mod penalties;
+mod regression;
 mod remote;
 mod sample;
 mod table;
@@ -51,6 +53,15 @@ impl From<Error> for PyErr {
 
 fn grid(py: Python<'_>, values: Vec<f64>, rows: usize, columns: usize) -> PyResult<Grid<'_>> {
     values.into_pyarray(py).reshape([rows, columns])
+}
+
+/// An array with one entry of each item.
+fn column_of<T, U: numpy::Element>(
+    py: Python,
+    items: &[T],
+    entry: impl Fn(&T) -> U,
+) -> Py<PyArray1<U>> {
+    Vec::from_iter(items.iter().map(entry)).into_pyarray(py).unbind()
 }
 
 fn square<'py>(py: Python<'py>, matrix: &Matrix) -> PyResult<Grid<'py>> {
@@ -155,6 +166,10 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<sample::PySample>()?;
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<Hessian>()?;
+    module.add_class::<objective::PyObjective>()?;
+    module.add_class::<objective::PyCox>()?;
+    module.add_class::<regression::PyRegression>()?;
+    module.add_class::<regression::Expansion>()?;
     module.add_class::<left_out::LeftOut>()?;
     module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
     module.add_function(wrap_pyfunction!(remote::merge, module)?)?;

@@ -1,99 +1,102 @@
-//! Copies a design into the core.
+//! Copies a design into the core. Each struct here is read from the attributes of its namesake in
+//! `data/stored.py`.
 
 use std::sync::Arc;
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::monitor::Monitor;
 use super::sample::PySample;
-use crate::cox::RiskSets;
-use crate::data::{Column, Factor, Response, Sample, Scaling, Table};
-use crate::error::require;
-use crate::family::Family;
+use crate::data::{Factor, Response, Sample, Scaling, Table};
+use crate::kernels::BLOCK;
 
-/// A factor's codes, their number, their columns, and the slope that multiplies them.
+/// A factor, or its interaction with one number.
 #[derive(FromPyObject)]
-struct CodedParts<'py>(PyReadonlyArray1<'py, u32>, usize, Vec<usize>, Option<usize>);
+struct StoredFactor<'py> {
+    codes: PyReadonlyArray1<'py, u32>,
+    levels: usize,
+    /// The columns of its codes from 1 on.
+    columns: Vec<usize>,
+    /// Which of the slopes multiplies it.
+    slope: Option<usize>,
+}
 
-/// The parts of a design, from a dict. See [`Table`].
+/// The covariates.
 #[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Parts<'py> {
-    family: String,
+pub struct StoredColumns<'py> {
     dense: Vec<PyReadonlyArray2<'py, f64>>,
     slopes: Vec<PyReadonlyArray2<'py, f64>>,
-    factors: Vec<CodedParts<'py>>,
+    factors: Vec<StoredFactor<'py>>,
+    /// The columns of each term.
     widths: PyReadonlyArray1<'py, isize>,
+}
 
+/// See [`Response`].
+#[derive(FromPyObject)]
+pub struct ResponseArrays<'py> {
     y: PyReadonlyArray1<'py, f64>,
     offset: Option<PyReadonlyArray1<'py, f64>>,
     frequency: Option<PyReadonlyArray1<'py, f64>>,
     trials: Option<PyReadonlyArray1<'py, f64>>,
-    /// A partition's first row, and the centre, least and greatest value of each dense column.
-    #[pyo3(default)]
-    partition: Option<(usize, Vec<[f64; 3]>)>,
-    #[pyo3(default)]
-    risk_sets: Option<(PyReadonlyArray2<'py, isize>, PyReadonlyArray1<'py, bool>)>,
-    /// Pairs of columns with the covariance of their errors.
-    #[pyo3(default)]
-    noise: Vec<(usize, usize, f64)>,
+}
+
+/// Where a partition stands in a longer table.
+#[derive(FromPyObject)]
+pub struct Placement<'py> {
+    first_row: usize,
+    /// Of the whole table's dense columns.
+    centres: PyReadonlyArray1<'py, f64>,
+    least: PyReadonlyArray1<'py, f64>,
+    most: PyReadonlyArray1<'py, f64>,
+}
+
+impl Placement<'_> {
+    fn scalings(&self) -> Vec<Scaling> {
+        let ranges = self.least.as_array().into_iter().zip(self.most.as_array());
+        let columns = self.centres.as_array().into_iter().zip(ranges);
+        columns.map(|(&centre, (&least, &most))| Scaling { centre, least, most }).collect()
+    }
 }
 
 /// A copy with room for the padding, which saves a second one.
 fn copy(values: &PyReadonlyArray1<f64>) -> Vec<f64> {
-    let mut copy = Vec::with_capacity(values.as_array().len() + crate::kernels::BLOCK);
+    let mut copy = Vec::with_capacity(values.as_array().len() + BLOCK);
     copy.extend(values.as_array().iter());
     copy
 }
 
 /// The sample of all rows and terms.
 #[pyfunction]
-pub fn build_sample(monitor: &Bound<Monitor>, parts: Parts) -> PyResult<PySample> {
-    let family = match parts.family.as_str() {
-        "poisson" => Family::Poisson,
-        "gaussian" => Family::Gaussian,
-        "binomial" => Family::Binomial,
-        "cox" => Family::Cox,
-        other => return Err(PyValueError::new_err(format!("unknown family {other}"))),
+pub fn build_sample(
+    monitor: &Bound<Monitor>,
+    columns: StoredColumns,
+    response: ResponseArrays,
+    placement: Option<Placement>,
+) -> PyResult<PySample> {
+    let response = Response {
+        y: copy(&response.y),
+        offset: response.offset.as_ref().map(copy),
+        frequency: response.frequency.as_ref().map(copy),
+        trials: response.trials.as_ref().map(copy),
     };
-    let [offset, frequency, trials] =
-        [&parts.offset, &parts.frequency, &parts.trials].map(|values| values.as_ref().map(copy));
-    let response = Response { y: copy(&parts.y), offset, frequency, trials };
     let dense: Vec<_> =
-        parts.dense.iter().chain(&parts.slopes).map(|part| part.as_array()).collect();
-    let first_slope = 1 + parts.dense.iter().map(|part| part.as_array().ncols()).sum::<usize>();
-    let factors = parts.factors.iter().map(|CodedParts(codes, levels, columns, slope)| {
-        let slope = slope.map(|slope| first_slope + slope);
-        (Factor { codes: codes.as_array().to_vec(), levels: *levels, slope }, &columns[..])
+        columns.dense.iter().chain(&columns.slopes).map(|part| part.as_array()).collect();
+    let first_slope = 1 + columns.dense.iter().map(|part| part.as_array().ncols()).sum::<usize>();
+    let factors = columns.factors.iter().map(|own| {
+        let slope = own.slope.map(|slope| first_slope + slope);
+        (
+            Factor { codes: own.codes.as_array().to_vec(), levels: own.levels, slope },
+            &own.columns[..],
+        )
     });
     let factors = factors.collect();
-    let widths = parts.widths.as_slice()?.iter().map(|width| width.unsigned_abs());
-    let (origin, scalings) = parts.partition.unzip();
-    let scalings = scalings.map(|all| {
-        all.into_iter().map(|[centre, least, most]| Scaling { centre, least, most }).collect()
-    });
+    let widths = columns.widths.as_slice()?.iter().map(|width| width.unsigned_abs());
+    let scalings = placement.as_ref().map(Placement::scalings);
     let cost = 16 * dense.iter().map(|part| part.len()).sum::<usize>();
-    let mut table = monitor.get().run(monitor.py(), cost, |_| {
-        Table::new(family, &dense, factors, widths, response, scalings)
-    })?;
-    table.origin = origin.unwrap_or(0);
-    table.risk_sets = parts.risk_sets.map(|(spans, opens)| {
-        let spans = spans.as_array();
-        let spans =
-            spans.rows().into_iter().map(|span| [span[0], span[1]].map(isize::unsigned_abs));
-        RiskSets::new(spans.collect(), opens.as_array().to_vec())
-    });
-    require(table.risk_sets.is_some() == (family == Family::Cox), "the risk sets")?;
-    for (a, b, covariance) in parts.noise {
-        let (Some(&Column::Dense(a)), Some(&Column::Dense(b))) =
-            (table.columns.get(a), table.columns.get(b))
-        else {
-            return Err(PyValueError::new_err("only dense columns can carry measurement error"));
-        };
-        let scalings = &table.storage.scalings;
-        table.noise.push((a, b, covariance / scalings[a].scale() / scalings[b].scale()));
-    }
+    let mut table = monitor
+        .get()
+        .run(monitor.py(), cost, |_| Table::new(&dense, factors, widths, response, scalings))?;
+    table.origin = placement.map_or(0, |placement| placement.first_row);
     Ok(PySample(Sample::new(Arc::new(table))))
 }

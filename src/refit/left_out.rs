@@ -3,10 +3,11 @@
 use super::small_levels::{LEAST_REMAINDER, Observation, SmallLevels};
 use crate::data::Row;
 use crate::error::Result;
-use crate::family::Family;
-use crate::kernels::respond_once;
+
+use crate::kernels::Terms;
 use crate::linalg::dot;
-use crate::solver::newton::{ExtraRow, MOST_EVALUATIONS, State};
+use crate::pass::evaluate::ExtraRow;
+use crate::solver::newton::{MOST_EVALUATIONS, State};
 use crate::solver::{Engine, Fit, Status};
 
 /// A refit that takes more steps is probably running off to infinity.
@@ -31,13 +32,14 @@ impl Engine {
         rows: &[usize],
         allowed: &[f64],
     ) -> Result<Vec<[f64; 2]>> {
-        let (sample, family) = (self.sample(), self.sample().family());
-        let taken: Vec<Row> = self.original.take(rows)?;
+        let (sample, family) = (self.sample(), self.regression().family());
+        let is_quadratic = self.regression().objective.is_quadratic();
+        let taken: Vec<Row> = self.original().take(rows)?;
         let factors: Vec<_> = fits.iter().map(|fit| levels.effects(sample, fit)).collect();
         let start = |k: usize| {
             let (owner, place) = (k / rows.len(), k % rows.len());
             let (fit, row) = (fits[owner], &taken[place]);
-            let merged = self.condensed.merged_row(row.index);
+            let merged = self.rows.merged_row(row.index);
             let is_separated = fit.plan.submodel.excluded.binary_search(&merged).is_ok();
             let x = row.values(&fit.plan.submodel.columns);
             let mut step = x.clone();
@@ -46,8 +48,8 @@ impl Engine {
                 .filter(|_| !is_separated)
                 .map_or(0.0, |factor| factor.solve(&mut step));
             let eta = row.dot(&fit.beta);
-            let [loss, residual, variance] =
-                respond_once(family, eta + row.offset, row.y).map(|term| term * row.trials);
+            let Terms { loss, score: residual, curvature: variance, .. } =
+                family.terms_of_row(eta + row.offset, row.y).map(|term| term * row.trials);
             let own = Observation {
                 y: row.y,
                 offset: row.offset,
@@ -82,14 +84,14 @@ impl Engine {
             let is_alone = 1.0 - variance * form < LEAST_REMAINDER;
             if fit.status != Status::Fitted || is_separated || is_alone || departure.is_degenerate {
                 problem.state = State::Failed;
-            } else if family == Family::Gaussian {
+            } else if is_quadratic {
                 problem.state = State::Converged;
             }
             Ok((problem, (x, eta, departure.change)))
         };
-        self.refit(sample, fits.len() * rows.len(), start, |_, problem, (x, eta, change)| {
+        self.refit(fits.len() * rows.len(), start, |_, problem, (x, eta, change)| {
             let refitted = dot(&x, &problem.beta);
-            let has_run_off = family != Family::Gaussian && (refitted - eta).abs() > FARTHEST;
+            let has_run_off = !is_quadratic && (refitted - eta).abs() > FARTHEST;
             let is_found = problem.state == State::Converged && !has_run_off;
             Ok([eta + change, if is_found { refitted } else { f64::NAN }])
         })

@@ -83,14 +83,14 @@ fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
 impl Levels {
     /// From a sample's totals.
     pub fn new(totals: &Totals) -> Self {
-        let all = totals.response;
+        let all = totals.all.response;
         let level = |sums: &crate::pass::totals::Sums| {
             let events = sums.response;
             if events < 0.5 {
                 return Level::default();
             }
             let drop = match events < 1.5 {
-                true => -empty_level_total(sums.offset * (all - 1.0) / totals.offset, 1.0).ln(),
+                true => -empty_level_total(sums.offset * (all - 1.0) / totals.all.offset, 1.0).ln(),
                 false => -(-events.recip()).ln_1p(),
             };
             let leverage = events.recip() - all.recip();

@@ -147,7 +147,8 @@ impl Sharpening {
         own: Option<Plan>,
     ) -> Result<f64> {
         if let Some(plan) = own {
-            let intercept = engine.null.intercept + (-engine.null.totals.response.recip()).ln_1p();
+            let intercept =
+                engine.null.intercept + (-engine.null.totals.all.response.recip()).ln_1p();
             let completed = engine.complete_from(&plan, refit, intercept)?;
             return Ok(
                 completed.map_or(f64::NAN, |(beta, _)| row.dot(&self.fit.beta) - row.dot(&beta))
@@ -318,7 +319,7 @@ impl Engine {
                 allowed(candidate, pick, h)
             })
         };
-        let drops = self.refit(sample, jobs.len(), start, |k, refit, (drop, own)| {
+        let drops = self.refit(jobs.len(), start, |k, refit, (drop, own)| {
             let (owner, pick) = jobs[k];
             let refitted = candidates[owner].finish(self, &rows[&pick.row], &refit, own)?;
             Ok(Fall { refitted, error: refit.error * drop.leverage.sqrt(), ..drop })

@@ -58,16 +58,17 @@ impl Engine {
     /// `finish` needs beside the solution.
     fn refit<N, T: Send>(
         &self,
-        sample: &crate::data::Sample,
+
         count: usize,
         start: impl Fn(usize) -> Result<(Problem, N)> + Sync,
         finish: impl Fn(usize, Problem, N) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
+        let sample = self.sample();
         sample.control.expect(count);
         let batches = try_map(sample.batches(count, |_| sample.width()), |batch| {
             let (mut problems, notes): (Vec<_>, Vec<_>) =
                 batch.clone().map(&start).collect::<Result<_>>()?;
-            newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
+            newton::solve(self.regression(), self.null.totals.magnitude, &mut problems)?;
             sample.control.advance(batch.len());
             batch
                 .zip(problems)

@@ -10,7 +10,7 @@ use super::small_levels::{Effects, Observation, SmallLevels, one_step};
 use crate::control::map;
 use crate::data::Block;
 use crate::family::Family;
-use crate::kernels::{BLOCK, Columns, PANEL, dots, gram, respond};
+use crate::kernels::{BLOCK, Columns, PANEL, dots, gram};
 use crate::linalg::{add_scaled, dot};
 use crate::pass::hats::Hats;
 use crate::pass::remote::Portable;
@@ -31,9 +31,9 @@ struct Beside {
 impl Beside {
     fn new(engine: &Engine, levels: &SmallLevels, fit: &Fit) -> Self {
         let plan = &fit.plan;
-        let separated = engine.original_rows(plan.submodel.excluded.clone());
+        let separated = engine.rows.original_rows(plan.submodel.excluded.clone());
         let complete = |&row: &usize| {
-            let merged = engine.condensed.merged_row(row);
+            let merged = engine.rows.merged_row(row);
             plan.separated[plan.separated.partition_point(|other| other.index < merged)]
                 .dot(&fit.beta)
         };
@@ -49,6 +49,8 @@ pub struct Stepper<'a> {
     panels: Vec<Hats<'a>>,
     fits: Vec<Beside>,
     levels: Arc<SmallLevels>,
+    family: Family,
+    is_exact: bool,
 }
 
 impl<'a> Stepper<'a> {
@@ -64,8 +66,14 @@ impl<'a> Stepper<'a> {
             own.push(Beside::new(engine, levels, fit));
         }
         let panels =
-            map(models.chunks(PANEL).collect(), |models| Hats::new(&engine.original, models));
-        Self { panels, fits: own, levels: levels.clone() }
+            map(models.chunks(PANEL).collect(), |models| Hats::new(engine.original(), models));
+        Self {
+            panels,
+            fits: own,
+            levels: levels.clone(),
+            family: engine.regression().family(),
+            is_exact: engine.regression().objective.is_quadratic(),
+        }
     }
 
     /// The number of its fits.
@@ -106,7 +114,7 @@ impl<'a> Stepper<'a> {
         for ((sum, eta), offset) in residual.iter_mut().zip(eta.iter()).zip(block.offset) {
             *sum = eta + offset;
         }
-        respond(block.table.family, block.y, block.trials, residual, variance);
+        self.family.differentiate(block.y, block.trials, residual, variance);
         crate::kernels::vectorised(|| {
             for row in 0..BLOCK {
                 eta[row] += one_step(form[row], residual[row], variance[row]);
@@ -173,7 +181,7 @@ impl Pass for Influence<'_> {
             }
         });
         // For Gaussian data one step is exact, unless the row alone determines some direction.
-        let exact = block.table.family == Family::Gaussian;
+        let exact = self.stepper.is_exact;
         for (row, &[size, form, leverage]) in worst[..block.filled].iter().enumerate() {
             if block.weight[row] > 0.0 && (!exact || leverage > 0.99) {
                 let (size, index) =
@@ -248,21 +256,21 @@ impl Pass for Mix<'_> {
             add_scaled(mixed, weights[k], column);
         });
         columns.chunks_mut(BLOCK).for_each(|column| add_scaled(column, -1.0, mixed));
-        let [residual, variance, ..] = &mut scratch.variance;
+        let [residual, variance, ..] = &mut scratch.weights;
         residual.copy_from_slice(mixed);
         add_scaled(residual, 1.0, block.offset);
-        sums[0] += respond(block.table.family, block.y, block.weight, residual, variance);
+        sums[0] += stepper.family.differentiate(block.y, block.weight, residual, variance);
         self.priced.for_each(block, scratch, |k, scratch| {
             add_scaled(&mut scratch.eta[0], -1.0, mixed);
-            sums[count + 2 + k] += dot(&scratch.eta[0][..block.filled], &scratch.variance[0]);
+            sums[count + 2 + k] += dot(&scratch.eta[0][..block.filled], &scratch.weights[0]);
         });
         let chosen: Vec<usize> = (0..=count).collect();
         let x = Columns { values: &made, stride: BLOCK, rows: block.rows, chosen: &chosen };
-        dots(&scratch.variance[..1], x, &mut sums[1..], [0, 1]);
+        dots(&scratch.weights[..1], x, &mut sums[1..], [0, 1]);
         if self.hessian {
             gram(
                 x,
-                &scratch.variance[1],
+                &scratch.weights[1],
                 &mut scratch.spare,
                 &mut sums[count + 2 + self.priced.count()..],
                 count + 1,

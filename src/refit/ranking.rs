@@ -245,7 +245,7 @@ impl Pass for Rank<'_> {
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Ranking) {
-        let [events, leverage, ..] = &mut scratch.variance;
+        let [events, leverage, ..] = &mut scratch.weights;
         multiply(block.weight, block.y, events);
         self.leverage.compute(block, &mut scratch.spare, leverage);
         if let Some(smoothing) = &self.smoothing {

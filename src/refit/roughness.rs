@@ -38,7 +38,7 @@ impl Roughness {
     /// What can be told before any fit. `gram_y` is `X' diag(y) X`.
     pub fn new(sample: &Sample, totals: &Totals, gram_y: &Matrix) -> Result<Self> {
         let (ranking, levels) = (rank_by_events(sample, gram_y, 0)?, Levels::new(totals));
-        let mean = sample.width() as f64 / totals.response;
+        let mean = sample.width() as f64 / totals.all.response;
         let has_rare_rows = ranking.peak > 0.04 && ranking.peak > 10.0 * mean;
         let fragile = ranking.fragile();
         Ok(Self {
@@ -57,7 +57,7 @@ impl Roughness {
         Some(Uneven {
             levels: self.levels.clone()?,
             factors,
-            smooth: others as f64 / totals.response,
+            smooth: others as f64 / totals.all.response,
         })
     }
 

@@ -14,7 +14,7 @@ use crate::data::{Row, Sample, Submodel};
 use crate::error::Result;
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::pass::moments::{Moment, Weighting};
-use crate::pass::predictor::Predictor;
+use crate::pass::predictor::Fitted;
 use crate::solver::{Engine, Fit};
 
 /// The widest model whose third moments are kept: 8 bytes times the cube of this.
@@ -63,7 +63,7 @@ impl Series {
             let submodel = &fit.plan.submodel;
             let uneven = engine.roughness.as_ref().and_then(|r| r.uneven(totals, &submodel.layout));
             let series =
-                Self { trace: f64::NAN, events: totals.response, uneven, ..Self::default() };
+                Self { trace: f64::NAN, events: totals.all.response, uneven, ..Self::default() };
             match fit.factor() {
                 Some(factor)
                     if series.uneven.is_some() || factor.condition() >= WORST_CONDITION =>
@@ -172,7 +172,12 @@ impl Series {
         let lender =
             fits.iter().max_by_key(|fit| fit.plan.submodel.columns.len()).filter(|_| borrowed);
         passes.extend(lender.map_or(fits, std::slice::from_ref).iter().map(|fit| {
-            let predictor = Predictor::new(sample, &[(&fit.plan.submodel, &fit.problem.beta)]);
+            let predictor = Fitted::new(
+                sample,
+                engine.regression().family(),
+                &fit.plan.submodel,
+                &fit.problem.beta,
+            );
             let submodel = if borrowed { &union } else { &fit.plan.submodel };
             Moment {
                 submodel: Cow::Borrowed(submodel),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Block, Column, FactorSlots, Row, Sample};
 use crate::error::Result;
-use crate::family::Family;
+
 use crate::pass::totals::{Sums, Totals};
 use crate::solver::{Engine, Fit, empty_level_total};
 
@@ -110,19 +110,16 @@ impl SmallLevels {
     /// For an engine's fits.
     pub fn new(engine: &Engine) -> Result<Self> {
         let (sample, totals) = (engine.sample(), &engine.null.totals);
-        let is_poisson = sample.family() == Family::Poisson;
-        let is_tied = match sample.family() {
-            Family::Binomial => vec![true; totals.levels.len()],
-            _ => tied_levels(engine)?,
+        let is_poisson = engine.regression().objective.fits_level_totals();
+        let is_tied = if is_poisson || engine.regression().family().bounds().lower.is_none() {
+            tied_levels(engine)?
+        } else {
+            vec![true; totals.levels.len()]
         };
         Ok(Self {
             is_poisson,
             event_size: sample.event_size,
-            overall: Sums {
-                weight: totals.weight,
-                response: totals.response,
-                offset: totals.offset,
-            },
+            overall: totals.all,
             factors: totals.factors.clone(),
             levels: totals.levels.clone(),
             is_tied,

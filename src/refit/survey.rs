@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::levels::{Later, Levels};
 use super::ranking::ROUGH_LEVERAGE;
 use crate::data::{Block, FactorSlots};
-use crate::kernels::{multiply, respond};
+use crate::kernels::multiply;
 use crate::linalg::{Cholesky, add_scaled, dot};
 use crate::pass::leverage::Leverage;
-use crate::pass::predictor::Predictor;
+use crate::pass::predictor::Fitted;
 use crate::pass::remote::Portable;
 use crate::pass::{Merge, Pass, Scratch};
 use crate::solver::{Engine, Fit};
@@ -33,7 +33,7 @@ pub struct Uneven {
 #[derive(Serialize, Deserialize)]
 pub struct Survey<'a> {
     leverage: Leverage<'a>,
-    predictor: Predictor<'a>,
+    predictor: Fitted<'a>,
     uneven: Option<Uneven>,
 }
 
@@ -103,7 +103,8 @@ impl<'a> Survey<'a> {
     /// `factor` is that of the fit's Hessian.
     pub fn new(engine: &Engine, fit: &'a Fit, factor: &Cholesky, uneven: Option<Uneven>) -> Self {
         let submodel = &*fit.plan.submodel;
-        let predictor = Predictor::new(engine.sample(), &[(submodel, &fit.problem.beta)]);
+        let predictor =
+            Fitted::new(engine.sample(), engine.regression().family(), submodel, &fit.problem.beta);
         Self { leverage: Leverage::new(&submodel.layout, factor), predictor, uneven }
     }
 }
@@ -124,7 +125,7 @@ impl Pass for Survey<'_> {
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Surveyed) {
-        let [events, forms, means, _] = &mut scratch.variance;
+        let [events, forms, ..] = &mut scratch.weights;
         multiply(block.weight, block.y, events);
         self.leverage.compute(block, &mut scratch.spare, forms);
         sums.trace += dot(&events[..block.rows], forms);
@@ -133,8 +134,8 @@ impl Pass for Survey<'_> {
         let slots = |row: usize| factors.iter().map(move |f| f.slots.start + f.codes[row] as usize);
         let is_far_out = |row: &usize| forms[*row] > FAR_OUT;
         if !factors.is_empty() || (0..block.filled).any(|row| is_far_out(&row)) {
-            self.predictor.predict(block, block.offset, &mut scratch.eta);
-            respond(block.table.family, block.y, block.weight, &mut scratch.eta[0], means);
+            self.predictor.scores_and_variances(block, block.weight, &mut scratch.eta);
+            let means = &scratch.eta[1];
             for row in 0..block.filled {
                 slots(row).for_each(|slot| sums.level_leverages[slot] += means[row] * forms[row]);
             }

@@ -44,10 +44,10 @@ impl Pass for Remainders<'_> {
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
         self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
         for (k, sum) in sums[..self.0.models()].iter_mut().enumerate() {
-            multiply(block.weight, &scratch.eta[k], &mut scratch.variance[k]);
-            *sum += dot(&scratch.eta[k][..block.rows], &scratch.variance[k]);
+            multiply(block.weight, &scratch.eta[k], &mut scratch.weights[k]);
+            *sum += dot(&scratch.eta[k][..block.rows], &scratch.weights[k]);
         }
-        self.0.add_scores(block, &scratch.variance, &mut sums[TILE..]);
+        self.0.add_scores(block, &scratch.weights, &mut sums[TILE..]);
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Engine, Fit, Plan};
 use crate::control::{map, runs, try_map};
 use crate::data::Submodel;
 use crate::error::Result;
-use crate::family::Family;
+
 use crate::linalg::gather;
 use crate::pass::evaluate::Query;
 
@@ -90,9 +90,7 @@ impl Engine {
 
     /// Groups `count` candidates by their anchors. `terms` gives each one's flags.
     fn groups<'a>(&self, count: usize, terms: impl Fn(usize) -> &'a [bool]) -> Result<Vec<Group>> {
-        // For Gaussian data the one quadratic model is exact.
-        let is_exact = self.sample().family() == Family::Gaussian;
-        if is_exact
+        if self.regression().objective.is_quadratic()
             || !self.reference.is_fitted
             || count < CANDIDATES_FOR_A_TERM * self.sample().terms.len()
         {
@@ -129,7 +127,7 @@ impl Engine {
                 .iter()
                 .map(|plan| self.cold_start(&self.reference, plan, QuadraticModel::tolerance(plan)))
                 .collect();
-            newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
+            newton::solve(self.regression(), self.null.totals.magnitude, &mut problems)?;
             let mut points = Vec::new();
             for ((plan, problem), columns) in plans.iter().zip(&problems).zip(columns) {
                 let fitted = self.complete(plan, problem)?.map(|(beta, _)| gather(&beta, columns));
@@ -142,7 +140,7 @@ impl Engine {
                 .flatten()
                 .map(|(submodel, beta)| Query { submodel, beta, hessian: true })
                 .collect();
-            let mut expansions = sample.evaluate(&queries)?.into_iter();
+            let mut expansions = self.regression().evaluate(&queries)?.into_iter();
             let reference = |point: Option<(Submodel, Vec<f64>)>| {
                 let (Submodel { columns, .. }, beta) = point?;
                 Some(QuadraticModel {

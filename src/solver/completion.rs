@@ -6,10 +6,11 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::newton::{self, ExtraRow, Problem, State};
-use crate::data::Sample;
+use super::newton::{self, Problem, State};
 use crate::error::Result;
 use crate::linalg::{Basis, Cholesky, Matrix, Sparse, add_scaled, add_sparse, sparse_dot};
+use crate::objective::Regression;
+use crate::pass::evaluate::ExtraRow;
 
 /// The trial fit has pseudo-counts this much smaller, so that it is nearly the separated limit.
 const TRIAL: f64 = 1e-8;
@@ -72,7 +73,7 @@ fn gram(rows: &[Separated], shares: &[f64], size: usize) -> Matrix {
 /// where Newton's method crawls. So the rows start only a part of their way out, which is doubled
 /// after each fit.
 fn fit(
-    sample: &Sample,
+    regression: &Regression,
     rows: &[Separated],
     shares: &[f64],
     size: usize,
@@ -83,8 +84,9 @@ fn fit(
     let (mut pseudo_counts, mut targets, mut steps) = (Vec::new(), Vec::new(), vec![0.0; size]);
     for (row, share) in rows.iter().zip(shares) {
         let form = row.form(&inverse);
-        let pseudo_count = row.null_mean / (1.0 + 2.0 / (sample.event_size * share * form));
-        let target = sample.family().link(pseudo_count).clamp(-200.0, 200.0);
+        let pseudo_count =
+            row.null_mean / (1.0 + 2.0 / (regression.sample.event_size * share * form));
+        let target = regression.family().link(pseudo_count).clamp(-200.0, 200.0);
         let pull = share * row.weight * row.null_mean * (target - row.start);
         add_sparse(&mut steps, pull, &row.entries);
         pseudo_counts.push(factor * pseudo_count);
@@ -113,8 +115,8 @@ fn fit(
             tolerance: if left == 0 && factor == 1.0 { 1e-12 } else { 1e-3 * factor.sqrt() },
             ..Problem::default()
         }];
-        let magnitude = 10.0 * size as f64 * sample.event_size * factor;
-        newton::solve(sample, magnitude, &mut problem)?;
+        let magnitude = 10.0 * size as f64 * regression.sample.event_size * factor;
+        newton::solve(regression, magnitude, &mut problem)?;
         let [Problem { state: State::Converged, beta, .. }] = problem else { return Ok(None) };
         further = beta;
     }
@@ -141,15 +143,15 @@ fn kinds_that_share(rows: &[Separated], size: usize) -> FxHashMap<u64, &Separate
 
 /// One far row would take nearly all the leverage, and its pseudo-count would flatten the slope.
 /// So a row's share falls with the fourth power of its move in a trial fit, beyond the usual one.
-fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> {
+fn shares(regression: &Regression, rows: &[Separated], size: usize) -> Result<Vec<f64>> {
     let equal = vec![1.0; rows.len()];
     let sharing = kinds_that_share(rows, size);
     if sharing.is_empty() {
         return Ok(equal);
     }
-    let Some(trial) = fit(sample, rows, &equal, size, TRIAL)? else { return Ok(equal) };
+    let Some(trial) = fit(regression, rows, &equal, size, TRIAL)? else { return Ok(equal) };
     let moved =
-        |row: &Separated| row.linear_predictor(&trial) - sample.family().link(row.null_mean);
+        |row: &Separated| row.linear_predictor(&trial) - regression.family().link(row.null_mean);
     let moves: Vec<f64> = rows.iter().map(|row| moved(row).abs()).collect();
     let mut order: Vec<usize> = (0..rows.len()).collect();
     order.sort_by(|&a, &b| moves[a].total_cmp(&moves[b]));
@@ -169,7 +171,7 @@ fn shares(sample: &Sample, rows: &[Separated], size: usize) -> Result<Vec<f64>> 
 /// Moves `beta` along the `directions` to the fit of the pseudo-counts, and says whether that
 /// worked. The rows' entries are their products with those directions.
 pub fn complete(
-    sample: &Sample,
+    regression: &Regression,
     mut rows: Vec<Separated>,
     directions: &[Sparse],
     beta: &mut [f64],
@@ -179,8 +181,8 @@ pub fn complete(
     for row in &mut rows {
         row.entries.retain_mut(|(k, _)| needed.binary_search(k).map(|place| *k = place).is_ok());
     }
-    let shares = shares(sample, &rows, needed.len())?;
-    let Some(steps) = fit(sample, &rows, &shares, needed.len(), 1.0)? else { return Ok(false) };
+    let shares = shares(regression, &rows, needed.len())?;
+    let Some(steps) = fit(regression, &rows, &shares, needed.len(), 1.0)? else { return Ok(false) };
     for (&k, step) in needed.iter().zip(steps) {
         add_sparse(beta, step, &directions[k]);
     }

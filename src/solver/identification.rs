@@ -8,15 +8,20 @@ use super::newton::{self, Problem};
 use super::null::Null;
 use crate::data::{Row, Sample, Submodel};
 use crate::error::Result;
-use crate::family::Family;
+use crate::family::Bounds;
 use crate::linalg::{Basis, Matrix, Span, in_full, scatter};
+use crate::objective::Regression;
 use crate::pass::moments::Weighting;
 use crate::pass::rows::Test;
 
+/// A row counts as fitted without error from this linear predictor on: odds of 10,000 to one.
+/// To suspect a row wrongly costs only time.
+const ESCAPED: f64 = 9.2;
+
 /// Exists only for a sample in which some candidate may be aliased or separated.
 pub struct Identification {
-    /// Cross-products over the whole table, which decide what is aliased. For a Cox model these
-    /// and the next are of contrasts within risk sets, since nothing else counts.
+    /// Cross-products over the whole table, which decide what is aliased. These and the
+    /// next are those of [`crate::objective::Objective::identifying_gram`].
     pub whole: Span,
     /// Cross-products under the sample's frequencies, if those differ.
     pub present: Option<Span>,
@@ -26,8 +31,9 @@ pub struct Identification {
     pub suspects: Vec<Arc<Row>>,
     /// The core, with the suspects whose responses pin their linear predictors.
     pub pinned: Span,
-    /// For a Cox model, each row's log exposure without covariates. The suspects' offsets have it.
-    pub log_exposures: Vec<f64>,
+    /// Where a baseline is profiled out, its part of each row's linear predictor without covariates.
+    /// The suspects' offsets have it.
+    pub log_exposures: Option<Vec<f64>>,
     /// Each column's place in the order in which columns claim a direction that they share.
     pub precedence: Vec<usize>,
     /// Columns that would be taken for repeats of others, and are not quite.
@@ -44,19 +50,25 @@ pub struct Core {
 
 impl Core {
     /// `fragile` rows count as if their response might be lowered to zero.
-    pub fn new(sample: &Sample, null: &Null, fragile: &[usize]) -> Result<Self> {
-        match sample.family() {
-            Family::Binomial => Self::of_binomial(sample, null),
-            _ => Ok(Self { gram: sample.gram(Weighting::Pinned, fragile.to_vec())?, beta: None }),
+    pub fn new(regression: &Regression, null: &Null, fragile: &[usize]) -> Result<Self> {
+        let bounds = regression.family().bounds();
+        if bounds.upper.is_some() {
+            // Where the response has two bounds, most rows are at one, so few pin anything alone.
+            return Self::by_fitting(regression, null, bounds);
         }
+        Ok(Self {
+            gram: regression.sample.gram(Weighting::Pinned(bounds), fragile.to_vec())?,
+            beta: None,
+        })
     }
 
-    /// All binomial rows but those that the model with every column comes to fit without error.
+    /// All rows but those that the model with every column comes to fit without error.
     ///
     /// Newton's method drives the separated rows there, and any row that some candidate separates
-    /// is separated in that model too. That takes a step for each unit on the logit scale, so the
+    /// is separated in that model too. That takes a step for each unit of the linear predictor, so the
     /// levels that have only one outcome are set aside first.
-    fn of_binomial(sample: &Sample, null: &Null) -> Result<Self> {
+    fn by_fitting(regression: &Regression, null: &Null, bounds: Bounds) -> Result<Self> {
+        let sample = &regression.sample;
         let mut perfect = in_pure_levels(sample, null)?;
         let gram = sample.gram(Weighting::Plain, perfect.clone())?;
         let kept = Basis::of_all(&gram, sample.rows()).kept;
@@ -70,9 +82,11 @@ impl Core {
             may_run_off: true,
             ..Problem::default()
         }];
-        newton::solve(sample, null.totals.magnitude, &mut problem)?;
+        newton::solve(regression, null.totals.magnitude, &mut problem)?;
         let (beta, known) = (scatter(&problem[0].beta, &kept, sample.width()), perfect.len());
-        perfect.extend(sample.rows_where(std::slice::from_ref(&beta), Test::Escaped(9.2))?);
+        perfect.extend(
+            sample.rows_where(std::slice::from_ref(&beta), Test::Escaped(bounds, ESCAPED))?,
+        );
         perfect.sort_unstable();
         perfect.dedup();
         Ok(match perfect.len() == known {
@@ -117,36 +131,38 @@ pub fn with_rows<'a>(core: &Matrix, rows: impl Iterator<Item = &'a Row>) -> Matr
 
 impl Identification {
     /// Examines the sample.
-    pub fn new(sample: &Sample, core: Core, precedence: &[usize]) -> Result<Option<Self>> {
+    pub fn new(regression: &Regression, core: Core, precedence: &[usize]) -> Result<Option<Self>> {
+        let Regression { sample, objective } = regression;
         let (core, rows) = (core.gram, sample.rows());
-        let (basis, risk_sets) = (Basis::of_all(&core, rows), sample.table.risk_sets.as_ref());
-        if basis.dropped.is_empty() && risk_sets.is_none() {
+        let basis = Basis::of_all(&core, rows);
+        let log_exposures =
+            objective.log_exposures(sample, &Submodel::full(sample), &vec![0.0; sample.width()])?;
+        // A baseline can absorb a direction that the rows themselves would determine.
+        if basis.dropped.is_empty() && log_exposures.is_none() {
             return Ok(None);
         }
         let mut suspects = undetermined(sample, &basis)?;
+        if let Some(log_exposures) = &log_exposures {
+            suspects.retain_mut(|row| {
+                row.offset += log_exposures[row.index];
+                row.offset.is_finite()
+            });
+        }
         let plain = |sample: &Sample| sample.gram(Weighting::Plain, Vec::new());
-        let mut whole = plain(&sample.whole())?;
+        let whole = plain(&sample.whole())?;
         let mut order: Vec<usize> = (0..sample.width()).collect();
         order.sort_by_key(|&column| precedence[column]);
         let near_repeats = match sample.is_resampled() || basis.dropped.is_empty() {
             true => Vec::new(),
             false => near_repeats(sample, &whole, &order)?,
         };
-        let (present, mut log_exposures) = (sample.is_resampled().then_some(sample), Vec::new());
-        let present = if let Some(risk_sets) = risk_sets {
-            let zero = vec![0.0; sample.width()];
-            let contrasts = |sample: &Sample| sample.expand(&zero).map(|at| at.hessian);
-            whole = contrasts(&sample.whole())?;
-            log_exposures = risk_sets.log_exposures(sample, &Submodel::full(sample), &zero)?;
-            suspects.retain_mut(|row| {
-                row.offset += log_exposures[row.index];
-                row.offset.is_finite()
-            });
-            present.map(contrasts).transpose()?
-        } else {
-            present.map(plain).transpose()?
+        let whole = objective.identifying_gram(&sample.whole(), whole)?;
+        let present = match sample.is_resampled() {
+            true => Some(objective.identifying_gram(sample, plain(sample)?)?),
+            false => None,
         };
-        let pinned = suspects.iter().filter(|row| sample.family().escape(row.y) == 0.0);
+        let pinned =
+            suspects.iter().filter(|row| regression.family().bounds().escape(row.y) == 0.0);
         Ok(Some(Self {
             whole: Span::new(whole, rows),
             present: present.map(|gram| Span::new(gram, rows)),

@@ -5,7 +5,7 @@ mod anchors;
 mod completion;
 mod directions;
 mod identification;
-mod monotone;
+
 pub mod newton;
 mod null;
 mod plan;
@@ -22,12 +22,11 @@ pub use plan::Plan;
 pub use quadratic::QuadraticModel;
 
 use crate::control::{Control, try_map};
-use crate::data::{Condensed, Sample, Submodel};
+use crate::data::{Sample, Submodel};
 use crate::error::Result;
-use crate::family::Family;
 use crate::linalg::{Basis, Cholesky, Matrix};
+use crate::objective::{Ended, Merged, Regression};
 
-use crate::pass::totals::Totals;
 use crate::refit::roughness::Roughness;
 use crate::refit::series::with_intercept_part;
 use identification::{Core, Identification};
@@ -80,10 +79,8 @@ impl Fit {
 /// Everything that a sample's candidates share.
 #[derive(Clone)]
 pub struct Engine {
-    /// The sample as given.
-    pub original: Sample,
-    /// The same with equal rows merged, which is what the fits use.
-    pub condensed: Condensed,
+    /// The regression, as given and with equal rows merged. The fits use the merged rows.
+    pub rows: Merged,
     /// The intercept-only fit of the merged rows.
     pub null: Null,
     /// `X' diag(y) X`, for counts.
@@ -101,14 +98,14 @@ impl Engine {
     /// Prepares to fit candidates made of the terms in view. `guess` is near the fit on them all.
     /// Of columns that repeat each other, the one of highest `precedence` number is aliased.
     pub fn new(
-        original: &Sample,
+        original: Regression,
         purpose: Purpose,
         guess: Option<&[f64]>,
         precedence: &[usize],
     ) -> Result<Self> {
-        let condensed = original.condense();
-        let sample = &condensed.sample;
-        let null = Null::new(sample, true)?;
+        let rows = Merged::new(original);
+        let (regression, sample) = (&rows.regression, &rows.regression.sample);
+        let null = Null::new(regression, true)?;
         let gram_y = null.totals.columns.as_ref().map(|columns| columns.gram_y.clone());
         let roughness = gram_y
             .as_ref()
@@ -120,13 +117,14 @@ impl Engine {
         // regular.
         let full_rank = |gram: &Arc<Matrix>| Basis::of_all(gram, sample.rows()).dropped.is_empty();
         let regular = fragile.is_empty() && gram_y.as_ref().is_some_and(full_rank);
-        let core = (!regular).then(|| Core::new(sample, &null, &fragile)).transpose()?;
+        let core = (!regular).then(|| Core::new(regression, &null, &fragile)).transpose()?;
         let found = core.as_ref().and_then(|core| core.beta.clone());
-        let identification =
-            core.map(|core| Identification::new(sample, core, precedence)).transpose()?.flatten();
+        let identification = core
+            .map(|core| Identification::new(regression, core, precedence))
+            .transpose()?
+            .flatten();
         let mut engine = Self {
-            original: original.clone(),
-            condensed,
+            rows,
             null,
             gram_y,
             roughness,
@@ -144,14 +142,23 @@ impl Engine {
     /// The same engine, watched through `control`.
     pub fn under(&self, control: &Arc<Control>) -> Self {
         let mut engine = self.clone();
-        engine.original.control = control.clone();
-        engine.condensed.sample.control = control.clone();
+        engine.rows.watch(control);
         engine
     }
 
-    /// The rows that the fits use.
+    /// The regression that the fits use.
+    pub fn regression(&self) -> &Regression {
+        &self.rows.regression
+    }
+
+    /// Its rows.
     pub fn sample(&self) -> &Sample {
-        &self.condensed.sample
+        &self.rows.regression.sample
+    }
+
+    /// The rows as they were given.
+    pub fn original(&self) -> &Sample {
+        &self.rows.original.sample
     }
 
     /// The columns of the candidate that has the flagged terms.
@@ -163,7 +170,7 @@ impl Engine {
     /// Plans the fit of `columns`; see [`Plan::new`].
     pub fn plan(&self, columns: Vec<usize>, emptied: Option<usize>) -> Result<Plan> {
         self.sample().control.check()?;
-        Plan::new(self.sample(), self.identification.as_deref(), columns, emptied)
+        Plan::new(self.regression(), self.identification.as_deref(), columns, emptied)
     }
 
     /// Completes a solution; see [`Plan::complete`].
@@ -176,7 +183,7 @@ impl Engine {
         if problem.state != State::Converged {
             return Ok(None);
         }
-        plan.complete(self.sample(), self.identification.as_deref(), intercept, &problem.beta)
+        plan.complete(self.regression(), self.identification.as_deref(), intercept, &problem.beta)
     }
 
     fn complete(&self, plan: &Plan, problem: &Problem) -> Result<Option<(Vec<f64>, f64)>> {
@@ -186,22 +193,17 @@ impl Engine {
     /// The root mean square of the change in the rows' linear predictors, weighted by their
     /// variances, in a move of this squared `distance` in standard errors.
     fn typical_change(&self, distance: f64) -> f64 {
-        let Totals { weight, response, .. } = *self.null.totals;
-        let variances = match self.sample().family() {
-            Family::Binomial => response * (1.0 - response / weight),
-            _ => response,
-        };
-        (distance / variances).sqrt()
+        (distance / self.regression().objective.null_information(&self.null.totals)).sqrt()
     }
 
     /// Starts from a quadratic model that has the plan's columns, with its Hessian.
     pub fn cold_start(&self, reference: &QuadraticModel, plan: &Plan, tolerance: f64) -> Problem {
-        let mut projection = reference.project_plan(self.sample().family(), plan);
+        let objective = &*self.regression().objective;
+        let mut projection = reference.project_plan(objective, plan);
         let drift = (projection.distance / self.sample().event_size).sqrt();
-        let family = self.sample().family();
-        if family == Family::Poisson {
-            // Leaving out variation in the linear predictor raises the mean of its exponential.
-            projection.beta[0] -= projection.distance / (2.0 * self.null.totals.response);
+        // Where every row is separated, there is not even an intercept.
+        if let Some(intercept) = projection.beta.first_mut() {
+            *intercept += objective.start_correction(&self.null.totals, projection.distance);
         }
         Problem {
             submodel: Some(plan.submodel.clone()),
@@ -216,7 +218,7 @@ impl Engine {
             last_step: Some(drift),
             first_rate: 4.0 * self.typical_change(projection.distance),
             loss: projection.loss,
-            state: if family == Family::Gaussian { State::Converged } else { State::Running },
+            state: if objective.is_quadratic() { State::Converged } else { State::Running },
             tolerance,
             ..Problem::default()
         }
@@ -248,20 +250,20 @@ impl Engine {
             let plans =
                 batch.clone().map(|k| self.plan(columns(k), None)).collect::<Result<Vec<_>>>()?;
             let saturated = |plan: &Plan| {
-                !self.may_saturate && plan.rank() as f64 >= self.null.totals.weight - 1e-6
+                !self.may_saturate && plan.rank() as f64 >= self.null.totals.all.weight - 1e-6
             };
             let problems = batch.clone().zip(&plans).map(|(k, plan)| match saturated(plan) {
                 true => Problem { state: State::Failed, ..Problem::default() },
                 false => start(k, plan),
             });
             let mut problems: Vec<Problem> = problems.collect();
-            newton::solve(sample, self.null.totals.magnitude, &mut problems)?;
+            newton::solve(self.regression(), self.null.totals.magnitude, &mut problems)?;
             let mut fits = Vec::with_capacity(plans.len());
             for (plan, problem) in plans.into_iter().zip(problems) {
                 let failure = if saturated(&plan) { Status::Saturated } else { Status::Diverged };
                 let (status, beta, loss) = match self.complete(&plan, &problem)? {
                     Some((beta, loss)) => {
-                        (Status::Fitted, beta, loss + problem.loss + self.condensed.shift)
+                        (Status::Fitted, beta, loss + problem.loss + self.rows.shift)
                     }
                     None => (failure, vec![0.0; width], f64::INFINITY),
                 };
@@ -294,19 +296,24 @@ impl Engine {
     /// the low side.
     pub fn first_penalty(&self, submodel: &Submodel, factor: &Cholesky) -> f64 {
         let Some(roughness) = &self.roughness else { return f64::NAN };
-        let events = self.null.totals.response;
+        let events = self.null.totals.all.response;
         with_intercept_part(self.trace(submodel, factor), events, events)
             + roughness.least_of_levels(&submodel.layout)
     }
 
-    /// The original rows that are among the merged rows `rows`, which are in order.
-    pub fn original_rows(&self, rows: Vec<usize>) -> Vec<usize> {
-        let Some(groups) = self.condensed.groups.as_ref().filter(|_| !rows.is_empty()) else {
-            return rows;
+    /// See [`crate::objective::Objective::runaways`].
+    fn runaways(&self, plan: &Plan, problem: &Problem) -> Result<Vec<usize>> {
+        let Some(identification) = &self.identification else { return Ok(Vec::new()) };
+        let ended = Ended {
+            submodel: &plan.submodel,
+            accepted: &problem.accepted,
+            solution: (problem.state == State::Converged).then_some(&problem.beta),
+            identifying_gram: &identification
+                .present
+                .as_ref()
+                .unwrap_or(&identification.whole)
+                .gram,
         };
-        let among = |&row: &usize| {
-            self.original.weight[row] > 0.0 && rows.binary_search(&(groups[row] as usize)).is_ok()
-        };
-        (0..groups.len()).filter(among).collect()
+        self.regression().objective.runaways(self.sample(), ended)
     }
 }

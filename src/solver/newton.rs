@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use crate::control::map;
-use crate::data::{Sample, Submodel};
+use crate::data::Submodel;
 use crate::error::Result;
 use crate::family::Family;
-use crate::kernels::respond_once;
 use crate::linalg::{Cholesky, Matrix, add_scaled, dot, norm1};
-use crate::pass::evaluate::{Evaluation, Query, gradient_cost};
+use crate::objective::Regression;
+use crate::pass::evaluate::{Evaluation, ExtraRow, Query, gradient_cost};
 
 /// A problem that needs more has failed.
 pub const MOST_EVALUATIONS: usize = 400;
@@ -24,18 +24,6 @@ const LONGEST_STEP: f64 = 1e3;
 const FAR: f64 = 0.5;
 /// Rows that are running off are moved this many steps at once.
 const RUNNING_STRIDE: f64 = 6.0;
-
-/// A row that counts beside the sample's. A negative weight takes one out.
-pub struct ExtraRow {
-    /// Its non-zero values, by position among the problem's coefficients.
-    pub entries: Vec<(usize, f64)>,
-    /// Its response.
-    pub y: f64,
-    /// Its offset.
-    pub offset: f64,
-    /// Its weight.
-    pub weight: f64,
-}
 
 /// Where a problem stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -108,14 +96,7 @@ impl Problem {
         evaluation.loss += dot(&self.linear_term, &self.beta);
         add_scaled(&mut evaluation.gradient, 1.0, &self.linear_term);
         for row in &self.extra {
-            let eta = row.offset + row.entries.iter().map(|&(k, x)| x * self.beta[k]).sum::<f64>();
-            let [loss, residual, variance] =
-                respond_once(family, eta, row.y).map(|term| term * row.weight);
-            evaluation.loss += loss;
-            row.entries.iter().for_each(|&(k, x)| evaluation.gradient[k] += residual * x);
-            if evaluation.hessian.size > 0 {
-                evaluation.hessian.add_outer(variance, &row.entries);
-            }
+            evaluation.add_row(family, &self.beta, row);
         }
     }
 
@@ -151,8 +132,9 @@ impl Problem {
     }
 
     /// Takes one step, given the evaluation at `beta`.
-    pub fn advance(&mut self, mut evaluation: Evaluation, sample: &Sample, magnitude: f64) {
-        self.add_own_terms(sample.family(), &mut evaluation);
+    pub fn advance(&mut self, mut evaluation: Evaluation, regression: &Regression, magnitude: f64) {
+        let sample = &regression.sample;
+        self.add_own_terms(regression.family(), &mut evaluation);
         self.evaluations += 1;
         let size = if self.accepted.is_empty() { &self.beta } else { &self.accepted };
         let noise = 4e-15 * magnitude * (1.0 + norm1(size));
@@ -241,7 +223,8 @@ impl Problem {
 }
 
 /// Runs the problems to their end. `magnitude` is the size of the terms that the loss sums.
-pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Result<()> {
+pub fn solve(regression: &Regression, magnitude: f64, problems: &mut [Problem]) -> Result<()> {
+    let sample = &regression.sample;
     loop {
         sample.control.check()?;
         let running: Vec<_> = problems.iter_mut().filter(|p| p.state == State::Running).collect();
@@ -255,7 +238,7 @@ pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Resul
                 hessian: p.factor.is_none(),
             })
         });
-        let mut answers = sample.evaluate(&queries.collect::<Vec<_>>())?.into_iter();
+        let mut answers = regression.evaluate(&queries.collect::<Vec<_>>())?.into_iter();
         let heavy =
             running.iter().any(|problem| problem.beta.len() > 40 && problem.factor.is_none());
         let work = running.into_iter().map(|problem| {
@@ -274,7 +257,7 @@ pub fn solve(sample: &Sample, magnitude: f64, problems: &mut [Problem]) -> Resul
         });
         let advance = |(problem, answer): (&mut Problem, _)| {
             if sample.control.check().is_ok() {
-                problem.advance(answer, sample, magnitude);
+                problem.advance(answer, regression, magnitude);
             }
         };
         if heavy {

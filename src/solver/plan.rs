@@ -7,11 +7,10 @@ use super::completion::{self, Separated};
 use super::directions::{ByColumn, directions};
 use super::identification::{Identification, with_rows};
 use super::separation::separable;
-use crate::data::{Row, Sample, Submodel};
+use crate::data::{Row, Submodel};
 use crate::error::Result;
-use crate::family::Family;
-use crate::kernels::respond_once;
 use crate::linalg::{Basis, Sparse, add_sparse, gather, scatter};
+use crate::objective::Regression;
 use crate::pass::evaluate::Query;
 
 /// One candidate's columns and rows.
@@ -36,11 +35,12 @@ pub struct Plan {
 impl Plan {
     /// Plans the fit of `columns`, with the response of row `emptied`, if any, taken as zero.
     pub fn new(
-        sample: &Sample,
+        regression: &Regression,
         identification: Option<&Identification>,
         columns: Vec<usize>,
         emptied: Option<usize>,
     ) -> Result<Self> {
+        let (sample, bounds) = (&regression.sample, regression.family().bounds());
         let regular = |columns, aliased| Self {
             submodel: Arc::new(Submodel::new(sample, columns, Vec::new())),
             aliased,
@@ -58,12 +58,11 @@ impl Plan {
         let present = identification.present.as_ref().map(|present| present.basis(&kept));
         let unseen = present.as_ref().map_or(Vec::new(), |basis| directions(&basis.dropped));
         let mut loose = Vec::new();
-        if let Some(present) = present.filter(|_| sample.family() == Family::Cox) {
+        if let Some(present) = present.filter(|_| identification.log_exposures.is_some()) {
             (kept, loose) = (present.kept, present.dropped);
         }
-        let escape = |row: &Row| {
-            sample.family().escape(if emptied == Some(row.index) { 0.0 } else { row.y })
-        };
+        let escape =
+            |row: &Row| bounds.escape(if emptied == Some(row.index) { 0.0 } else { row.y });
         let suspects = identification.suspects.iter();
         let pinned = suspects.clone().map(Arc::as_ref).filter(|row| escape(row) == 0.0);
         let lowered = emptied.map(|_| with_rows(&identification.core, pinned));
@@ -155,14 +154,15 @@ impl Plan {
     /// `intercept` is the intercept-only fit's. `None` means that the completion failed.
     pub fn complete(
         &self,
-        sample: &Sample,
+        regression: &Regression,
         identification: Option<&Identification>,
         intercept: f64,
         reduced: &[f64],
     ) -> Result<Option<(Vec<f64>, f64)>> {
+        let sample = &regression.sample;
         let mut beta = scatter(reduced, &self.submodel.columns, sample.width());
         if let Some(identification) = identification.filter(|_| !self.separated.is_empty())
-            && !self.fit_separated(sample, identification, intercept, &mut beta)?
+            && !self.fit_separated(regression, identification, intercept, &mut beta)?
         {
             return Ok(None);
         }
@@ -171,19 +171,12 @@ impl Plan {
         {
             super::unseen::fill(sample, &whole.gram, &present.gram, &self.unseen, &mut beta);
         }
-        if sample.family() == Family::Cox && !self.separated.is_empty() {
-            // The separated rows add no terms of their own, but join the others' risk sets.
-            beta[0] = 0.0;
-            let at = sample.evaluate(&[
-                Query { submodel: &Submodel::full(sample), beta: &beta, hessian: false },
-                Query { submodel: &self.submodel, beta: reduced, hessian: false },
-            ])?;
-            return Ok(Some((beta, at[0].loss - at[1].loss)));
+        if self.separated.is_empty() {
+            return Ok(Some((beta, 0.0)));
         }
-        let loss = |row: &Arc<Row>| {
-            row.weight * respond_once(sample.family(), row.offset + row.dot(&beta), row.y)[0]
-        };
-        let loss = self.separated.iter().map(loss).sum();
+        let others = Query { submodel: &self.submodel, beta: reduced, hessian: false };
+        let separated = &mut self.separated.iter().map(Arc::as_ref);
+        let loss = regression.objective.loss_of_separated(sample, others, separated, &mut beta)?;
         Ok(Some((beta, loss)))
     }
 
@@ -191,31 +184,29 @@ impl Plan {
     /// bound.
     fn fit_separated(
         &self,
-        sample: &Sample,
+        regression: &Regression,
         identification: &Identification,
         intercept: f64,
         beta: &mut [f64],
     ) -> Result<bool> {
-        let family = sample.family();
+        let (sample, family) = (&regression.sample, regression.family());
         let loose = directions(&self.loose[self.shifting..]);
         let by_column = ByColumn::new(&loose, sample.width());
         let reduced = gather(beta, &self.submodel.columns);
-        let log_exposures = (sample.table.risk_sets.as_ref())
-            .map(|sets| sets.log_exposures(sample, &self.submodel, &reduced))
-            .transpose()?;
+        let log_exposures = regression.objective.log_exposures(sample, &self.submodel, &reduced)?;
+        let log_exposures = log_exposures.as_ref().zip(identification.log_exposures.as_ref());
         let rows = self.separated.iter().map(|row| {
             // A row of successes is mirrored. A lowered row, which still holds its event, is not.
-            let side = if family.escape(row.y) > 0.0 { -1.0 } else { 1.0 };
-            let baseline = log_exposures
-                .as_ref()
-                .map_or(0.0, |fitted| fitted[row.index] - identification.log_exposures[row.index]);
+            let side = if family.bounds().escape(row.y) > 0.0 { -1.0 } else { 1.0 };
+            let baseline =
+                log_exposures.map_or(0.0, |(fitted, null)| fitted[row.index] - null[row.index]);
             Separated {
                 entries: by_column.moves(row).into_iter().map(|(k, x)| (k, side * x)).collect(),
                 weight: row.weight,
-                null_mean: respond_once(family, side * (row.offset + intercept), 0.0)[1],
+                null_mean: family.mean(side * (row.offset + intercept)),
                 start: side * (row.offset + baseline + row.dot(beta)),
             }
         });
-        completion::complete(sample, rows.collect(), &loose, beta)
+        completion::complete(regression, rows.collect(), &loose, beta)
     }
 }

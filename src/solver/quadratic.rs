@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use super::newton::{self, Problem};
 use super::{Engine, Plan};
-use crate::data::{Column, Row, Sample};
+use crate::data::{Row, Sample};
 use crate::error::Result;
-use crate::family::Family;
-use crate::kernels::respond_once;
-use crate::linalg::{Cholesky, add_sparse, dot, gather, sparse_dot};
-use crate::pass::evaluate::Evaluation;
+use crate::linalg::{Cholesky, dot, gather};
+use crate::objective::Objective;
+use crate::pass::evaluate::{Evaluation, ExtraRow};
 
 /// The information in a standardised column with which the two ends of its range are known to
 /// differ by within half a unit of the linear predictor.
@@ -53,8 +52,11 @@ impl QuadraticModel {
         let (sample, null) = (engine.sample(), &engine.null);
         let mut beta = null.beta(sample.width());
         let mut is_fitted = false;
-        let gaussian = sample.family() == Family::Gaussian;
-        if sample.width() * if gaussian { 1 } else { 2 } < null.totals.weight.round() as usize {
+        let regression = engine.regression();
+        let is_quadratic = regression.objective.is_quadratic();
+        if sample.width() * if is_quadratic { 1 } else { 2 }
+            < null.totals.all.weight.round() as usize
+        {
             let plan = engine.plan((0..sample.width()).collect(), None)?;
             // The cross-products weighted by the counts estimate the Hessian at the solution.
             let borrowed = engine.gram_y.as_ref().filter(|_| engine.identification.is_none());
@@ -63,24 +65,29 @@ impl QuadraticModel {
                 beta: plan.reduce(guess.unwrap_or(&beta)),
                 fallback: guess.map(|_| (plan.reduce(&beta), null.loss)),
                 factor: borrowed.map(|gram| Arc::new(Cholesky::new(gram))),
-                tolerance: if gaussian { f64::INFINITY } else { Self::tolerance(&plan) },
+                tolerance: if is_quadratic { f64::INFINITY } else { Self::tolerance(&plan) },
                 ..Problem::default()
             }];
             if let Some(at) = null.evaluation().filter(|_| borrowed.is_some() && guess.is_none()) {
                 let [problem] = &mut problem;
-                problem.advance(at, sample, null.totals.magnitude);
+                problem.advance(at, regression, null.totals.magnitude);
                 // That step leaves the events' mean linear predictor as it was. It is to rise by
                 // half its variance.
                 let change = engine.typical_change(sample.event_size * problem.drift.powi(2));
                 problem.beta[0] += if change < 1.0 { change * change / 2.0 } else { 0.0 };
             }
-            newton::solve(sample, null.totals.magnitude, &mut problem)?;
+            newton::solve(regression, null.totals.magnitude, &mut problem)?;
             let fitted = engine.complete(&plan, &problem[0])?;
             is_fitted = fitted.is_some();
             beta = fitted.map_or(beta, |(beta, _)| beta);
         }
         let columns = (0..sample.width()).collect();
-        Ok(Self { expansion: sample.expand(&beta)?, columns, beta, is_fitted })
+        Ok(Self {
+            expansion: regression.expand(&beta, Vec::new(), true)?,
+            columns,
+            beta,
+            is_fitted,
+        })
     }
 
     /// The error to allow in a plan's fit, if `tolerance` is asked for.
@@ -92,7 +99,7 @@ impl QuadraticModel {
         let hessian = &self.expansion.hessian;
         let is_thin = |place: usize| {
             let centring = hessian.get(0, place).powi(2) / hessian.get(0, 0).max(f64::MIN_POSITIVE);
-            let is_level = matches!(sample.columns[self.columns[place]], Column::Level { factor, .. } if sample.table.storage.factors[factor].slope.is_none());
+            let is_level = sample.table.is_indicator(sample.columns[self.columns[place]]);
             !is_level && hessian.get(place, place) - centring < AMPLE * sample.event_size
         };
         match tolerance > TIGHT && self.places(&plan.kept()).into_iter().skip(1).any(is_thin) {
@@ -112,28 +119,27 @@ impl QuadraticModel {
     }
 
     /// The expansion without some rows' terms.
-    fn without(&self, family: Family, rows: &[Arc<Row>]) -> Evaluation {
-        let (mut at, mut entries) = (self.expansion.clone(), Vec::new());
+    fn without(&self, objective: &dyn Objective, rows: &[Arc<Row>]) -> Evaluation {
+        let mut at = self.expansion.clone();
+        let mut entries = Vec::new();
         for row in rows {
             let own = |&(column, value)| Some((self.columns.binary_search(&column).ok()?, value));
             entries.clear();
             entries.extend(row.entries.iter().filter_map(own));
-            let eta = row.offset + sparse_dot(&entries, &self.beta);
-            let [loss, residual, variance] = respond_once(family, eta, row.y);
-            at.loss -= row.weight * loss;
-            add_sparse(&mut at.gradient, -row.weight * residual, &entries);
-            at.hessian.add_outer(-row.weight * variance, &entries);
+            let cancelling =
+                ExtraRow { entries, y: row.y, offset: row.offset, weight: -row.weight };
+            objective.add_row(&mut at, &self.beta, &cancelling);
+            entries = cancelling.entries;
         }
         at
     }
 
     /// Minimises the quadratic model of the rows and columns that a plan fits.
-    pub fn project_plan(&self, family: Family, plan: &Plan) -> Projection {
-        // A partial likelihood is no sum over rows.
-        if plan.separated.is_empty() || family == Family::Cox {
+    pub fn project_plan(&self, objective: &dyn Objective, plan: &Plan) -> Projection {
+        if plan.separated.is_empty() {
             return self.project(&plan.submodel.columns);
         }
-        self.minimise(&self.without(family, &plan.separated), &plan.submodel.columns)
+        self.minimise(&self.without(objective, &plan.separated), &plan.submodel.columns)
     }
 
     /// Minimises the quadratic model with every coefficient outside `columns` at zero.

@@ -33,8 +33,8 @@ def by_correlation(design: Design) -> Ints:
     """By each term's score statistic against the intercept-only fit, scaled by that fit's
     dispersion. For numeric columns without an offset this is the absolute correlation's order."""
     with estimating():
-        shares, freedom = design.sample.screen(monitor())
-    return _order(shares * design.observations, freedom)
+        found = design.regression(design.sample).screen(monitor())
+    return _order(found.values * design.observations, found.freedom)
 
 
 class _WaldTests:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from modelavg import _core
+from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.design.response import Extent
 from modelavg.design.schema import Schema
@@ -81,6 +82,27 @@ class Design(ABC):
             return 1.0
         # A value that is zero but for rounding is no event.
         return max(self.extent.least_positive, 1e-6 * self.extent.most)
+
+    @lazy
+    def cox(self) -> _core.Cox:
+        """The partial likelihood."""
+        sets = self.in_memory("A Cox model").response.risk_sets
+        assert sets is not None
+        return _core.Cox(sets.spans, sets.opens)
+
+    def regression(self, sample: _core.Sample) -> _core.Regression:
+        """A view of these rows, with the objective."""
+        if self.noise is not None:
+            objective = _core.Objective.corrected_least_squares(self.sample, self.noise)
+        elif self.family.is_survival:
+            objective = _core.Objective.cox(self.cox)
+        elif self.family.has_scale:
+            objective = _core.Objective.least_squares()
+        elif self.family is POISSON:
+            objective = _core.Objective.log_linear()
+        else:
+            objective = _core.Objective.glm(self.family.name)
+        return _core.Regression(sample, objective, self.event_size)
 
     @abstractmethod
     def totals(self) -> tuple[float, float]:

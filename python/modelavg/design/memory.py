@@ -1,26 +1,22 @@
 """A design whose rows are in this process."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from modelavg import _core
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
-from modelavg.design.blocks import Block, Codes, as_matrix, width_of
+from modelavg.design.blocks import Block
 from modelavg.design.design import Design
 from modelavg.design.frames import Frame, per_row
 from modelavg.design.response import Extent, Response
 from modelavg.design.risk_sets import StratumOrigins
+from modelavg.design.stored import Placement, StoredColumns
 from modelavg.design.values import as_labels, refuse_rows
 from modelavg.errors import EstimationError, InputError, RowError
 from modelavg.families import BINOMIAL
 from modelavg.prediction import Predictor
-from modelavg.progress import monitor
-
-# Up to this many indicator columns, vector arithmetic on them beats looking up their codes.
-_EXPANDED_UP_TO = 3
 
 
 @dataclass(frozen=True)
@@ -40,87 +36,6 @@ class Origin:
     """The table as it was, for columns that are named later."""
 
 
-@dataclass
-class _Stored:
-    """The covariates as the core keeps them. Columns are counted from the intercept."""
-
-    dense: list[Floats] = field(default_factory=list)
-    dense_spans: list[range] = field(default_factory=list)
-    slopes: list[Floats] = field(default_factory=list)
-    slope_columns: list[int] = field(default_factory=list)
-    """The first column that each slope is in."""
-    factors: list[tuple[Any, int, list[int], int | None]] = field(default_factory=list)
-    """Codes, their number, the columns of those from 1 on, and which slope multiplies them."""
-
-    @classmethod
-    def of(cls, blocks: list[Block]) -> "_Stored":
-        stored, first = cls(), 1
-        for block in blocks:
-            if isinstance(block, Codes) and block.indicators > _EXPANDED_UP_TO:
-                stored._add_codes(block, first)
-            else:
-                stored.dense.append(as_matrix(block))
-                stored.dense_spans.append(range(first, first + width_of(block)))
-            first += width_of(block)
-        return stored
-
-    @property
-    def dense_columns(self) -> list[int]:
-        return [column for span in self.dense_spans for column in span]
-
-    def _add_codes(self, block: Codes, first: int) -> None:
-        codes = block.codes.astype(np.uint32)
-        for k, columns in enumerate((first + block.places).tolist()):
-            slope = None if block.slopes is None else len(self.slopes)
-            self.factors.append((codes, block.cells, columns, slope))
-            if block.slopes is not None:
-                self.slopes.append(block.slopes[:, k : k + 1])
-                self.slope_columns.append(columns[0])
-
-
-def _build_sample(
-    predictor: Predictor,
-    blocks: list[Block],
-    response: Response,
-    used: Ints | None,
-    more: dict[str, Any],
-) -> tuple[_core.Sample, StratumOrigins | None]:
-    schema, stored = predictor.schema, _Stored.of(blocks)
-    dense = stored.dense
-    origins = None
-    if (sets := response.risk_sets) is not None and sets.strata is not None and dense:
-        middles = sets.middle_events(response.y)
-        values = [np.nan_to_num(block[middles], posinf=0, neginf=0) for block in dense]
-        dense = [block - own[sets.row_strata] for block, own in zip(dense, values, strict=True)]
-        sizes = np.bincount(sets.row_strata, response.frequency)
-        joined = np.hstack(values)
-        origins = StratumOrigins(
-            np.array(stored.dense_columns, dtype=np.intp), joined, sizes @ joined / sizes.sum()
-        )
-    parts = {
-        "family": predictor.family.name,
-        "dense": dense,
-        "slopes": stored.slopes,
-        "factors": stored.factors,
-        "widths": schema.widths,
-    }
-    parts |= {name: getattr(response, name) for name in ("y", "offset", "frequency", "trials")}
-    if sets is not None:
-        parts["risk_sets"] = (sets.spans, sets.opens)
-    try:
-        return _core.build_sample(monitor(), parts | more), origins
-    except _core.NotFinite as error:
-        row, column = error.args
-        name = schema.columns[[*stored.dense_columns, *stored.slope_columns][column]]
-        value = np.concatenate([part[row] for part in dense + stored.slopes])[column]
-        raise RowError(
-            f"{name!r} is {value:g}",
-            row if used is None else used[row],
-            ". Values must be finite: mend or drop the row. "
-            "(fit() drops rows with missing values.)",
-        ) from None
-
-
 @dataclass(frozen=True, eq=False)
 class MemoryDesign(Design):
     """The core holds the one copy of the covariates."""
@@ -137,14 +52,12 @@ class MemoryDesign(Design):
         response: Response,
         origin: Origin,
         noise: Floats | None = None,
-        partition: Any = None,
+        placement: Placement | None = None,
     ) -> "MemoryDesign":
-        """Copy each term's block, or one block of all terms, into the core. A `partition` of a
-        longer table is given its first row, and the ranges of the whole table's columns."""
-        more = {} if partition is None else {"partition": partition}
-        if noise is not None:
-            more["noise"] = [(a, b, noise[a, b]) for a, b in np.argwhere(noise).tolist()]
-        sample, stratum_origins = _build_sample(predictor, blocks, response, origin.used, more)
+        """Copy each term's block, or one block of all terms, into the core."""
+        columns = StoredColumns.of(predictor.schema, blocks)
+        stratum_origins = columns.move_to_stratum_origins(response)
+        sample = columns.copy_to_core(predictor.schema, response, origin.used, placement)
         return cls(
             predictor=predictor,
             sample=sample,

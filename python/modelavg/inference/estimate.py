@@ -12,6 +12,7 @@ from modelavg.inference.covariance import Blocks, Covariance
 from modelavg.inference.floor import Thinness, fade
 from modelavg.inference.full_model import FullModel
 from modelavg.inference.unbounded import Cone, as_array, sparse_rows
+from modelavg.progress import monitor
 
 _CHUNK = 2**20
 """The most values of gradients that are handled at once."""
@@ -34,19 +35,6 @@ def _scaled(gradients: Floats) -> tuple[Floats, Floats]:
     """Gradients whose squares cannot overflow, and what each was divided by."""
     size = np.maximum(np.abs(gradients).max(axis=1), 1e-300)
     return gradients / size[:, None], size
-
-
-def _cluster_sums(full: FullModel, clusters: Ints, rows: Ints) -> Floats:
-    """For each cluster, the sum of the scores of those of some `rows` that are in it."""
-    from scipy.sparse import csr_array
-
-    sums = np.zeros((clusters.max() + 1, len(full.theta)))
-    for part in parts(len(rows), len(full.theta)):
-        present, own = np.unique(clusters[rows[part]], return_inverse=True)
-        sums[present] += csr_array((np.ones(len(own)), (own, np.arange(len(own))))) @ full.scores(
-            rows[part]
-        )
-    return sums
 
 
 def _pooled_cone(pairs: list[tuple[Floats, "Estimate"]]) -> Cone:
@@ -172,8 +160,8 @@ class Estimate:
 
     def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
         """With the sandwich of the clusters' summed scores."""
-        count, rows = int(clusters.max()) + 1, np.arange(len(clusters))
-        sums = _cluster_sums(full, clusters, rows)
+        count = int(clusters.max()) + 1
+        sums = full.engine.regression.cluster_scores(monitor(), full.theta, clusters, [])
 
         def sandwich(bread: Covariance, sums: Floats) -> Covariance:
             spread = bread.times(sums)
@@ -181,7 +169,9 @@ class Estimate:
 
         estimate = replace(self, sandwich=sandwich(full.inverse, sums), freedom=count - 1.0)
         if self.estimable and (bread := full.estimable_inverse):
-            sums -= _cluster_sums(full, clusters, rows[full.separated])
+            sums = full.engine.regression.cluster_scores(
+                monitor(), full.theta, clusters, full.separated
+            )
             estimate = replace(estimate, estimable=(self.estimable[0], sandwich(bread, sums)))
         thinness = Thinness(full)
         return replace(

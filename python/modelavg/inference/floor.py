@@ -36,15 +36,15 @@ class Thinness:
 
     def __init__(self, full: FullModel) -> None:
         self._full = full
-        family, self._sample = full.design.family, full.engine.sample
+        family, self._sample = full.design.family, full.engine.regression
         self._centres: Floats | None = None
         self._k = 0.0 if family.has_scale else 1.0
         if family is POISSON:
             self._k = full.unfloored_dispersion
         if family.is_survival:
             # The shares are those of the equivalent Poisson model, with its columns centred.
-            self._sample = self._sample.as_poisson(monitor(), full.theta)
-            sums = self._sample.expand(monitor(), full.theta, True)[2].to_array()[0]
+            self._sample = full.design.cox.as_poisson(monitor(), full.engine.sample, full.theta)
+            sums = self._sample.expand(monitor(), full.theta, True).hessian.to_array()[0]
             self._centres = sums / sums[0]
 
     def _directions(self, gradients: Floats) -> Floats:
@@ -77,13 +77,10 @@ class Thinness:
     @lazy
     def _weights(self) -> Floats:
         """Each row's part in the Hessian."""
-        full = self._full
-        _, offset, weight, _ = self._sample.responses(list(range(full.design.rows))).T
-        eta = self._sample.linear_predictor(monitor(), full.theta) + offset
-        return weight * full.design.family.variance(np.where(weight > 0, eta, 0.0))
+        return self._sample.row_information(monitor(), self._full.theta)
 
     def _cluster_shares(self, direction: Floats, clusters: Ints) -> Any:
-        along = self._sample.linear_predictor(monitor(), direction)
+        along = self._sample.sample.linear_predictor(monitor(), direction)
         return np.bincount(clusters, self._weights * along**2)
 
     def by_clusters(self, gradients: Floats, clusters: Ints) -> Floats:
@@ -95,7 +92,9 @@ class Thinness:
             return np.array([(self._cluster_shares(u, clusters) ** 2).sum() for u in directions])
         # For many predictions it is cheaper to sum each cluster's own Hessian once.
         pairs = np.transpose(np.triu_indices(width))
-        x = np.array([self._sample.linear_predictor(monitor(), unit) for unit in np.eye(width)])
+        x = np.array(
+            [self._sample.sample.linear_predictor(monitor(), unit) for unit in np.eye(width)]
+        )
         hessians = np.array([np.bincount(clusters, self._weights * x[a] * x[b]) for a, b in pairs])
         products = hessians @ hessians.T
         first, second = pairs.T

@@ -66,7 +66,8 @@ class FullModel:
     def freedom(self) -> float:
         """The residual degrees of freedom. Separated rows tell nothing of the dispersion, and
         neither do the directions that fit them."""
-        _, _, weight, trials = self.engine.sample.responses(self.separated).T
+        separated = self.engine.sample.responses(self.separated)
+        weight, trials = separated.weight, separated.trials
         return self.design.observations - (weight / trials).sum() - len(self._determined)
 
     @lazy
@@ -96,7 +97,7 @@ class FullModel:
         """
         if not self.separated or self.design.family.is_survival:
             return None
-        hessian = self.engine.sample.information(monitor(), self.theta, self.separated)
+        hessian = self.engine.regression.expand(monitor(), self.theta, True, self.separated).hessian
         return Covariance.inverse_of(Blocks.of(hessian), self._determined)
 
     def unseen(self) -> Floats:
@@ -121,14 +122,7 @@ class FullModel:
 
     def meat(self, excluded: Sequence[int] = ()) -> Blocks:
         """The cross-products of the rows' scores. Those of a GLM may have some `excluded`."""
-        if self.design.family.is_survival:
-            copies = self.design.in_memory("A Cox model").frequency
-            scores = self.scores(copies.nonzero()[0]) / np.sqrt(copies[copies > 0, None])
-            return Blocks.plain(scores.T @ scores)
-        meat = self.blocks(self.engine.sample.meat(monitor(), self.theta, excluded))
-        if self.design.noise is None:
-            return meat
-        return Blocks.plain(meat.rest - self.design.observations * np.outer(self._bias, self._bias))
+        return self.blocks(self.engine.regression.meat(monitor(), self.theta, excluded))
 
     @property
     def expected_meat(self) -> Floats:
@@ -141,29 +135,16 @@ class FullModel:
         ) + n * np.outer(self._bias, self._bias)
 
     @lazy
-    def _survival_scores(self) -> Floats:
-        return self.engine.sample.cox_scores(monitor(), self.theta)
-
-    def scores(self, rows: Ints) -> Floats:
-        """The gradient of the loss of each of some rows."""
-        if self.design.family.is_survival:
-            return self._survival_scores[rows]
-        x = self.engine.sample.rows(rows.tolist())
-        y, offset, weight, _ = self.engine.sample.responses(rows.tolist()).T
-        return weight[:, None] * (
-            x * (self.design.family.mean(x @ self.theta + offset) - y)[:, None] - self._bias
-        )
-
-    @lazy
     def _dispersions(self) -> tuple[float, float]:
         """The estimate by the ratio of sums, and Pearson's."""
         if self.design.family.has_scale:
             return self.scale, self.scale
         if self.freedom <= 0 or self.design.family.is_survival:
             return self.design.event_size, self.design.event_size
-        squares, expected, pearson = self.engine.sample.spread(
+        found = self.engine.regression.spread(
             monitor(), self.theta, self._determined, self.separated
         )
+        squares, expected, pearson = found.squares, found.expected, found.pearson
         return (
             squares / expected if expected > 0 else self.design.event_size,
             pearson / self.freedom,

@@ -30,7 +30,7 @@ def baseline(engine: Engine, coefs: Floats, weights: Floats) -> dict[str, Any] |
     design, kept = engine.design.in_memory("A Cox model"), weights > _NEGLIGIBLE_WEIGHT
     sets = design.response.risk_sets
     assert sets is not None
-    logs = engine.sample.log_baseline(monitor(), coefs[kept], weights[kept].tolist())
+    logs = design.cox.log_baseline(monitor(), engine.sample, coefs[kept], weights[kept].tolist())
     logs += (weights @ coefs)[1:] @ engine.sample.means(monitor())[1:]
     if (origins := design.stratum_origins) is not None:
         slopes = engine.unscale(weights @ coefs)[origins.columns]

@@ -20,6 +20,7 @@ from modelavg.design.encoder import Encoder
 from modelavg.design.frames import Frame
 from modelavg.design.memory import MemoryDesign
 from modelavg.design.response import Extent, check_varies
+from modelavg.design.stored import Placement
 from modelavg.design.values import as_labels
 from modelavg.errors import InputError, RowError, unknown
 from modelavg.partitioned import guards
@@ -39,7 +40,8 @@ class _Coding:
     recipe: Recipe
     encoder: Encoder
     labels: list[Any] | None
-    ranges: list[list[float]] | None = None
+    placement: Placement | None = None
+    """That of the first partition, once the ranges of the columns are known."""
 
 
 class _Partition:
@@ -49,10 +51,8 @@ class _Partition:
         self.table, self._coding, self.first = table, coding, first
         with monitored(_ONE_THREAD):
             rows = UsedRows.of(coding.recipe, Frame(table), coding.encoder.states)
-            rows.scope.whole, place = (
-                False,
-                None if coding.ranges is None else (first, coding.ranges),
-            )
+            rows.scope.whole = False
+            place = coding.placement and replace(coding.placement, first_row=first)
             blocks = coding.encoder.encode(rows.scope)
             self.design = rows.design(coding.encoder, blocks, coding.labels, place)
         response = self.design.response
@@ -74,9 +74,8 @@ class _Partition:
 
 
 def _bytes_per_row(coding: _Coding) -> int:
-    return 8 * (
-        len(coding.recipe.columns()) + len(coding.ranges or ()) + len(coding.encoder.levels) + 6
-    )
+    stored = len(coding.placement.centres) if coding.placement else 0
+    return 8 * (len(coding.recipe.columns()) + stored + len(coding.encoder.levels) + 6)
 
 
 Frequency = Callable[[_Partition], Floats]
@@ -87,7 +86,8 @@ class _Description:
     """What the driver must know of a partition before any pass."""
 
     rows: int
-    ranges: list[list[float]]
+    placement: Placement
+    """Were it the whole table."""
     extent: Extent
     totals: tuple[float, float]
     has_whole_frequencies: bool
@@ -97,9 +97,10 @@ class _Description:
 def _describe(table: Any, coding: _Coding) -> _Description:
     partition = _Partition(table, coding, 0)
     design = partition.design
+    scalings = design.sample.stored_scalings()
     return _Description(
         rows=design.rows,
-        ranges=design.sample.ranges(),
+        placement=Placement(0, scalings.centres, scalings.least, scalings.most),
         extent=design.extent,
         totals=design.totals(),
         has_whole_frequencies=not (design.frequency % 1).any(),
@@ -240,14 +241,13 @@ class PartitionedDesign(Design):
         raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
         extent = Extent.merged([part.extent for part in described])
         check_varies(recipe.family, recipe.formula.response.text, extent)
-        ranges = np.array([part.ranges for part in described])
-        centres = np.median(ranges[:, :, 0], axis=0)
-        coding = replace(
-            coding,
-            ranges=np.column_stack(
-                [centres, ranges[:, :, 1].min(axis=0), ranges[:, :, 2].max(axis=0)]
-            ).tolist(),
+        placement = Placement(
+            first_row=0,
+            centres=np.median([part.placement.centres for part in described], axis=0),
+            least=np.min([part.placement.least for part in described], axis=0),
+            most=np.max([part.placement.most for part in described], axis=0),
         )
+        coding = replace(coding, placement=placement)
         shared, firsts, rows = (
             dask.delayed(coding, traverse=False),
             np.cumsum([0, *survey.used])[kept].tolist(),

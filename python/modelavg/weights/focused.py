@@ -33,7 +33,7 @@ class Risks:
             np.ones(len(schema.terms), dtype=bool),
         )
         members = np.vstack([candidates.padded(len(schema.terms)), *narrow_and_full])
-        hessian = full.hessian / variance
+        hessian = full._hessian / variance
         own, estimate, explained, _ = full.engine.core.forms(
             monitor(), members, hessian, np.array([direction, hessian @ full.theta]), None
         ).T

@@ -39,7 +39,9 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
             test.expand(monitor(), own, curved)
             for test, own in zip(tests, np.split(theta, ends[:-1]), strict=True)
         )
-        losses, gradients, hessians = zip(*parts, strict=True)
+        losses, gradients, hessians = zip(
+            *((at.value, at.gradient, at.hessian) for at in parts), strict=True
+        )
         return sum(losses) / scale, np.hstack(gradients) / scale, Hessian.joined(hessians) / scale
 
     # A small model cannot have run wild on the rows that it did not see.

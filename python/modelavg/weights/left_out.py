@@ -92,7 +92,7 @@ class LeftOut:
         self._rows = np.append(separated, rows[~np.isin(rows, separated)]).astype(np.intp)
         self._chance = np.append(np.ones(len(separated)), chance[~np.isin(rows, separated)])
         self._beside = self._engine.sample.responses(self._rows.tolist())
-        y, _, weight, _ = self._beside.T
+        y, weight = self._beside.y, self._beside.weight
         mean = self._engine.core.events / self._design.totals()[1]
         # A row's error moves a price by its residual, which is of about this size.
         size = weight * np.maximum(np.abs(y) + abs(mean), 1e-300) / self._chance
@@ -171,7 +171,7 @@ class LeftOut:
 
     def residuals(self, chosen: Ints, weights: Floats) -> Floats:
         """The derivative of each drawn row's loss at a mixture."""
-        y, offset, weight, _ = self._beside.T
+        y, offset, weight = self._beside.y, self._beside.offset, self._beside.weight
         return weight * (
             self._design.family.mean(weights @ self._matrix(self._true, chosen) + offset) - y
         )

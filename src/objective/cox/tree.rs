@@ -4,6 +4,8 @@
 //! are those attached to its node or to an ancestor. Adding rows as they enter and subtracting
 //! them as they leave would be simpler, but one large risk would wipe out the digits of the rest.
 
+use crate::data::Block;
+
 /// The event times are numbered stratum by stratum, each in order of time.
 pub struct RiskSets {
     /// For each row, the times at which it is at risk. An event is at the last of them.
@@ -19,6 +21,15 @@ impl RiskSets {
     pub fn new(spans: Vec<[usize; 2]>, opens: Vec<bool>) -> Self {
         let delayed = spans.iter().any(|&[first, end]| first < end && !opens[first]);
         Self { spans, opens, delayed }
+    }
+
+    /// The rows of a block that are ever at risk, each with its span.
+    pub fn at_risk<'a>(
+        &'a self,
+        block: &'a Block,
+    ) -> impl Iterator<Item = (usize, [usize; 2])> + 'a {
+        let spans = self.spans[block.first..][..block.filled].iter().copied().enumerate();
+        spans.filter(|(row, [first, end])| first < end && block.weight[*row] > 0.0)
     }
 
     /// The number of event times.

@@ -11,39 +11,32 @@ use crate::pass::{Merge, Pass, Scratch};
 /// Columns lie in [-1, 1], so coefficients of this absolute sum cannot make a risk overflow.
 const TAME: f64 = 200.0;
 
-/// A block's risk sets, and its rows that are ever at risk, each with its span.
-pub fn at_risk<'a>(
-    block: &'a Block,
-) -> (&'a RiskSets, impl Iterator<Item = (usize, [usize; 2])> + 'a) {
-    let sets = block.table.risk_sets.as_ref().expect("survival data has risk sets");
-    let spans = sets.spans[block.first..][..block.filled].iter().copied().enumerate();
-    (sets, spans.filter(|(row, [first, end])| first < end && block.weight[*row] > 0.0))
-}
-
 /// The rows' risks `exp(eta)` under a few models.
 ///
 /// Where they could overflow, each node has a peak: the greatest `eta` at it or at an ancestor.
 /// Its sums are then in units of the peak's risk.
 #[derive(Clone)]
 pub struct Risks<'a> {
+    /// Who is at risk when.
+    pub sets: &'a RiskSets,
     /// The models.
     pub predictor: Predictor<'a>,
     excluded: Vec<Vec<usize>>,
-    nodes: usize,
+
     peaks: Option<Vec<[f64; TILE]>>,
 }
 
 impl<'a> Risks<'a> {
     /// Prepares up to [`TILE`] models.
     pub fn new(
-        sets: &RiskSets,
+        sets: &'a RiskSets,
         sample: &Sample,
         models: &[(&'a Submodel, &[f64])],
     ) -> Result<Self> {
         let mut risks = Self {
             predictor: Predictor::new(sample, models),
             excluded: models.iter().map(|model| model.0.excluded.clone()).collect(),
-            nodes: sets.nodes(),
+            sets,
             peaks: None,
         };
         if models.iter().any(|model| norm1(model.1) > TAME) {
@@ -98,12 +91,12 @@ impl<'a> Risks<'a> {
 
     /// Each node's sums over its risk set: of each model's risk, or with `by_slot` of the one
     /// model's risk times each slot.
-    pub fn sum(&self, sets: &RiskSets, sample: &Sample, by_slot: bool) -> Result<RiskSums> {
+    pub fn sum(&self, sample: &Sample, by_slot: bool) -> Result<RiskSums> {
         let pass = AtRisk { risks: self.clone(), by_slot };
         let width = pass.width();
         let mut values = sample.run_in_memory(pass)?;
         let stride = 2 * width + 1;
-        for edge @ (node, parent) in sets.edges() {
+        for edge @ (node, parent) in self.sets.edges() {
             let (above, below) = values.split_at_mut(node * stride);
             let (own, inherited) = (&mut below[..width], &above[parent * stride..]);
             if by_slot {
@@ -153,7 +146,7 @@ impl Time<'_> {
 }
 
 /// The greatest of some values for each model.
-pub struct Greatest(Vec<[f64; TILE]>);
+struct Greatest(Vec<[f64; TILE]>);
 
 impl Merge for Greatest {
     fn empty(size: usize) -> Self {
@@ -168,7 +161,7 @@ impl Merge for Greatest {
 }
 
 /// The greatest linear predictor of the rows attached to each node.
-pub struct Peaks<'a>(Risks<'a>);
+struct Peaks<'a>(Risks<'a>);
 
 impl Pass for Peaks<'_> {
     type Sums = Greatest;
@@ -178,14 +171,14 @@ impl Pass for Peaks<'_> {
     }
 
     fn size(&self) -> usize {
-        self.0.nodes * TILE
+        self.0.sets.nodes() * TILE
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, peaks: &mut Greatest) {
         self.0.predictor.predict(block, block.offset, &mut scratch.eta);
         self.0.exclude(block, &mut scratch.eta, f64::NEG_INFINITY);
-        let (sets, rows) = at_risk(block);
-        for (row, span) in rows {
+        let sets = self.0.sets;
+        for (row, span) in sets.at_risk(block) {
             sets.attachments(span, |node| {
                 for (peak, eta) in peaks.0[node].iter_mut().zip(&scratch.eta) {
                     *peak = peak.max(eta[row]);
@@ -196,7 +189,7 @@ impl Pass for Peaks<'_> {
 }
 
 /// For each node: the risk of the rows attached to it, the risk of its events, and their number.
-pub struct AtRisk<'a> {
+struct AtRisk<'a> {
     risks: Risks<'a>,
     by_slot: bool,
 }
@@ -215,7 +208,7 @@ impl Pass for AtRisk<'_> {
     }
 
     fn size(&self) -> usize {
-        self.risks.nodes * (2 * self.width() + 1)
+        self.risks.sets.nodes() * (2 * self.width() + 1)
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -224,8 +217,8 @@ impl Pass for AtRisk<'_> {
         self.risks.prepare(block, &mut scratch.eta);
         let (width, mut entries) = (self.width(), Vec::new());
         let stride = 2 * width + 1;
-        let (sets, rows) = at_risk(block);
-        for (row, span) in rows {
+        let sets = self.risks.sets;
+        for (row, span) in sets.at_risk(block) {
             if self.by_slot {
                 predictor.layout.read_row(block, row, &mut entries);
             }

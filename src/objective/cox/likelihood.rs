@@ -1,26 +1,27 @@
-//! Cox's partial likelihood with Efron's ties, strata and delayed entry.
+//! The partial likelihood with its derivatives, and the baseline hazard.
 //!
 //! It takes two passes. The first sums the risk at each event time. From those sums each row has
 //! an expected number of events, and the second pass is then a Poisson model's. The intercept
 //! plays no part, and is held at zero by a unit curvature.
 
-pub mod risks;
-pub mod scores;
-mod tree;
-
 use faer::MatRef;
 
-pub use tree::RiskSets;
-
+use super::RiskSets;
+use super::risks::Risks;
 use crate::control::{map, runs, try_map};
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
+use crate::family::{Family, Poisson};
 use crate::kernels::TILE;
 use crate::linalg::{Matrix, add_scaled, dot, product};
 use crate::memory;
 use crate::pass::evaluate::{Evaluation, Query, Tile};
 use crate::pass::{Pass, Scratch};
-use risks::{Risks, at_risk};
+
+/// Event times whose means are multiplied at once: enough for a fast product, in little memory.
+const TIMES_IN_TASK: usize = 4_096;
+/// What is left of a column's curvature is only rounding below this share of it.
+const ROUNDING: f64 = 1e-13;
 
 /// The baseline hazards of a few models, per unit of each node's risk.
 struct Hazards<'a> {
@@ -34,7 +35,7 @@ struct Hazards<'a> {
 }
 
 /// A tile's pass, given its hazards.
-pub struct Residuals<'a> {
+struct Residuals<'a> {
     tile: Tile<'a>,
     hazards: Hazards<'a>,
 }
@@ -60,9 +61,9 @@ impl Pass for Residuals<'_> {
             *loss -= dot(&events[..block.rows], eta);
         }
         risks.prepare(block, &mut scratch.spare);
-        scratch.eta.iter_mut().chain(&mut scratch.variance).for_each(|lane| lane.fill(0.0));
-        let (sets, rows) = at_risk(block);
-        for (row, span) in rows {
+        scratch.eta.iter_mut().chain(&mut scratch.weights).for_each(|lane| lane.fill(0.0));
+        let sets = risks.sets;
+        for (row, span) in sets.at_risk(block) {
             let mut expected = [0.0; TILE];
             let mut add = |node: usize, sign: f64, hazards: &[f64; TILE]| {
                 for k in 0..models {
@@ -74,7 +75,7 @@ impl Pass for Residuals<'_> {
                 add(sets.node(span[1] - 1), -1.0, &spared[span[1] - 1]);
             }
             for (k, expected) in expected[..models].iter().enumerate() {
-                scratch.variance[k][row] = block.weight[row] * expected;
+                scratch.weights[k][row] = block.weight[row] * expected;
                 scratch.eta[k][row] = block.weight[row] * (expected - block.y[row]);
             }
         }
@@ -90,12 +91,12 @@ fn log_sum(a: f64, b: f64) -> f64 {
 
 impl RiskSets {
     fn hazards<'a>(
-        &self,
+        &'a self,
         sample: &Sample,
         models: &[(&'a Submodel, &[f64])],
     ) -> Result<Hazards<'a>> {
         let risks = Risks::new(self, sample, models)?;
-        let sums = risks.sum(self, sample, false)?;
+        let sums = risks.sum(sample, false)?;
         let mut cumulative = vec![[0.0; TILE]; self.nodes()];
         let mut spared = vec![[0.0; TILE]; self.times()];
         let mut log_denominators = [0.0; TILE];
@@ -123,9 +124,8 @@ impl RiskSets {
     /// What the Poisson Hessian exceeds the Cox one by: the squares of the risk sets' means.
     fn mean_squares(&self, sample: &Sample, query: &Query) -> Result<Vec<f64>> {
         let (slots, columns) = (&query.submodel.layout.slots, query.beta.len());
-        let sums =
-            Risks::new(self, sample, &[(query.submodel, query.beta)])?.sum(self, sample, true)?;
-        let parts = map(runs(self.times(), 4_096, |_| 1), |times| {
+        let sums = Risks::new(self, sample, &[(query.submodel, query.beta)])?.sum(sample, true)?;
+        let parts = map(runs(self.times(), TIMES_IN_TASK, |_| 1), |times| {
             let mut means = Vec::new();
             for at in times.map(|time| sums.at(self.node(time))) {
                 for share in at.shares() {
@@ -151,7 +151,7 @@ impl RiskSets {
         at.hessian = Matrix::dense(size, values);
         for (k, raw) in raw.into_iter().enumerate() {
             // What is left of a column that is constant in every risk set is only rounding.
-            if k == 0 || at.hessian[k][k] < 1e-13 * raw {
+            if k == 0 || at.hessian[k][k] < ROUNDING * raw {
                 at.hessian[k].fill(0.0);
                 (0..size).for_each(|other| at.hessian[other][k] = 0.0);
             }
@@ -164,7 +164,10 @@ impl RiskSets {
         let models: Vec<_> = queries.iter().map(|query| (query.submodel, query.beta)).collect();
         let hazards = self.hazards(sample, &models)?;
         let logs = hazards.log_denominators;
-        let pass = [Residuals { tile: Tile::new(sample, queries, TILE), hazards }];
+        let pass = [Residuals {
+            tile: Tile::new(sample, Family::Poisson(Poisson), queries, TILE),
+            hazards,
+        }];
         let sums = sample.sweep_in_memory(&pass)?.remove(0);
         let mut evaluations = pass[0].tile.unpack(&sums);
         for ((at, query), log) in evaluations.iter_mut().zip(queries).zip(logs) {
@@ -181,7 +184,7 @@ impl RiskSets {
         Ok(evaluations)
     }
 
-    /// See [`Sample::evaluate`].
+    /// The negative log partial likelihood of each query, with its derivatives.
     pub fn evaluate(&self, sample: &Sample, queries: &[Query]) -> Result<Vec<Evaluation>> {
         Ok(try_map(queries.chunks(TILE).collect(), |queries| self.evaluate_tile(sample, queries))?
             .concat())
@@ -223,7 +226,7 @@ impl RiskSets {
             let models: Vec<_> =
                 betas.chunks(sample.width()).map(|beta| (&submodel, beta)).collect();
             let risks = Risks::new(self, sample, &models)?;
-            let sums = risks.sum(self, sample, false)?;
+            let sums = risks.sum(sample, false)?;
             let mut logs = [f64::NEG_INFINITY; TILE];
             for (time, mean) in mean.iter_mut().enumerate() {
                 let node = self.node(time);

@@ -18,7 +18,7 @@ import numpy as np
 import shapes
 from distributed import Client, LocalCluster, wait
 from harness import against, duration, header, main, row, seconds
-from modelavg.partitioned import design
+from modelavg.data.partitioned import design
 
 OPTIONS = {"method": "kl", "candidates": "nested"}
 

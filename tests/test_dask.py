@@ -14,7 +14,7 @@ import pytest
 from designs import many_levels, suited, table
 from distributed import Client, LocalCluster
 from modelavg.cli import main
-from modelavg.partitioned import design as partitioned
+from modelavg.data.partitioned import design as partitioned
 from numpy.testing import assert_allclose
 
 

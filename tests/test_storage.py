@@ -12,7 +12,7 @@ import pytest
 import released
 from designs import suited, table
 from modelavg import InputError, fit
-from modelavg.design.functions import ELEMENTWISE
+from modelavg.data.functions import ELEMENTWISE
 from modelavg.storage import _checksum
 from modelavg.weights.registry import METHODS
 from released import SAVED

@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from modelavg._core import __version__ as __version__
     from modelavg.api import fit as fit
     from modelavg.api import fit_arrays as fit_arrays
+    from modelavg.comparison import compare as compare
     from modelavg.errors import EstimationError as EstimationError
     from modelavg.errors import InputError as InputError
     from modelavg.errors import LimitError as LimitError
     from modelavg.errors import ModelAvgError as ModelAvgError
-    from modelavg.inference.comparison import compare as compare
-    from modelavg.models.imputed import fit_imputed as fit_imputed
+    from modelavg.imputed import fit_imputed as fit_imputed
     from modelavg.result import AveragedFit as AveragedFit
     from modelavg.storage import load as load
 
@@ -26,9 +26,9 @@ _HOMES = {
     "ModelAvgError": "errors",
     "__version__": "_core",
     "candidates": None,
-    "compare": "inference.comparison",
+    "compare": "comparison",
     "load": "storage",
-    "fit_imputed": "models.imputed",
+    "fit_imputed": "imputed",
     "fit": "api",
     "fit_arrays": "api",
 }

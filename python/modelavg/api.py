@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from modelavg.design.build import Recipe, from_arrays, from_formula
-from modelavg.design.design import Design
-from modelavg.design.formula import read_formula
-from modelavg.design.frames import Frame, is_dask
-from modelavg.design.idioms import check_expression
-from modelavg.design.schema import Schema
+from modelavg.data.build import Recipe, from_arrays, from_formula
+from modelavg.data.design import Design
+from modelavg.data.formula import read_formula
+from modelavg.data.frames import Frame, is_dask
+from modelavg.data.idioms import check_expression
+from modelavg.data.schema import Schema
 from modelavg.errors import InputError, choice, unknown
 from modelavg.families import FAMILIES, Family
-from modelavg.options import Options, read_rule
+from modelavg.fitting.settings import Options, read_rule
+from modelavg.fitting.study import Study, default_rule
 from modelavg.progress import Job
 from modelavg.result import AveragedFit
-from modelavg.study import Study, default_rule
 from modelavg.weights.registry import check_method, check_used
 
 ROW_OPTIONS = ("exposure", "offset", "frequency", "trials", "event", "entry", "strata")
@@ -114,13 +114,13 @@ class Request:
         recipe = self.recipe(formula, frame, reserved)
         if not self.smooth:
             return self.study_of(from_formula(recipe, frame, states))
-        from modelavg.models.smooth import smooth_design
+        from modelavg.fitting.smooth import smooth_design
 
         return self.study_of(*smooth_design(recipe, frame, *self.smooth))
 
     def partitioned_study(self, formula: str, data: Any) -> Study:
         """The study of a Dask table."""
-        from modelavg.partitioned.design import PartitionedDesign
+        from modelavg.data.partitioned.design import PartitionedDesign
 
         refused = {
             "A Cox model": self.family.is_survival,

@@ -10,20 +10,20 @@ import numpy as np
 
 from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import Models
-from modelavg.design.frames import is_dask
-from modelavg.engine import PRECISE
+from modelavg.data.frames import is_dask
 from modelavg.errors import EstimationError, InputError, listing, whole
+from modelavg.fitting.engine import PRECISE
+from modelavg.fitting.study import Study
 from modelavg.inference.intervals import check_level
+from modelavg.inference.record import Record, inclusion
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
-from modelavg.record import Record, inclusion
-from modelavg.study import Study
 from modelavg.weights.registry import METHODS, check_method, check_used, resolve, weigh
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from modelavg.inference.bootstrap import Bootstrap
+    from modelavg.bootstrap import Bootstrap
     from modelavg.report.plots import Plots
     from modelavg.report.summary import Summary
 
@@ -262,7 +262,7 @@ class AveragedFit:
     ) -> "pd.DataFrame":
         """A Cox fit's survival curves: a row for each of `times`, by default the event times, and
         a column for each row of `data`. `strata` is by default the column that the fit used."""
-        from modelavg.models.survival import curves
+        from modelavg.inference.survival import curves
 
         record = self._record
         return curves(record.predictor, record.beta, record.baseline, data, times, strata, offset)
@@ -272,7 +272,7 @@ class AveragedFit:
     ) -> "pd.DataFrame":
         """The smooth part at `values` of its column, by default over its range, with pointwise
         intervals: the intercept's curve, or the coefficient of the column `varying`."""
-        from modelavg.models.smooth import curves
+        from modelavg.fitting.smooth import curves
 
         if self._record.smooth is None:
             raise InputError("This fit has no smooth part. Fit it with smooth=.")
@@ -313,7 +313,7 @@ class AveragedFit:
         progress: bool | None = None,
     ) -> "Bootstrap":
         """Redo screening, fits and weights on `n` resamples of the rows, or of the clusters."""
-        from modelavg.inference.bootstrap import bootstrap
+        from modelavg.bootstrap import bootstrap
 
         study, _ = self._uncertainty.rows("bootstrap()")
         options = replace(study.options, threads=threads or study.options.threads)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelavg.candidates.ranking import RANKINGS
 from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
-from modelavg.design.design import Design
-from modelavg.design.schema import Schema
+from modelavg.data.design import Design
+from modelavg.data.schema import Schema
 from modelavg.errors import InputError, choice, whole
+from modelavg.fitting.rankings import RANKINGS
 
 
 def _ranked(design: Design, keep: list[int], ranking: str, most: int | None) -> list[int]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags, Ints
-from modelavg.design.design import Design
-from modelavg.design.schema import Schema
+from modelavg.data.design import Design
+from modelavg.data.schema import Schema
 from modelavg.errors import InputError, LimitError, listing, whole
 
 ALTERNATIVES = (

@@ -9,8 +9,8 @@ import numpy as np
 from modelavg import limits
 from modelavg._types import Flags
 from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
-from modelavg.design.design import Design
-from modelavg.design.schema import Schema
+from modelavg.data.design import Design
+from modelavg.data.schema import Schema
 from modelavg.errors import InputError
 
 _Parents = tuple[tuple[int, tuple[int, ...]], ...]

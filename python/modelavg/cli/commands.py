@@ -14,7 +14,7 @@ from modelavg.cli.files.formats import MISSING
 from modelavg.cli.files.needs import Needs
 from modelavg.cli.files.tables import parquet_files, read_partitioned, read_table, with_remedy
 from modelavg.cli.output import as_csv
-from modelavg.design.formula import Source, Written
+from modelavg.data.formula import Source, Written
 from modelavg.errors import InputError
 from modelavg.result import AveragedFit
 

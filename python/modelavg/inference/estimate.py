@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from modelavg._types import Flags, Floats, Ints
-from modelavg.inference.covariance import Blocks, Covariance
+from modelavg.covariance import Blocks, Covariance
+from modelavg.fitting.full_model import FullModel
 from modelavg.inference.floor import Thinness, fade
-from modelavg.inference.full_model import FullModel
 from modelavg.inference.unbounded import Cone, as_array, sparse_rows
 from modelavg.progress import monitor
 

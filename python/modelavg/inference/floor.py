@@ -16,9 +16,9 @@ import numpy as np
 
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
+from modelavg.covariance import Blocks, Covariance
 from modelavg.families import POISSON
-from modelavg.inference.covariance import Blocks, Covariance
-from modelavg.inference.full_model import FullModel
+from modelavg.fitting.full_model import FullModel
 from modelavg.progress import monitor
 
 _FEW_ROWS = 10

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from modelavg._types import Floats
+from modelavg.covariance import Blocks, Covariance
 from modelavg.errors import InputError
-from modelavg.inference.covariance import Blocks, Covariance
 from modelavg.inference.estimate import Estimate
 from modelavg.progress import monitor
 from modelavg.weights.weighting import Weighting

@@ -7,15 +7,15 @@ import numpy as np
 
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
-from modelavg.engine import SHOWN
 from modelavg.errors import EstimationError, InputError, choice
+from modelavg.fitting.engine import SHOWN
+from modelavg.fitting.focus import Focus
+from modelavg.fitting.predictor import Rows
+from modelavg.fitting.study import Study
 from modelavg.inference import intervals
 from modelavg.inference.estimate import Estimate, coefficient_gradients, parts
-from modelavg.inference.focus import Focus
-from modelavg.prediction import Rows
+from modelavg.inference.record import Record
 from modelavg.progress import Job
-from modelavg.record import Record
-from modelavg.study import Study
 from modelavg.weights.weighting import Weighting
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from modelavg._types import Floats
-from modelavg.design.values import as_floats, is_pandas
+from modelavg.data.values import as_floats, is_pandas
 from modelavg.errors import EstimationError, InputError, listing, unknown
-from modelavg.prediction import Predictor
+from modelavg.fitting.predictor import Predictor
 
 METHODS = (
     "mallows",

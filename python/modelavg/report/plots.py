@@ -7,14 +7,14 @@ import numpy as np
 
 from modelavg.errors import InputError, unknown, whole
 from modelavg.families import POISSON
+from modelavg.inference.record import Record
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import monitor
-from modelavg.record import Record
 from modelavg.report.formats import printable
 
 if TYPE_CHECKING:
-    from modelavg.inference.bootstrap import Bootstrap
-    from modelavg.inference.comparison import Comparison
+    from modelavg.bootstrap import Bootstrap
+    from modelavg.comparison import Comparison
     from modelavg.result import AveragedFit
 
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#d95f02", "#8c8c8c"

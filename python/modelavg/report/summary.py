@@ -9,8 +9,8 @@ import pandas as pd
 
 from modelavg.errors import whole
 from modelavg.inference.estimate import Estimate
+from modelavg.inference.record import Record
 from modelavg.inference.uncertainty import Uncertainty
-from modelavg.record import Record
 from modelavg.report import formats
 from modelavg.report.formats import Table
 

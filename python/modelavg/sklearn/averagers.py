@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from modelavg._types import Floats
 from modelavg.api import fit_arrays
 from modelavg.candidates.sets import Rule
-from modelavg.design.frames import per_row
-from modelavg.design.response import check_size
-from modelavg.design.values import as_numbers
+from modelavg.data.frames import per_row
+from modelavg.data.response import check_size
+from modelavg.data.values import as_numbers
 from modelavg.errors import InputError, unknown
 
 _MERGED_UP_TO = 100

@@ -13,8 +13,8 @@ from typing import Any
 from modelavg import _core
 from modelavg._files import write_atomically
 from modelavg.errors import InputError
+from modelavg.inference.record import Record
 from modelavg.inference.uncertainty import Uncertainty
-from modelavg.record import Record
 from modelavg.result import AveragedFit
 from modelavg.storage import format1, format2
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
-from modelavg.design.encoder import Encoder
-from modelavg.design.formula import Source
-from modelavg.design.schema import Schema, array_schema
-from modelavg.design.syntax import calls_in, parse, spelling
+from modelavg.covariance import Blocks, Covariance
+from modelavg.data.encoder import Encoder
+from modelavg.data.formula import Source
+from modelavg.data.schema import Schema, array_schema
+from modelavg.data.syntax import calls_in, parse, spelling
 from modelavg.errors import InputError, choice, listing
 from modelavg.families import FAMILIES
-from modelavg.inference.covariance import Blocks, Covariance
+from modelavg.fitting.predictor import Predictor
 from modelavg.inference.estimate import Estimate
+from modelavg.inference.record import Record
 from modelavg.inference.unbounded import Cone, Sparse
-from modelavg.prediction import Predictor
-from modelavg.record import Record
 from modelavg.weights.registry import METHODS
 
 Json: TypeAlias = dict[str, Any]

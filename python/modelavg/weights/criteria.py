@@ -7,8 +7,8 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
-from modelavg.engine import Engine, Fits
-from modelavg.study import Study
+from modelavg.fitting.engine import Engine, Fits
+from modelavg.fitting.study import Study
 from modelavg.weights.weighting import Weighting, require_any, select, smooth
 
 _UNDEFINED = "AICc is undefined for so many parameters"

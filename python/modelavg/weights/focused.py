@@ -7,10 +7,10 @@ import numpy as np
 
 from modelavg._core import Hessian
 from modelavg._types import Floats
-from modelavg.engine import Expansion
-from modelavg.inference.focus import Focus
+from modelavg.fitting.engine import Expansion
+from modelavg.fitting.focus import Focus
+from modelavg.fitting.study import Study
 from modelavg.progress import monitor
-from modelavg.study import Study
 from modelavg.weights.simplex import minimise, start_at
 from modelavg.weights.weighting import Weighting, select, smooth
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from modelavg._core import Hessian
 from modelavg._types import Floats
-from modelavg.design.design import Design
-from modelavg.engine import Expansion
+from modelavg.data.design import Design
 from modelavg.errors import EstimationError, whole
+from modelavg.fitting.engine import Expansion
+from modelavg.fitting.study import Study
 from modelavg.progress import monitor
-from modelavg.study import Study
 from modelavg.weights.criteria import information
 from modelavg.weights.simplex import evaluated, minimise
 from modelavg.weights.weighting import Weighting, require_any, select, smooth

@@ -10,10 +10,10 @@ import numpy as np
 
 from modelavg._core import Hessian
 from modelavg._types import Flags, Floats, Ints
-from modelavg.engine import Expansion
 from modelavg.errors import EstimationError
-from modelavg.study import Study
-from modelavg.weights.left_out import LeftOut
+from modelavg.fitting.engine import Expansion
+from modelavg.fitting.left_out import LeftOut
+from modelavg.fitting.study import Study
 from modelavg.weights.optimal import by_size
 from modelavg.weights.simplex import SUM_ERROR, Objective, Solution, evaluated, minimise, strain
 from modelavg.weights.weighting import Weighting, require_any

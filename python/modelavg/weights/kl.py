@@ -7,11 +7,11 @@ import warnings
 
 import numpy as np
 
-from modelavg.design.design import Design
-from modelavg.engine import Fits
+from modelavg.data.design import Design
 from modelavg.errors import EstimationError
+from modelavg.fitting.engine import Fits
+from modelavg.fitting.study import Study
 from modelavg.progress import monitor
-from modelavg.study import Study
 from modelavg.weights.optimal import penalised
 from modelavg.weights.penalties import FAILED, Penalties
 from modelavg.weights.sharpening import Sharpening

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._types import Floats
-from modelavg.engine import PRECISE, Engine, Expansion, Fits
-from modelavg.study import Study
+from modelavg.fitting.engine import PRECISE, Engine, Expansion, Fits
+from modelavg.fitting.study import Study
 from modelavg.weights.simplex import GAP, Solution, minimise, modelled, start_at
 from modelavg.weights.weighting import Weighting
 

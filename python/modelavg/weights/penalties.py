@@ -13,7 +13,7 @@ import numpy as np
 
 from modelavg import _core
 from modelavg._types import Flags, Floats, Ints
-from modelavg.engine import Engine, Fits
+from modelavg.fitting.engine import Engine, Fits
 from modelavg.progress import monitor
 
 FAILED = "a lowered refit did not converge"

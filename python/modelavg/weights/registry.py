@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from modelavg.errors import InputError, choice, listing, unknown
 from modelavg.families import FAMILIES
+from modelavg.fitting.study import Study
 from modelavg.models import measurement
-from modelavg.study import Study
 from modelavg.weights import criteria, focused, held_out, jackknife, kl, optimal, wals
 from modelavg.weights.weighting import Weighting
 

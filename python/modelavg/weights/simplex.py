@@ -13,8 +13,8 @@ import numpy as np
 from modelavg import _core
 from modelavg._core import Hessian
 from modelavg._types import Floats, Ints
-from modelavg.engine import Expansion
 from modelavg.errors import EstimationError
+from modelavg.fitting.engine import Expansion
 
 Objective = Callable[[Floats, bool], Expansion]
 """A convex f with its gradient, and with its Hessian if the flag is set."""

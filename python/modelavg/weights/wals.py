@@ -7,9 +7,9 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
+from modelavg.covariance import invert
 from modelavg.errors import EstimationError, choice
-from modelavg.inference.covariance import invert
-from modelavg.study import Study
+from modelavg.fitting.study import Study
 from modelavg.weights.weighting import Weighting
 
 PRIORS = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from modelavg._types import Flags, Floats, Ints
 from modelavg.candidates.sets import CandidateSet
-from modelavg.engine import REASONS, Engine, Fits
 from modelavg.errors import NoUsableCandidate
+from modelavg.fitting.engine import REASONS, Engine, Fits
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ import pandas as pd
 from pandas.io.common import get_handle
 
 from modelavg.cli.files.needs import HEADER_WITHIN, Needs
-from modelavg.design.columns import keeps_level_order
+from modelavg.data.columns import keeps_level_order
 from modelavg.errors import InputError, listing, unknown
 
 MISSING = ("NA", "N/A", "NaN", "nan", "#N/A", "NULL")

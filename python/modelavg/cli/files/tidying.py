@@ -13,7 +13,7 @@ from modelavg.cli.files.formats import MISSING, QUOTED, Cells
 from modelavg.cli.files.needs import Needs, clean
 from modelavg.cli.files.numbers import Readings
 from modelavg.cli.files.totals import refuse_totals
-from modelavg.design.values import plain
+from modelavg.data.values import plain
 from modelavg.errors import InputError, listing
 
 _TRUTH = {"true": True, "false": False}

@@ -1,0 +1,177 @@
+"""Compares methods on repeated random splits, as in Tables 5 and 6 of Zou et al. (2022)."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modelavg._types import Flags, Floats, Ints
+from modelavg.api import Request
+from modelavg.data.memory import MemoryDesign
+from modelavg.errors import EstimationError, InputError, ModelAvgError, choice, whole
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.study import Study
+from modelavg.inference.resampling import repeat
+from modelavg.progress import Job, monitor
+from modelavg.weights.registry import check_method, check_used, resolve, weigh
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DEFAULT_METHODS = ("auto", "saic", "sbic", "aic", "bic", "full")
+_CHUNK = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Held-out loss per observation. A method that failed on a split has NaN there."""
+
+    losses: "pd.DataFrame"
+    """For each split and method, the loss above that of the split's best single candidate."""
+    best: "pd.Series"
+    """That candidate's own loss. It is picked with hindsight, on the held-out rows."""
+    failures: dict[str, int]
+    """How often each refusal occurred."""
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """Each method's mean with its standard error over the splits, the best first."""
+        losses = self.losses
+        table = (
+            losses.mean()
+            .to_frame("mean")
+            .assign(se=losses.sem(), median=losses.median(), failed=losses.isna().sum())
+        )
+        return table.sort_values("mean").rename_axis("method")
+
+    def plot(self, ax: Any = None) -> Any:
+        """Each method's mean with two standard errors. Returns the Axes."""
+        from modelavg.report.plots import comparison
+
+        return comparison(self, ax)
+
+    def __repr__(self) -> str:
+        refusals = "".join(f"\n{count} times: {reason}" for reason, count in self.failures.items())
+        title = f"Held-out loss above the best single candidate's, over {len(self.losses)} splits"
+        return f"{title}\n{self.table}{refusals}"
+
+
+def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
+    """The loss per held-out observation of each row of coefficients."""
+    if loss == "kl":
+        return (
+            engine.seen_by(test).losses(monitor(), np.ascontiguousarray(thetas)) / test.observations
+        )
+    response, held, total = test.response, test.frequency, np.zeros(len(thetas))
+    rows = held.nonzero()[0]
+    for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):
+        eta = thetas @ engine.sample.rows(part.tolist()).T + (
+            0 if response.offset is None else response.offset[part]
+        )
+        with np.errstate(over="ignore"):
+            total += (engine.design.family.mean(eta) - response.y[part]) ** 2 @ held[part]
+    return total / held.sum()
+
+
+def _split(
+    study: Study, methods: list[str], flags: Flags, loss: str
+) -> tuple[float, list[float | str]]:
+    train, held = study.design.in_memory("compare()").split(flags)
+    part = study.resample(train)
+    try:
+        engine = part.engine(lowering="kl" in (resolve(part, name) for name in methods))
+        fits = part.fits()
+    except ModelAvgError as error:
+        return np.nan, [str(error)] * len(methods)
+    best = float(_held_out(engine, fits.coefs[fits.status == 0], held, loss).min())
+    found: list[float | str] = []
+    for name in methods:
+        try:
+            weighting = weigh(part.under(replace(part.options, method=name)), resolve(part, name))
+            found.append(
+                float(_held_out(weighting.engine, weighting.average()[None], held, loss)[0]) - best
+            )
+        except EstimationError as error:
+            found.append(str(error))
+    return best, found
+
+
+def compare(
+    formula: str,
+    data: Any,
+    methods: Iterable[str] = _DEFAULT_METHODS,
+    *,
+    splits: int = 100,
+    train_size: float = 0.8,
+    groups: Any = None,
+    loss: str = "kl",
+    seed: int = 0,
+    **options: Any,
+) -> Comparison:
+    """Fit each method to part of the rows and score it on the rest, again and again.
+
+    Each split is screened and fitted once, and those fits serve all methods.
+
+    Args:
+        formula: As for `fit`.
+        data: As for `fit`.
+        methods: The methods' names.
+        splits: The number of random splits.
+        train_size: The share of the rows, or of the groups, that is fitted.
+        groups: A column's name or an array. A group's rows stay on one side of each split.
+        loss: `"kl"`, the negative log-likelihood (for Gaussian data, half the squared error),
+            or `"squared"`, the squared error of the mean.
+        seed: Seeds the splits.
+        **options: Other options of `fit`, except `method` and `method_options`.
+    """
+    import pandas as pd
+
+    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    choice("loss", loss, ("kl", "squared"))
+    if options.keys() & {"method", "method_options"}:
+        raise InputError("compare() takes methods=, each with its default options.")
+    request = Request.read(seed=seed, **options)
+    for name in names or [""]:
+        check_method(name, request.family.name)
+    if request.family.is_survival and loss != "kl":
+        raise InputError(
+            "Cox models are compared by their held-out partial likelihood: use loss='kl'."
+        )
+    with Job(request.options.threads, request.options.progress, "splits") as job:
+        study = request.study(formula, data, [groups])
+        design = study.design
+        check_used([resolve(study, name) for name in names], study.options.given())
+        units: Ints = np.arange(design.rows)
+        if groups is not None:
+            units = design.groups(groups, "groups")
+        count = int(units.max()) + 1
+        if not (
+            isinstance(train_size, float | np.floating)
+            and 0 < train_size < 1
+            and int(train_size * count)
+        ):
+            raise InputError(
+                f"train_size must be a share that leaves some of the {count} rows or groups on "
+                f"each side, not {train_size!r}."
+            )
+        if not study.rule.ranks:
+            # Built now, so that a limit is refused before any split.
+            _ = study.candidates
+
+        def one(rng: np.random.Generator) -> tuple[float, list[float | str]]:
+            held = rng.permutation(count) >= int(train_size * count)
+            return _split(study, names, held[units], loss)
+
+        results = repeat(one, whole("splits", splits, 2), seed, job)
+    failures = dict(
+        Counter(value for _, found in results for value in found if isinstance(value, str))
+    )
+    losses = pd.DataFrame(
+        [[np.nan if isinstance(v, str) else v for v in found] for _, found in results],
+        columns=names,
+    )
+    if not losses.count().any():
+        raise EstimationError(f"No split could be fitted: {next(iter(failures))}")
+    return Comparison(losses, pd.Series([best for best, _ in results], name="best"), failures)

@@ -1,0 +1,142 @@
+"""A factor's levels: checking them when they are learned, and finding them in new rows."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from modelavg import limits
+from modelavg._types import Ints
+from modelavg.data.syntax import quoted
+from modelavg.data.values import Labels
+from modelavg.errors import DatesAsText, InputError, LimitError, NumbersAsText, UnseenLevel, listing
+
+_NUMBER_LIKE = re.compile(
+    r"[\s('+\-\u2212$£€¥]*(USD|EUR|GBP|CHF)?\s*[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?"
+    r"\s*[%$£€)\-]?\s*"
+)
+_WITH_UNIT = re.compile(r"\s*[+-]?\d[\d.,]*\s*((?:[^\W\d]|°)[^\d]*\d?)")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]?{_MONTH}[- ,]*\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T]\d\d?:\d\d.*)?\s*",
+    re.IGNORECASE,
+)
+_FEW_CODES = 20
+_FEW_CLASSES = 12
+"""Up to this many labels such as '2 doors' are classes. More of them are measurements."""
+
+
+def _spelling(label: Any) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).rstrip(".")
+
+
+def is_alike(label: Any, other: Any) -> bool:
+    """Whether two labels differ at most in case, spacing or form."""
+    return _spelling(label) == _spelling(other)
+
+
+def looks_like_dates(labels: list[Any]) -> bool:
+    """Whether most of some labels are dates written as text."""
+    return 2 * sum(bool(_DATE_LIKE.fullmatch(str(label))) for label in labels) > len(labels)
+
+
+def _number_as_text(labels: list[Any], named: bool) -> Any:
+    """A label that shows the column to be numbers misread, or None."""
+    units = [match for label in labels if (match := _WITH_UNIT.fullmatch(str(label)))]
+    if len(units) > max(_FEW_CLASSES, len(labels) / 2) and len({m[1] for m in units}) <= 2:
+        return units[0][0]
+    odd = [label for label in labels if not _NUMBER_LIKE.fullmatch(str(label))]
+    are_codes = named and len(labels) <= _FEW_CODES and all(str(x).isdigit() for x in labels)
+    if 2 * len(odd) > len(labels) or are_codes:
+        return None
+    return (odd or [x for x in labels if not str(x).replace(".", "", 1).isdigit()] or labels)[0]
+
+
+def check_spellings(name: str, labels: list[Any], remedy: str = "") -> None:
+    """Refuse two labels that seem to be one."""
+    spellings: dict[str, Any] = {}
+    for label in labels:
+        if (other := spellings.setdefault(_spelling(label), label)) != label:
+            raise InputError(
+                f"Column {name!r} has both {other!r} and {label!r}, which differ only in case, "
+                f"spacing or form. Spell them alike{remedy}."
+            )
+
+
+def _check_text(name: str, labels: list[Any], rows: int, named: bool) -> None:
+    """Refuse a column of text that cannot be meant as a factor."""
+    declared = f"C({quoted(name)})"
+    remedy = f"Leave it out, or write {declared} if it is a factor."
+    if looks_like_dates(labels):
+        raise DatesAsText(
+            f"Column {name!r} looks like dates read as text, such as {labels[0]!r}. "
+            f"Convert it to dates, which count in days. {remedy}"
+        )
+    if (example := _number_as_text(labels, named)) is not None:
+        raise NumbersAsText(
+            f"Column {name!r} looks like numbers read as text, with values such as {example!r}. "
+            "Convert it, without any unit, or read the file with the right decimal mark and "
+            f"missing-value codes. {remedy}"
+        )
+    if len(labels) > max(_FEW_CODES, rows / 2):
+        raise InputError(
+            f"Column {name!r} has {len(labels):,} different texts in {rows:,} rows, like an "
+            f"identifier. {remedy}"
+        )
+    check_spellings(name, labels, f", or write {declared} if they are two levels")
+
+
+def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
+    """The factor without unused levels. `named` says that it was not swept in by a dot."""
+    factor = factor.used()
+    if not factor.declared:
+        _check_text(name, factor.labels, rows, named)
+    if len(factor.labels) > limits.LEVELS:
+        raise LimitError(
+            f"{name!r} has {len(factor.labels):,} levels, and the limit is {limits.LEVELS:,}. "
+            "Leave it out, group its rare levels, or use it as a number."
+        )
+    return factor
+
+
+def _loosely(label: Any) -> Any:
+    """What a level is, whether it arrives as a number or as text."""
+    if isinstance(label, str) and label.lower() in ("true", "false"):
+        return float(label.lower() == "true")
+    try:
+        return float(label)
+    except ValueError:
+        return label
+
+
+def find_levels(name: str, factor: Labels, levels: list[Any], positions: Ints | None) -> Ints:
+    """Each row's position among the `levels` that the fit has seen."""
+    # Format 1 files spell a day with its midnight.
+    exact = {x.removesuffix(" 00:00:00"): k for k, x in enumerate(levels) if isinstance(x, str)}
+    exact |= {level: code for code, level in enumerate(levels)}
+    loose: dict[Any, int] = {}
+    if not all(label in exact for label in factor.labels):
+        for code, level in enumerate(levels):
+            loose[_loosely(level)] = -1 if _loosely(level) in loose else code
+    same_kind = {isinstance(level, str) for level in levels}
+    recode = [
+        exact.get(
+            label,
+            -1
+            if same_kind == {True} and isinstance(label, str)
+            else loose.get(_loosely(label), -1),
+        )
+        for label in factor.labels
+    ]
+    codes = np.array(recode, dtype=np.intp)[factor.codes]
+    if (unseen := codes < 0).any():
+        first = int(unseen.argmax())
+        raise UnseenLevel(
+            f"{name!r} has the level {factor.labels[factor.codes[first]]!r}",
+            first if positions is None else positions[first],
+            f", which the fit has not seen. Its levels are {listing(levels)}. "
+            "Recode that row or leave it out.",
+        )
+    return codes

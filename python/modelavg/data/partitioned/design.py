@@ -1,0 +1,351 @@
+"""A design whose rows are the partitions of a Dask table."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+import dask
+import numpy as np
+import pandas as pd
+
+import modelavg
+from modelavg import _core
+from modelavg._types import Floats, Ints
+from modelavg.data.blocks import Codes
+from modelavg.data.build import Recipe, UsedRows
+from modelavg.data.design import Design
+from modelavg.data.encoder import Encoder
+from modelavg.data.frames import Frame
+from modelavg.data.memory import MemoryDesign
+from modelavg.data.partitioned import guards
+from modelavg.data.partitioned.survey import Survey, for_each, raise_first
+from modelavg.data.response import Extent, check_varies
+from modelavg.data.stored import Placement
+from modelavg.data.values import as_labels
+from modelavg.errors import InputError, RowError, unknown
+from modelavg.progress import monitor, monitored
+
+_FAN_IN = 16
+_LOCAL_MEMORY = 2**33
+_SHARE_KEPT = 0.4
+_ONE_THREAD = _core.Monitor(1)
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """How every partition is encoded."""
+
+    recipe: Recipe
+    encoder: Encoder
+    labels: list[Any] | None
+    placement: Placement | None = None
+    """That of the first partition, once the ranges of the columns are known."""
+
+
+class _Partition:
+    """One partition in the core. It pickles as its table, so Dask can move or spill it."""
+
+    def __init__(self, table: Any, coding: _Coding, first: int) -> None:
+        self.table, self._coding, self.first = table, coding, first
+        with monitored(_ONE_THREAD):
+            rows = UsedRows.of(coding.recipe, Frame(table), coding.encoder.states)
+            rows.scope.whole = False
+            place = coding.placement and replace(coding.placement, first_row=first)
+            blocks = coding.encoder.encode(rows.scope)
+            self.design = rows.design(coding.encoder, blocks, coding.labels, place)
+        response = self.design.response
+        columns: list[Any] = [response.y, response.offset, response.frequency, response.trials]
+        for block in blocks:
+            if isinstance(block, Codes):
+                columns.extend([block.codes, *(() if block.slopes is None else block.slopes.T)])
+            else:
+                columns.extend(block.T)
+        self.fingerprint = guards.fingerprint(
+            (c for c in columns if c is not None), len(response.y)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Partition, (self.table, self._coding, self.first)
+
+    def __sizeof__(self) -> int:
+        return _bytes_per_row(self._coding) * self.design.rows
+
+
+def _bytes_per_row(coding: _Coding) -> int:
+    stored = len(coding.placement.centres) if coding.placement else 0
+    return 8 * (len(coding.recipe.columns()) + stored + len(coding.encoder.levels) + 6)
+
+
+Frequency = Callable[[_Partition], Floats]
+
+
+@dataclass(frozen=True)
+class _Description:
+    """What the driver must know of a partition before any pass."""
+
+    rows: int
+    placement: Placement
+    """Were it the whole table."""
+    extent: Extent
+    totals: tuple[float, float]
+    has_whole_frequencies: bool
+    fingerprint: int
+
+
+def _describe(table: Any, coding: _Coding) -> _Description:
+    partition = _Partition(table, coding, 0)
+    design = partition.design
+    scalings = design.sample.stored_scalings()
+    return _Description(
+        rows=design.rows,
+        placement=Placement(0, scalings.centres, scalings.least, scalings.most),
+        extent=design.extent,
+        totals=design.totals(),
+        has_whole_frequencies=not (design.frequency % 1).any(),
+        fingerprint=partition.fingerprint,
+    )
+
+
+def _identify(partition: _Partition) -> tuple[int, int]:
+    return partition.design.rows, partition.fingerprint
+
+
+def _steady(partition: _Partition, fingerprint: int, version: str) -> _Partition:
+    """The partition, if it is the one that was described. It may have been computed again, on a
+    worker that has joined since."""
+    guards.check_version(version, modelavg.__version__)
+    if partition.fingerprint != fingerprint:
+        raise guards.unsteady()
+    return partition
+
+
+def _answer(
+    partition: _Partition, expected: tuple[int, str], request: bytes, frequency: Frequency | None
+) -> bytes:
+    sample = _steady(partition, *expected).design.sample
+    return _core.answer(
+        _ONE_THREAD,
+        sample if frequency is None else sample.with_frequency(frequency(partition)),
+        request,
+    )
+
+
+def _merge(*answers: bytes) -> bytes:
+    return _core.merge(answers[0], answers[1:])
+
+
+def _ask(
+    partitions: Sequence[Any],
+    fingerprints: Sequence[int],
+    passes: Any,
+    frequency: Frequency | None,
+    request: bytes,
+) -> bytes:
+    shared = dask.delayed(request, traverse=False)
+    answers = [
+        dask.delayed(_answer)(partition, (fingerprint, modelavg.__version__), shared, frequency)
+        for partition, fingerprint in zip(partitions, fingerprints, strict=True)
+    ]
+    while len(answers) > 1:
+        answers = [
+            dask.delayed(_merge)(*answers[k : k + _FAN_IN]) for k in range(0, len(answers), _FAN_IN)
+        ]
+    reply = answers[0].compute()
+    monitor().tell(next(passes), 0)
+    return reply
+
+
+def _in_fold(
+    column: str | None, count: int, seed: int, label: Any, held: bool, partition: _Partition
+) -> Floats:
+    design = partition.design
+    if column is None:
+        positions = np.arange(partition.first, partition.first + design.rows, dtype=np.uint64)
+        folds = (
+            pd.util.hash_array(positions ^ pd.util.hash_array(np.array([seed], dtype=np.uint64)))
+            % count
+        )
+    else:
+        folds = _folds_of(partition, column)
+    return design.frequency * ((folds == label) == held)
+
+
+def _without(row: int, partition: _Partition) -> Floats:
+    return partition.design.frequency - (np.arange(partition.design.rows) == row - partition.first)
+
+
+def _folds_of(partition: _Partition, column: str) -> Any:
+    """Each used row's label."""
+    used = partition.design.positions(np.arange(partition.design.rows))
+    labels = as_labels(Frame(partition.table)[column][used])
+    if (lacking := labels.codes < 0).any():
+        raise RowError("folds is missing", used[lacking.argmax()], ". Give every used row a label.")
+    return np.array(labels.labels, dtype=object)[labels.codes]
+
+
+def _fold_labels(partition: _Partition, column: str) -> set[Any]:
+    return set(_folds_of(partition, column))
+
+
+def _memory() -> float:
+    if (cluster := guards.client()) is None:
+        return _LOCAL_MEMORY
+    workers = cluster.scheduler_info(n_workers=-1)["workers"]
+    return sum(worker["memory_limit"] or _LOCAL_MEMORY for worker in workers.values())
+
+
+def _needed_columns(recipe: Recipe, table: Any, folds: Any) -> Any:
+    """The table without the columns that the fit does not read, and with their names as text."""
+    frame, wanted = Frame(table._meta), recipe.columns()
+    for option, value in {**recipe.beside, "folds": folds}.items():
+        if value is not None and len(frame.columns_named(value)) != 1:
+            raise InputError(f"With a Dask table, {option} is one column's name.")
+        wanted += frame.columns_named(value)
+    for name in wanted:
+        if name not in frame:
+            raise unknown("column", name, frame.names)
+    if not set(wanted) <= set(map(str, table.columns)):
+        table = table.reset_index()
+    keys = {str(key): key for key in table.columns}
+    chosen = table[[keys[name] for name in dict.fromkeys(wanted)]]
+    return chosen.rename(columns={key: name for name, key in keys.items() if key != name})
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedDesign(Design):
+    """The driver holds a sample of one row, which describes the columns and sends the passes on."""
+
+    is_remote = True
+
+    partitions: list[Any]
+    fingerprints: list[int]
+    lengths: list[int]
+    """The input rows from the start of each partition in use to that of the next; first, those
+    before any."""
+    has_whole_frequencies: bool
+    known_totals: list[tuple[float, float]]
+    frequency: Frequency | None = None
+    passes: Any = field(default_factory=lambda: itertools.count(1))
+
+    @classmethod
+    def of(cls, recipe: Recipe, table: Any, folds: Any) -> "PartitionedDesign":
+        """Survey a Dask table, and keep its partitions in the core if the workers have room."""
+        parts = _needed_columns(recipe, table, folds).to_delayed()
+        guards.check_workers()
+        survey = Survey.of(parts, recipe)
+        kept = np.flatnonzero(survey.used)
+        parts, coding = [parts[k] for k in kept], _Coding(recipe, survey.encoder, survey.labels)
+        lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
+        raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
+        extent = Extent.merged([part.extent for part in described])
+        check_varies(recipe.family, recipe.formula.response.text, extent)
+        placement = Placement(
+            first_row=0,
+            centres=np.median([part.placement.centres for part in described], axis=0),
+            least=np.min([part.placement.least for part in described], axis=0),
+            most=np.max([part.placement.most for part in described], axis=0),
+        )
+        coding = replace(coding, placement=placement)
+        shared, firsts, rows = (
+            dask.delayed(coding, traverse=False),
+            np.cumsum([0, *survey.used])[kept].tolist(),
+            sum(survey.used),
+        )
+        partitions = [
+            dask.delayed(_Partition)(part, shared, first)
+            for part, first in zip(parts, firsts, strict=True)
+        ]
+        if rows * _bytes_per_row(coding) < _SHARE_KEPT * _memory():
+            partitions = list(dask.persist(*partitions))
+            # Kept partitions need only keep the order that they have now.
+            identities = for_each(_identify, partitions)
+        else:
+            identities = [(part.rows, part.fingerprint) for part in described]
+        if [count for count, _ in identities] != [survey.used[k] for k in kept]:
+            raise guards.unsteady()
+        like = _Partition(survey.exemplar[:1], coding, 0).design
+        design = cls(
+            predictor=like.predictor,
+            sample=like.sample,
+            name=like.name,
+            success=like.success,
+            rows=rows,
+            dropped=survey.dropped,
+            missing=survey.missing,
+            extent=extent,
+            noise=None,
+            partitions=partitions,
+            fingerprints=[fingerprint for _, fingerprint in identities],
+            lengths=lengths,
+            has_whole_frequencies=all(part.has_whole_frequencies for part in described),
+            known_totals=[],
+        )
+        totals = np.sum([part.totals for part in described], axis=0)
+        return design._under(None, [tuple(totals.tolist())])
+
+    def _under(self, frequency: Frequency | None, totals: list[Any]) -> "PartitionedDesign":
+        ask = partial(_ask, self.partitions, self.fingerprints, self.passes)
+        sample = _core.distribute(
+            self.sample, self.rows, partial(ask, None), frequency and partial(ask, frequency)
+        )
+        return replace(self, sample=sample, frequency=frequency, known_totals=totals)
+
+    def _each(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+        found = for_each(work, self.partitions, *arguments)
+        raise_first([None, *found], self.lengths)
+        return found
+
+    def totals(self) -> tuple[float, float]:
+        if not self.known_totals:
+            found = self._each(
+                lambda part, frequency: part.design.with_frequency(frequency(part)).totals(),
+                self.frequency,
+            )
+            self.known_totals.append(tuple(np.sum(found, axis=0).tolist()))
+        return self.known_totals[0]
+
+    def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
+        if not (self.extent.is_whole if what == "y" else self.has_whole_frequencies):
+            self._each(lambda part: MemoryDesign.require_whole(part.design, what, remedy))
+
+    def groups(self, values: Any, option: str) -> tuple[str, list[Any]]:
+        """The column's name and its labels."""
+        column = values if isinstance(values, str) else values[0]
+        labels = sorted(set().union(*self._each(_fold_labels, column)))
+        if len(labels) < 2:
+            raise InputError(f"{option} needs at least two different labels.")
+        return column, labels
+
+    def can_fold(self) -> bool:
+        return self.rows >= 50
+
+    def folds(self, count: int, seed: int, given: Any) -> list[tuple[Design, Design]]:
+        column, labels = given or (None, range(count))
+        fold = partial(_in_fold, column, count, seed)
+        return [
+            (
+                self._under(partial(fold, label, False), []),
+                self._under(partial(fold, label, True), []),
+            )
+            for label in labels
+        ]
+
+    def without(self, row: int) -> "PartitionedDesign":
+        return self._under(partial(_without, row), [])
+
+    def positions(self, rows: Ints) -> Ints:
+        if not (len(rows) and self.dropped):
+            return rows
+
+        def own(part: _Partition, rows: Ints) -> Ints:
+            local = rows - part.first
+            return part.design.positions(local[(local >= 0) & (local < part.design.rows)])
+
+        return np.concatenate(
+            [
+                found + first
+                for found, first in zip(self._each(own, rows), np.cumsum(self.lengths), strict=True)
+            ]
+        )

@@ -1,0 +1,118 @@
+"""The names and structure of a design's terms, and what a prediction needs of new rows."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+
+from modelavg._lazy import lazy
+from modelavg._types import Ints
+from modelavg.data.encoder import Encoder
+from modelavg.errors import InputError, listing, unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """A design without its rows."""
+
+    terms: tuple[str, ...]
+    columns: tuple[str, ...]
+    """`Intercept` first."""
+    widths: Ints
+    """The number of columns of each term."""
+    encoder: Encoder | None = None
+    """None if the columns are those of an array, as they are."""
+    parents: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """For each interaction, the terms that it cannot enter without."""
+
+    @classmethod
+    def of_encoder(cls, encoder: Encoder) -> "Schema":
+        """The schema of a formula's terms."""
+        names = encoder.column_names()
+        columns = ("Intercept", *(name for term in names for name in term))
+        if len(set(columns)) < len(columns):
+            twice = [name for name in set(columns) if columns.count(name) > 1]
+            raise InputError(
+                f"Two coefficients would be named {listing(twice)}. Rename the column or level."
+            )
+        position = {frozenset(term): k for k, term in enumerate(encoder.terms)}
+        parents = {}
+        for k, term in enumerate(encoder.terms):
+            if len(term) > 12:
+                parents[k] = tuple(j for other, j in position.items() if other < set(term))
+            elif len(term) > 1:
+                parts = (
+                    frozenset(c) for size in range(1, len(term)) for c in combinations(term, size)
+                )
+                parents[k] = tuple(position[part] for part in parts if part in position)
+        terms = tuple(":".join(source.text for source in term) for term in encoder.terms)
+        widths = np.array([len(term) for term in names], dtype=np.intp)
+        return cls(terms, columns, widths, encoder, {k: p for k, p in parents.items() if p})
+
+    @lazy
+    def owners(self) -> Ints:
+        """The term of each column; -1 for the intercept."""
+        return np.concatenate([[-1], np.repeat(np.arange(len(self.terms)), self.widths)])
+
+    def columns_of(self, terms: Ints) -> Ints:
+        """The intercept's position, and those of the columns of `terms`, which are in order."""
+        chosen = np.zeros(len(self.terms) + 1, dtype=bool)
+        chosen[terms] = chosen[-1] = True
+        return chosen[self.owners].nonzero()[0]
+
+    @lazy
+    def _positions(self) -> dict[str, int]:
+        return {_normal(name): k for k, name in enumerate(self.terms)} | {
+            name: k for k, name in enumerate(self.terms)
+        }
+
+    def find(self, names: Iterable[str] | str, where: str) -> list[int]:
+        """The positions of the named terms."""
+        if not isinstance(names, Iterable):
+            raise InputError(f"Terms in {where} are given by name, not as {names!r}.")
+        found = []
+        for name in [names] if isinstance(names, str) else names:
+            position = self._positions.get(str(name), self._positions.get(_normal(str(name))))
+            if position is None:
+                raise unknown("term", name, self.terms, f" in {where}")
+            found.append(position)
+        return found
+
+    def with_parents(self, terms: Iterable[int]) -> list[int]:
+        """The terms, each after those that it cannot enter without."""
+        if not self.parents:
+            return list(dict.fromkeys(terms))
+        return list(
+            dict.fromkeys(k for term in terms for k in (*sorted(self.parents.get(term, ())), term))
+        )
+
+    def is_factor(self, term: int) -> bool:
+        """Whether a term is a factor, or an interaction of factors."""
+        encoder = self.encoder
+        return encoder is not None and all(s.text in encoder.levels for s in encoder.terms[term])
+
+    def precedence(self, terms: list[int], keep: Collection[int]) -> list[int]:
+        """Some terms in the order in which they claim a direction that several of them share.
+
+        Factors of many levels come first, since a column that is constant within their levels
+        can have no effect of its own. Then come the kept terms, and then the formula's order.
+        """
+
+        def levels(term: int) -> int:
+            return int(self.widths[term]) if self.is_factor(term) else 1
+
+        return self.with_parents(sorted(terms, key=lambda term: (-levels(term), term not in keep)))
+
+
+def _normal(name: str) -> str:
+    """A term's name without spacing, quoting or the order of an interaction's parts."""
+    return ":".join(sorted(name.replace(" ", "").replace("`", "").replace('"', "'").split(":")))
+
+
+@lru_cache(maxsize=8)
+def array_schema(columns: int) -> Schema:
+    """The schema of an array's columns."""
+    terms = tuple(f"x{k}" for k in range(columns))
+    return Schema(terms, ("Intercept", *terms), np.ones(columns, dtype=np.intp))

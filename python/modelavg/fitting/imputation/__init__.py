@@ -1,0 +1,1 @@
+"""Fills in missing covariates, several times over."""

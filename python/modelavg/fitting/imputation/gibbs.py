@@ -1,0 +1,151 @@
+"""Draws missing covariates from their law given the response, under the very model that is fitted
+(Bartlett, Seaman, White and Carpenter 2015).
+
+A linear regression on the response is the right law only for Gaussian data. For counts it pulls
+the slopes towards zero. Here a Gibbs sampler takes turns: it draws the regression's coefficients,
+then each covariate's normal regression on the others, and then that covariate's missing values in
+proportion to their normal density times the response's likelihood.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from modelavg._types import Floats, Ints
+from modelavg.covariance import invert
+from modelavg.data.memory import MemoryDesign
+from modelavg.data.schema import array_schema
+from modelavg.families import BINOMIAL
+from modelavg.fitting.full_model import FullModel
+
+_BURN_IN, _THINNING = 15, 5
+"""Rounds before the first table, and between tables. Their correlation is about the share of the
+information that is missing, to the power of the rounds between them."""
+_GRID = np.linspace(-6, 6, 49)
+"""Where a missing value's density is tabulated, in its standard deviations."""
+_ZOOMS = 2
+
+Loss = Callable[[Ints, Floats], Floats]
+"""The negative log-likelihood of the rows with some positions, at columns of linear predictors."""
+
+
+def _variance_of_counts(
+    y: Floats, mean: Floats, copies: Floats, least: float
+) -> tuple[float, float]:
+    """The a and b of a variance `a mu + b mu^2`, where a is at least `least`."""
+    from scipy.optimize import nnls
+
+    # The squared residuals are weighted by their rough size, so that no row decides alone.
+    root = np.sqrt(copies) / (mean + mean.mean()) ** 1.5
+    columns = np.column_stack([mean, mean**2]) * root[:, None]
+    sizes = np.linalg.norm(columns, axis=0)
+    extra, b = nnls(columns / sizes, ((y - mean) ** 2 - least * mean) * root)[0] / sizes
+    return least + extra, b
+
+
+def _loss(design: MemoryDesign, eta: Floats, dispersion: float) -> Loss:
+    y, trials = design.response.y[:, None], design.response.trials
+    if design.family.has_scale:
+        return lambda rows, eta: (y[rows] - eta) ** 2 / (2 * dispersion)
+    if design.family is BINOMIAL:
+        weight = np.ones_like(y) if trials is None else trials[:, None]
+        return lambda rows, eta: weight[rows] * (np.logaddexp(0, eta) - y[rows] * eta) / dispersion
+    # The negative binomial's, which lets an overdispersed count say no more than it knows.
+    mean = design.family.mean(eta)
+    a, b = _variance_of_counts(y[:, 0], mean, design.frequency, design.event_size)
+    b = max(b, 1e-9 * a / mean.max())
+    return lambda rows, eta: (
+        (y[rows] / a + 1 / b) * np.logaddexp(0, eta + np.log(b / a)) - y[rows] / a * eta
+    )
+
+
+def _draw_regression(
+    design: MemoryDesign, x: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats, Loss]:
+    """Slopes from their large-sample posterior, with the linear predictor and the loss."""
+    predictor = replace(design.predictor, schema=array_schema(x.shape[1]))
+    own = MemoryDesign.of_blocks(predictor, [x], design.response, design.origin)
+    full, response = FullModel(own, "Imputing"), design.response
+    offset = 0.0 if response.offset is None else response.offset
+    centre, scale = full.engine.scaling
+    standardised = (np.column_stack([np.ones(len(x)), x]) - centre) / scale
+    eta = standardised @ full.theta + offset
+    dispersion = full.dispersion
+    if design.family.has_scale:
+        dispersion *= full.freedom / rng.chisquare(full.freedom)
+    weight = design.frequency * design.family.variance(eta)
+    weight *= 1.0 if response.trials is None else response.trials
+    # Noise on the rows, not on the coefficients, makes a draw ignore how the columns are coded.
+    score = standardised.T @ (np.sqrt(weight * dispersion) * rng.standard_normal(len(x)))
+    theta = full.theta + full.inverse.times(score[None])[0]
+    return (theta / scale)[1:], standardised @ theta + offset, _loss(design, eta, dispersion)
+
+
+def _draw_covariate_law(
+    values: Floats, others: Floats, copies: Floats, rng: np.random.Generator
+) -> tuple[Floats, float]:
+    """Each row's mean and the standard deviation, from the posterior of a linear regression."""
+    x = np.column_stack([np.ones(len(values)), others])
+    gram = x.T * copies @ x
+    # A tiny ridge keeps covariates that repeat each other from mattering.
+    inverse = invert(gram + 1e-10 * np.diag(gram.diagonal()))
+    residuals = values - x @ (inverse @ (x.T @ (copies * values)))
+    deviation = np.sqrt(copies @ residuals**2 / rng.chisquare(copies.sum() - x.shape[1]))
+    noise = deviation * np.sqrt(copies) * rng.standard_normal(len(values))
+    return values - residuals + x @ (inverse @ (x.T @ noise)), max(float(deviation), 1e-12)
+
+
+def _draw_by_table(
+    log_density: Callable[[Floats], Floats],
+    centre: Floats,
+    spread: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """One draw for each row, from a log-concave density that is tabulated ever more closely."""
+    for _ in range(_ZOOMS + 1):
+        points = centre[:, None] + spread[:, None] * _GRID
+        logs = log_density(points)
+        mass = np.exp(logs - logs.max(axis=1, keepdims=True))
+        mass /= mass.sum(axis=1, keepdims=True)
+        step, centre = spread * (_GRID[1] - _GRID[0]), (mass * points).sum(axis=1)
+        spread = np.sqrt((mass * (points - centre[:, None]) ** 2).sum(axis=1) + step**2 / 12)
+    uniform = rng.random(len(points))[:, None]
+    cells_below = ((uniform - (mass.cumsum(axis=1) - mass)) / np.maximum(mass, 1e-300)).clip(0, 1)
+    return points[:, 0] + step * (cells_below.sum(axis=1) - 0.5)
+
+
+def draws(design: MemoryDesign, gaps: Floats, others: Floats, seed: int) -> Iterator[Floats]:
+    """Copies of the standardised columns `gaps` with their missing values drawn, without end.
+
+    `design` has the response, and `others` the complete covariates, of full rank.
+    """
+    rng, lacking = np.random.default_rng(seed), np.isnan(gaps)
+    x = np.hstack([np.where(lacking, 0.0, gaps), others])
+    for done in itertools.count(1):
+        slopes, eta, loss = _draw_regression(design, x, rng)
+        for k, rows in enumerate(map(np.flatnonzero, lacking.T)):
+            mean, deviation = _draw_covariate_law(
+                x[:, k], np.delete(x, k, 1), design.frequency, rng
+            )
+            rest = eta[rows] - slopes[k] * x[rows, k]
+            log_density = partial(_log_density, loss, rows, rest, slopes[k], mean[rows], deviation)
+            x[rows, k] = _draw_by_table(log_density, mean[rows], np.full(len(rows), deviation), rng)
+            eta[rows] = rest + slopes[k] * x[rows, k]
+        if done >= _BURN_IN and done % _THINNING == 0:
+            yield x[:, : gaps.shape[1]].copy()
+
+
+def _log_density(
+    loss: Loss,
+    rows: Ints,
+    rest: Floats,
+    slope: float,
+    mean: Floats,
+    deviation: float,
+    values: Floats,
+) -> Floats:
+    prior = ((values - mean[:, None]) / deviation) ** 2 / 2
+    return -prior - loss(rows, rest[:, None] + slope * values)

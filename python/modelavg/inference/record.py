@@ -1,0 +1,132 @@
+"""What a fit found, without the rows that it was found from."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from modelavg._types import Floats, Ints
+from modelavg.candidates.sets import CandidateSet
+from modelavg.data.schema import Schema
+from modelavg.fitting.predictor import Predictor
+from modelavg.fitting.study import Study
+from modelavg.inference import survival
+from modelavg.weights.weighting import Weighting
+
+
+def inclusion(schema: Schema, candidates: CandidateSet, weights: Floats) -> Floats:
+    """The summed weight of each term. Without candidates, as under WALS, every term is in."""
+    total = np.zeros(len(schema.terms))
+    total[candidates.terms] = (
+        np.einsum("s,st->t", weights, candidates.members) if len(weights) else 1
+    )
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Everything in it can be saved. Its arrays are read-only."""
+
+    predictor: Predictor
+    response: str
+    success: Any
+    method: str
+    automatic: tuple[str, ...]
+    """The options that were left at "auto"."""
+    dispersion: float
+    balance: float
+    """What was added to the averaged intercept."""
+    beta: Floats
+    candidates: CandidateSet
+    weights: Floats
+    penalties: Floats
+    scores: Floats | None
+    loglik: Floats
+    """Rough where a fit was left loose; see `Uncertainty.finished_record`."""
+    rank: Floats
+    criterion: float
+    gap: float
+    rows: int
+    observations: float
+    dropped: dict[str, int]
+    missing: dict[str, int]
+    excluded: dict[str, int]
+    aliased: tuple[str, ...]
+    separated: Ints
+    separating: tuple[str, ...]
+    """The terms along which rows are separated."""
+    baseline: dict[str, Any] | None
+    """A Cox fit's baseline hazards."""
+    smooth: dict[str, Any] | None
+    corrected: tuple[str, ...]
+    """The columns that carry measurement error."""
+    imputations: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __post_init__(self) -> None:
+        for values in (
+            self.beta,
+            self.weights,
+            self.penalties,
+            self.loglik,
+            self.rank,
+            self.separated,
+            self.scores,
+        ):
+            if values is not None:
+                values.flags.writeable = False
+
+    @classmethod
+    def of(cls, study: Study, method: str, found: Weighting) -> "Record":
+        """The record of a method's result."""
+        design, options, fits, count = (
+            study.design,
+            study.options,
+            found.fits,
+            len(found.candidates),
+        )
+        schema, columns = design.schema, found.engine.columns
+        is_automatic = {
+            "method": options.method == "auto",
+            "candidates": options.rule is None,
+            "dispersion": options.dispersion == "auto",
+        }
+        return cls(
+            predictor=design.predictor,
+            response=design.name,
+            success=design.success,
+            method=method,
+            automatic=tuple(option for option, flag in is_automatic.items() if flag),
+            dispersion=found.dispersion,
+            balance=found.balance,
+            beta=found.coefficients(),
+            candidates=found.candidates,
+            weights=found.weights,
+            penalties=found.penalties,
+            scores=found.scores,
+            loglik=found.engine.loglik(fits.loss[:count]),
+            rank=fits.rank[:count] - design.family.is_survival,
+            criterion=float(found.criterion),
+            gap=float(found.gap),
+            rows=design.rows,
+            observations=design.observations,
+            dropped=design.dropped,
+            missing=design.missing,
+            excluded=found.exclusions(),
+            aliased=tuple(schema.columns[columns[k]] for k in fits.aliased),
+            baseline=survival.baseline(found.engine, fits.coefs[:count], found.weights),
+            smooth=options.smooth,
+            corrected=()
+            if design.noise is None
+            else tuple(schema.columns[k] for k in design.noise.diagonal().nonzero()[0]),
+            separated=design.positions(fits.separated),
+            separating=tuple(
+                dict.fromkeys(
+                    schema.terms[schema.owners[columns[k]]]
+                    for k in fits.loose
+                    if k and len(fits.separated)
+                )
+            ),
+        )

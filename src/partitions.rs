@@ -34,10 +34,10 @@ static SERVICES: &[Service] = &[
     service::<pass::screen::Marginals>(),
     service::<pass::totals::TotalsPass>(),
     service::<solver::aliasing::Remainders>(),
-    service::<refit::ranking::Rank>(),
-    service::<refit::survey::Survey>(),
-    service::<refit::one_step::Influence>(),
-    service::<refit::one_step::Mix>(),
+    service::<refit::lowered::ranking::Rank>(),
+    service::<refit::lowered::leverages::Leverages>(),
+    service::<refit::left_out::influence::Influence>(),
+    service::<refit::left_out::mixture::Mix>(),
 ];
 
 /// The service for the pass that a request or an answer begins by naming.

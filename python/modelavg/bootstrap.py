@@ -115,7 +115,12 @@ def bootstrap(
         except ModelAvgError as error:
             return str(error)
         had_weight = inclusion(schema, found.candidates, found.weights) > 0
-        return found.coefficients(), had_weight, len(found.fits.separated) > 0, found.fits.unseen
+        return (
+            found.coefficients(),
+            had_weight,
+            len(found.fits.separated) > 0,
+            found.fits.has_unseen,
+        )
 
     results = repeat(one, whole("n", count, 2), seed, job)
     fitted = [result for result in results if not isinstance(result, str)]

@@ -85,7 +85,7 @@ def _split(
         fits = part.fits()
     except ModelAvgError as error:
         return np.nan, [str(error)] * len(methods)
-    best = float(_held_out(engine, fits.coefs[fits.status == 0], held, loss).min())
+    best = float(_held_out(engine, fits.coefs[fits.usable], held, loss).min())
     found: list[float | str] = []
     for name in methods:
         try:

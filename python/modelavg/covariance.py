@@ -38,7 +38,8 @@ class Blocks:
     @classmethod
     def of(cls, hessian: Hessian) -> "Blocks":
         """From the core's matrix."""
-        first, diagonal, rows = hessian.parts()
+        parts = hessian.parts()
+        first, diagonal, rows = parts.first_level, parts.diagonal, parts.other_rows
         levels = slice(first, first + len(diagonal))
         return cls(first, diagonal, rows[:, levels].T, np.delete(rows, levels, axis=1))
 

@@ -12,7 +12,7 @@ from modelavg._types import Floats, Ints
 from modelavg.candidates.sets import Models
 from modelavg.data.frames import is_dask
 from modelavg.errors import EstimationError, InputError, listing, whole
-from modelavg.fitting.engine import PRECISE
+from modelavg.fitting.fits import PRECISE
 from modelavg.fitting.study import Study
 from modelavg.inference.intervals import check_level
 from modelavg.inference.record import Record, inclusion

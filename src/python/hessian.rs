@@ -1,12 +1,12 @@
 //! Hessians and other sums of cross-products, which Python seldom needs in full.
 
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::{Grid, Vector, grid, matrix_of, rows_of, square};
+use super::{Grid, Vector, column_of, grid, rows_of};
 use crate::error::require;
 use crate::linalg::{Cholesky, Matrix, dot};
-use crate::memory::{guarded, with_capacity};
+use crate::memory::{copy, guarded, with_capacity};
 
 /// A symmetric matrix that is zero but for some blocks along its diagonal.
 #[pyclass(frozen, module = "modelavg._core")]
@@ -48,7 +48,9 @@ impl Hessian {
 impl Hessian {
     #[new]
     fn new(values: PyReadonlyArray2<f64>) -> PyResult<Self> {
-        Ok(matrix_of(&values, values.as_array().nrows(), Vec::new())?.into())
+        let size = values.as_array().nrows();
+        let values = rows_of(&values, size)?;
+        Ok(guarded(|| Ok(Matrix::dense(size, copy(values))))?.into())
     }
 
     /// The matrix with these blocks.
@@ -72,9 +74,10 @@ impl Hessian {
 
     /// The quadratic form of a vector in the inverse matrix.
     fn inverse_square(&self, vector: PyReadonlyArray1<f64>) -> PyResult<f64> {
-        require(self.0.len() == 1 && vector.as_array().len() == self.size(), "the vector")?;
+        let matrix = self.single()?;
+        require(vector.as_array().len() == matrix.size, "the vector")?;
         let mut own = vector.as_array().to_vec();
-        Ok(vector.py().detach(|| guarded(|| Ok(Cholesky::new(&self.0[0]).solve(&mut own))))?)
+        Ok(vector.py().detach(|| guarded(|| Ok(Cholesky::new(matrix).solve(&mut own))))?)
     }
 
     /// The quadratic form of each row of `vectors`.
@@ -84,23 +87,32 @@ impl Hessian {
         Ok(squares.into_pyarray(vectors.py()))
     }
 
-    /// Of a single block: the first column of its diagonal part, that diagonal, and its other rows.
-    fn parts<'py>(&self, py: Python<'py>) -> PyResult<(usize, Vector<'py>, Grid<'py>)> {
-        require(self.0.len() == 1, "the blocks")?;
-        let (matrix, levels) = (&self.0[0], self.0[0].levels());
-        let diagonal: Vec<f64> = levels.clone().map(|level| matrix.get(level, level)).collect();
-        let mut rows = guarded(|| Ok(with_capacity((matrix.size - levels.len()) * matrix.size)))?;
+    /// Those of a single block.
+    fn parts(&self, py: Python) -> PyResult<HessianParts> {
+        let matrix = self.single()?;
+        let levels = Vec::from_iter(matrix.levels());
+        let others = matrix.size - levels.len();
+        let mut rows = guarded(|| Ok(with_capacity(others * matrix.size)))?;
         matrix.full_rows().for_each(|row| rows.extend_from_slice(&matrix[row]));
-        Ok((
-            levels.start,
-            diagonal.into_pyarray(py),
-            grid(py, rows, matrix.size - levels.len(), matrix.size)?,
-        ))
+        Ok(HessianParts {
+            first_level: matrix.levels().start,
+            diagonal: column_of(py, &levels, |&level| matrix.get(level, level)),
+            other_rows: grid(py, rows, others, matrix.size)?.unbind(),
+        })
     }
 
     /// Every entry of a single block.
     fn to_array<'py>(&self, py: Python<'py>) -> PyResult<Grid<'py>> {
-        require(self.0.len() == 1, "the blocks")?;
-        square(py, &self.0[0])
+        let matrix = self.single()?;
+        grid(py, guarded(|| Ok(matrix.values()))?, matrix.size, matrix.size)
     }
+}
+
+/// A matrix as it is stored; see [`Matrix`].
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct HessianParts {
+    /// The first column of its diagonal block.
+    first_level: usize,
+    diagonal: Py<PyArray1<f64>>,
+    other_rows: Py<PyArray2<f64>>,
 }

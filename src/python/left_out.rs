@@ -1,210 +1,200 @@
 //! The jackknife's criterion, as the weight solver asks for it.
 
-use std::sync::Arc;
-
-use numpy::{IntoPyArray, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use rustc_hash::FxHashMap;
 
-use super::engine::{Members, PyEngine, polish};
+use super::engine::{PyEngine, betas_of, cost_of_fits, members_of};
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid, square};
-use crate::control::try_map;
-use crate::error::Result;
-use crate::error::require;
-use crate::linalg::Matrix;
-use crate::refit::one_step::{Influence, Mix, Mixture, Stepper};
-use crate::refit::small_levels::SmallLevels;
-use crate::solver::{Engine, Fit};
+use super::regression::Expansion;
+use super::{Vector, column_of, grid, positions, rows_of};
+use crate::error::{Result, require};
+use crate::refit::left_out::{LeftOut, LeftOutValue, Weighted};
+use crate::refit::sampling::{Estimate, REPLICATES};
 
-/// Fits that are already this close need no further step before rows are left out.
-const TOLERANCE: f64 = 1e-6;
-
-/// Prepared candidates with their weights, corrected rows in order, and each row's corrections.
+/// See [`Weighted`]. It is read from the attributes of its namesake in `fitting/left_out.py`.
 #[derive(FromPyObject)]
-struct Blend(Vec<usize>, Vec<f64>, Vec<usize>, Vec<f64>);
-
-/// Holds the fits of the candidates that have been prepared, by number.
-#[pyclass(module = "modelavg._core")]
-pub struct LeftOut {
-    engine: PyEngine,
-    fits: FxHashMap<usize, Fit>,
-    levels: Arc<SmallLevels>,
-    /// The unit in which the loss is measured.
-    unit: f64,
+struct Mixture<'py> {
+    numbers: PyReadonlyArray1<'py, isize>,
+    weights: PyReadonlyArray1<'py, f64>,
+    rows: PyReadonlyArray1<'py, isize>,
+    corrections: PyReadonlyArray2<'py, f64>,
 }
 
-impl LeftOut {
-    fn prepared(&self, numbers: &[usize]) -> PyResult<Vec<&Fit>> {
-        let fits: Vec<_> = numbers.iter().filter_map(|number| self.fits.get(number)).collect();
-        require(fits.len() == numbers.len(), "the candidates, which must be prepared")?;
-        Ok(fits)
+impl Mixture<'_> {
+    fn borrowed(&self) -> PyResult<Weighted<'_>> {
+        let numbers = positions(&self.numbers)?;
+        Ok(Weighted {
+            numbers,
+            weights: self.weights.as_slice()?,
+            rows: positions(&self.rows)?,
+            corrections: rows_of(&self.corrections, numbers.len())?,
+        })
     }
+}
 
-    fn mixture(
-        &self,
-        Blend(numbers, weights, rows, corrections): Blend,
-    ) -> PyResult<Arc<Mixture<'_>>> {
-        let stepper = self.stepper(self.prepared(&numbers)?);
-        require(
-            weights.len() == stepper.count() && corrections.len() == rows.len() * weights.len(),
-            "the mixture",
-        )?;
-        Ok(Arc::new(Mixture { stepper, weights, rows, corrections }))
-    }
+/// Some rows, with their chances of being drawn.
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct DrawnRows {
+    rows: Py<PyArray1<isize>>,
+    chances: Py<PyArray1<f64>>,
+}
 
-    fn prices(&self, engine: &Engine, mixture: &Arc<Mixture>, fits: &[&Fit]) -> Result<Vec<f64>> {
-        let pass = Mix {
-            mixture: mixture.clone(),
-            priced: self.stepper(fits.iter().copied()),
-            hessian: false,
-        };
-        let mut prices = engine.original().run(pass)?.into_iter().skip(mixture.weights.len() + 2);
-        Ok(fits
-            .iter()
-            .map(|fit| fit.factor().and_then(|_| prices.next()).unwrap_or(f64::NAN))
-            .collect())
-    }
+/// A row for each candidate, and a column for each row of the table; see [`LeftOutValue`].
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct LeftOutValues {
+    one_step: Py<PyArray2<f64>>,
+    refitted: Py<PyArray2<f64>>,
+}
 
-    fn stepper<'a>(&self, fits: impl IntoIterator<Item = &'a Fit>) -> Stepper<'a> {
-        Stepper::new(&self.engine.0, &self.levels, fits)
+/// See [`LeftOut`], whose methods these are.
+#[pyclass(name = "LeftOutRefits", module = "modelavg._core")]
+pub struct PyLeftOut(LeftOut);
+
+impl PyLeftOut {
+    /// Runs `work`, which costs about as much as `fits` fits.
+    fn run<T: Send>(
+        &mut self,
+        monitor: &Bound<Monitor>,
+        fits: usize,
+        work: impl FnOnce(&mut LeftOut) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        monitor.get().run(monitor.py(), cost_of_fits(self.0.engine.sample(), fits), |control| {
+            self.0.watch(control);
+            work(&mut self.0)
+        })
     }
 }
 
 #[pymethods]
-impl LeftOut {
+impl PyLeftOut {
     #[new]
     fn new(monitor: &Bound<Monitor>, engine: &PyEngine, unit: f64) -> PyResult<Self> {
-        let levels = Arc::new(engine.run(monitor, 0, SmallLevels::new)?);
-        Ok(Self { engine: PyEngine(engine.0.clone()), fits: FxHashMap::default(), levels, unit })
+        monitor
+            .get()
+            .run(monitor.py(), 0, |control| LeftOut::new(engine.engine.under(control), unit))
+            .map(Self)
     }
 
-    /// Whether closed forms cover some rows in the candidates that have their factors.
     #[getter]
     fn has_closed_forms(&self) -> bool {
-        self.levels.has_special
+        self.0.has_closed_forms()
     }
 
-    /// Those of some separated rows that no closed form covers.
-    fn uncovered(&self, rows: Vec<usize>) -> PyResult<Vec<usize>> {
-        require(rows.iter().all(|&row| row < self.engine.0.original().rows()), "the rows")?;
-        let rows = self.engine.0.original().take(&rows)?;
-        Ok(rows.iter().filter(|row| !self.levels.covers(row)).map(|row| row.index).collect())
+    fn uncovered(&mut self, monitor: &Bound<Monitor>, rows: Vec<usize>) -> PyResult<Vec<usize>> {
+        self.run(monitor, 0, |own| own.uncovered(&rows))
     }
 
-    /// Gives some candidates Hessians of their own, and says for which of them that worked.
-    fn prepare(
+    fn converge(
         &mut self,
         monitor: &Bound<Monitor>,
         numbers: Vec<usize>,
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
     ) -> PyResult<Vec<bool>> {
-        let members = Members::new(&self.engine.0, &members)?;
-        let betas = self.engine.betas(&betas, members.count)?;
-        let fits = self
-            .engine
-            .run(monitor, members.count, |engine| polish(engine, members, betas, TOLERANCE, Ok))?;
-        self.fits.extend(numbers.iter().copied().zip(fits.into_iter().flatten()));
-        Ok(self.prepared(&numbers)?.iter().map(|fit| fit.factor().is_some()).collect())
+        let members = members_of(self.0.engine.sample(), &members)?;
+        let betas = betas_of(self.0.engine.sample(), members, &betas)?;
+        self.run(monitor, members.count, |own| own.converge(&numbers, members, betas))
     }
 
-    /// The rows most in need of true refits in some candidates and `wanted` more, with their
-    /// chances of being drawn.
     fn draw(
-        &self,
+        &mut self,
         monitor: &Bound<Monitor>,
         numbers: Vec<usize>,
         wanted: usize,
-    ) -> PyResult<(Vec<usize>, Vec<f64>)> {
-        let fits = self.prepared(&numbers)?;
-        self.engine.run(monitor, fits.len(), |engine| {
-            let mut limit = wanted.saturating_add(4_096);
-            loop {
-                let mut ranking = engine.original().run(Influence {
-                    stepper: self.stepper(fits.clone()),
-                    limit,
-                    unit: self.unit,
-                })?;
-                ranking.order(limit);
-                if let Some(drawn) = ranking.draw(wanted) {
-                    return Ok(drawn
-                        .into_iter()
-                        .map(|(ranked, chance)| (ranked.row, chance))
-                        .unzip());
-                }
-                limit = limit.saturating_mul(8);
-            }
+    ) -> PyResult<DrawnRows> {
+        let drawn = self.run(monitor, numbers.len(), |own| own.draw(&numbers, wanted))?;
+        Ok(DrawnRows {
+            rows: column_of(monitor.py(), &drawn, |own| own.row as isize),
+            chances: column_of(monitor.py(), &drawn, |own| own.chance),
         })
     }
 
-    /// For each candidate and then each of `rows`, the left-out value that the passes give and the
-    /// true one, to within the row's `allowed` error.
-    fn refit<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
+    fn refit(
+        &mut self,
+        monitor: &Bound<Monitor>,
         numbers: Vec<usize>,
         rows: Vec<usize>,
         allowed: Vec<f64>,
-    ) -> PyResult<Grid<'py>> {
-        require(allowed.len() == rows.len(), "the errors allowed")?;
-        require(rows.iter().all(|&row| row < self.engine.0.original().rows()), "the rows")?;
-        let (fits, count) = (self.prepared(&numbers)?, numbers.len() * rows.len());
+    ) -> PyResult<LeftOutValues> {
         let values = self
-            .engine
-            .run(monitor, count, |engine| engine.left_out(&self.levels, &fits, &rows, &allowed))?;
-        grid(monitor.py(), values.into_flattened(), count, 2)
+            .run(monitor, numbers.len() * rows.len(), |own| own.refit(&numbers, &rows, &allowed))?;
+        let table = |entry: fn(&LeftOutValue) -> f64| {
+            grid(monitor.py(), values.iter().map(entry).collect(), numbers.len(), rows.len())
+                .map(Bound::unbind)
+        };
+        Ok(LeftOutValues {
+            one_step: table(|own| own.one_step)?,
+            refitted: table(|own| own.refitted)?,
+        })
     }
 
-    /// The loss, gradient and perhaps Hessian that [`Mix`] sums.
-    fn expand<'py>(
-        &self,
-        monitor: &Bound<'py, Monitor>,
-        blend: Blend,
+    fn expand(
+        &mut self,
+        monitor: &Bound<Monitor>,
+        mixture: Mixture,
         hessian: bool,
-    ) -> PyResult<(f64, Vector<'py>, Grid<'py>)> {
-        let (py, size, mixture) = (monitor.py(), blend.0.len() + 1, self.mixture(blend)?);
-        let sums = self.engine.run(monitor, size, |engine| {
-            engine.original().run(Mix { mixture, priced: self.stepper([]), hessian })
-        })?;
-        let lower = &sums[1 + size..];
-        let curvature = Matrix::from_fn(if hessian { size } else { 0 }, Vec::new(), |a, b| {
-            lower[a.max(b) * size + a.min(b)]
-        });
-        Ok((sums[0], sums[1..=size].to_vec().into_pyarray(py), square(py, &curvature)?))
+    ) -> PyResult<Expansion> {
+        let weighted = mixture.borrowed()?;
+        let at =
+            self.run(monitor, weighted.numbers.len() + 1, |own| own.expand(&weighted, hessian))?;
+        Expansion::of(monitor.py(), at)
     }
 
-    /// The slope of the loss from the mixture towards each of some prepared candidates.
-    fn price_prepared<'py>(
-        &self,
+    fn slopes<'py>(
+        &mut self,
         monitor: &Bound<'py, Monitor>,
-        blend: Blend,
+        mixture: Mixture,
         numbers: Vec<usize>,
     ) -> PyResult<Vector<'py>> {
-        let (fits, mixture) = (self.prepared(&numbers)?, self.mixture(blend)?);
-        let prices = self.engine.run(monitor, fits.len(), |engine| {
-            try_map(engine.sample().batches(fits.len(), |_| 0), |batch| {
-                self.prices(engine, &mixture, &fits[batch])
-            })
-        })?;
-        Ok(prices.concat().into_pyarray(monitor.py()))
+        let weighted = mixture.borrowed()?;
+        Ok(self
+            .run(monitor, numbers.len(), |own| own.slopes(&weighted, &numbers))?
+            .into_pyarray(monitor.py()))
     }
 
-    /// The same for candidates that are fitted on the way, and not kept; NaN if a fit fails.
-    fn price<'py>(
-        &self,
+    fn slopes_in_passing<'py>(
+        &mut self,
         monitor: &Bound<'py, Monitor>,
-        blend: Blend,
+        mixture: Mixture,
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
     ) -> PyResult<Vector<'py>> {
-        let members = Members::new(&self.engine.0, &members)?;
-        let (betas, mixture) = (self.engine.betas(&betas, members.count)?, self.mixture(blend)?);
-        let prices = self.engine.run(monitor, 2 * members.count, |engine| {
-            polish(engine, members, betas, TOLERANCE, |fits| {
-                self.prices(engine, &mixture, &Vec::from_iter(&fits))
-            })
+        let weighted = mixture.borrowed()?;
+        let members = members_of(self.0.engine.sample(), &members)?;
+        let betas = betas_of(self.0.engine.sample(), members, &betas)?;
+        let slopes = self.run(monitor, 2 * members.count, |own| {
+            own.slopes_in_passing(&weighted, members, betas)
         })?;
-        Ok(prices.concat().into_pyarray(monitor.py()))
+        Ok(slopes.into_pyarray(monitor.py()))
     }
+}
+
+/// An entry for each of some totals; see [`Estimate`].
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct Estimates {
+    totals: Py<PyArray1<f64>>,
+    undrawn: Py<PyArray1<f64>>,
+    errors: Py<PyArray2<f64>>,
+}
+
+/// Estimates a total from each row of `values`, whose columns were drawn with some `chances`.
+#[pyfunction]
+pub fn estimate_totals(
+    values: PyReadonlyArray2<f64>,
+    chances: PyReadonlyArray1<f64>,
+    signs: PyReadonlyArray1<u8>,
+) -> PyResult<Estimates> {
+    let (py, values) = (values.py(), values.as_array());
+    let (chances, signs) = (chances.as_slice()?, signs.as_slice()?);
+    require(values.ncols() == chances.len() && signs.len() == chances.len(), "the sample")?;
+    let mut estimates = vec![Estimate::default(); values.nrows()];
+    for ((total, row), &value) in values.indexed_iter() {
+        estimates[total].add(value, chances[row], signs[row].into());
+    }
+    let errors = estimates.iter().flat_map(|own| own.errors).collect();
+    Ok(Estimates {
+        totals: column_of(py, &estimates, |own| own.total),
+        undrawn: column_of(py, &estimates, |own| own.undrawn),
+        errors: grid(py, errors, estimates.len(), REPLICATES)?.unbind(),
+    })
 }

@@ -1,4 +1,7 @@
-//! The `modelavg._core` extension. Only this module knows of Python.
+//! The `modelavg._core` extension. Only this module knows of Python, and it only converts.
+//!
+//! Arguments are arrays, or objects whose attributes fill a struct. Results are classes with named
+//! fields, which `_core.pyi` lists.
 
 mod engine;
 mod hessian;
@@ -11,14 +14,12 @@ mod remote;
 mod sample;
 mod table;
 
-use std::ops::Range;
-
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::{Error, require};
-use crate::linalg::Matrix;
+
 use crate::memory::guarded;
 use crate::solver::simplex::Subproblem;
 use hessian::Hessian;
@@ -64,10 +65,6 @@ fn column_of<T, U: numpy::Element>(
     Vec::from_iter(items.iter().map(entry)).into_pyarray(py).unbind()
 }
 
-fn square<'py>(py: Python<'py>, matrix: &Matrix) -> PyResult<Grid<'py>> {
-    grid(py, guarded(|| Ok(matrix.values()))?, matrix.size, matrix.size)
-}
-
 /// The values of a matrix in C order with `columns` columns. NumPy's slices allow either order.
 fn rows_of<'a, T: numpy::Element>(
     matrix: &'a PyReadonlyArray2<T>,
@@ -78,21 +75,15 @@ fn rows_of<'a, T: numpy::Element>(
     Ok(matrix.as_slice()?)
 }
 
-/// A copy of a square matrix of some size, whose block is diagonal in each of the `runs`.
-fn matrix_of(
-    matrix: &PyReadonlyArray2<f64>,
-    size: usize,
-    runs: Vec<Range<usize>>,
-) -> PyResult<Matrix> {
-    let values = rows_of(matrix, size)?;
-    require(values.len() == size * size, "a square matrix")?;
-    Ok(guarded(|| Ok(Matrix::from_fn(size, runs, |a, b| values[a * size + b])))?)
+/// An array of positions, which NumPy holds as signed numbers.
+fn positions<'a>(array: &'a PyReadonlyArray1<isize>) -> PyResult<&'a [usize]> {
+    Ok(bytemuck::cast_slice(array.as_slice()?))
 }
 
 /// Minimises a quadratic in `points' w`, given at `centre`, plus `linear' w`, starting from
 /// `weights`.
 #[pyfunction]
-fn solve_subproblem<'py>(
+pub fn solve_subproblem<'py>(
     points: PyReadonlyArray2<'py, f64>,
     linear: PyReadonlyArray1<f64>,
     centre: PyReadonlyArray1<f64>,
@@ -128,7 +119,7 @@ fn solve_subproblem<'py>(
 /// For each row of `x`, `intercept + x' slopes + offset`, or with `exponentiate` its exponential.
 /// `None` if a row's sum is not finite.
 #[pyfunction]
-fn predict<'py>(
+pub fn predict<'py>(
     monitor: &Bound<'py, monitor::Monitor>,
     x: PyReadonlyArray2<f64>,
     coefficients: PyReadonlyArray1<f64>,
@@ -153,30 +144,34 @@ fn predict<'py>(
 
 /// The name of the instruction set in use.
 #[pyfunction]
-fn instruction_set() -> &'static str {
+pub fn instruction_set() -> &'static str {
     crate::kernels::instruction_set()
 }
 
 #[pymodule]
-fn _core(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add("NotFinite", module.py().get_type::<NotFinite>())?;
-    module.add("NoVariation", module.py().get_type::<NoVariation>())?;
-    module.add_class::<monitor::Monitor>()?;
-    module.add_class::<sample::PySample>()?;
-    module.add_class::<engine::PyEngine>()?;
-    module.add_class::<Hessian>()?;
-    module.add_class::<objective::PyObjective>()?;
-    module.add_class::<objective::PyCox>()?;
-    module.add_class::<regression::PyRegression>()?;
-    module.add_class::<regression::Expansion>()?;
-    module.add_class::<left_out::LeftOut>()?;
-    module.add_function(wrap_pyfunction!(remote::answer, module)?)?;
-    module.add_function(wrap_pyfunction!(remote::merge, module)?)?;
-    module.add_function(wrap_pyfunction!(remote::distribute, module)?)?;
-    module.add_function(wrap_pyfunction!(table::build_sample, module)?)?;
-    module.add_class::<penalties::Penalties>()?;
-    module.add_function(wrap_pyfunction!(predict, module)?)?;
-    module.add_function(wrap_pyfunction!(solve_subproblem, module)?)?;
-    module.add_function(wrap_pyfunction!(instruction_set, module)?)
+mod _core {
+    #[pymodule_export]
+    use super::{
+        NoVariation, NotFinite,
+        engine::{PyEngine, PyFits, PyForms, PyPlan},
+        hessian::{Hessian, HessianParts},
+        instruction_set,
+        left_out::{DrawnRows, Estimates, LeftOutValues, PyLeftOut, estimate_totals},
+        monitor::Monitor,
+        objective::{PyCox, PyObjective},
+        penalties::{Converged, PyPenalties, Refitted},
+        predict,
+        regression::{Expansion, PyRegression, Spread, Statistics},
+        remote::{answer, distribute, merge},
+        sample::{PySample, Responses, Scalings},
+        solve_subproblem,
+        table::build_sample,
+    };
+
+    #[pymodule_export]
+    const REPLICATES: usize = crate::refit::sampling::REPLICATES;
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's own name for it")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
 }

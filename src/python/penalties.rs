@@ -1,138 +1,128 @@
 //! KL-MA's penalties, as the weight solver asks for them.
 
-use numpy::{IntoPyArray, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
+use numpy::{PyArray1, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
-use rustc_hash::FxHashMap;
 
-use super::engine::{Members, PyEngine, fit_cost, polish};
+use super::engine::{PyEngine, betas_of, cost_of_fits, members_of};
 use super::monitor::Monitor;
-use super::{Grid, Vector, grid};
-use crate::error::require;
-use crate::refit::lowered::{REPLICATES, Sharpening};
-use crate::refit::roughness::Roughness;
-use crate::solver::Engine;
+use super::{column_of, grid};
+use crate::error::{Error, Result, require};
+use crate::refit::lowered::Penalties;
+use crate::refit::sampling::REPLICATES;
 
-/// KL-MA's penalties, sharpened candidate by candidate.
-#[pyclass(module = "modelavg._core")]
-pub struct Penalties {
-    engine: Engine,
-    /// The distinct rows with events.
-    #[pyo3(get)]
-    rows: usize,
-    /// Those that are always refitted.
-    #[pyo3(get)]
-    certain: usize,
-    /// Those whose refit may be separated, in a way that no closed form covers.
-    #[pyo3(get)]
-    irregular: usize,
-    /// The sum over the events of the squared leverage that no closed form covers.
-    #[pyo3(get)]
-    squares: f64,
-
-    candidates: FxHashMap<usize, Sharpening>,
+/// An entry for each candidate; see [`crate::refit::lowered::Converged`].
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct Converged {
+    coefs: Py<PyArray2<f64>>,
+    loss: Py<PyArray1<f64>>,
+    series: Py<PyArray1<f64>>,
+    first_terms: Py<PyArray1<f64>>,
+    overstatement: Py<PyArray1<f64>>,
 }
 
-/// What polishing finds of some candidates. Penalties are NaN where a fit failed.
-#[derive(IntoPyObject)]
-struct Polished<'py> {
-    coefs: Grid<'py>,
-    loss: Vector<'py>,
-    series: Vector<'py>,
-    /// The series as far as it needs no pass.
-    first_terms: Vector<'py>,
-    /// The most by which its rough rows are likely to make the series too high.
-    overstatement: Vector<'py>,
+/// An entry for each candidate; see [`crate::refit::lowered::Penalty`].
+#[pyclass(frozen, get_all, module = "modelavg._core")]
+pub struct Refitted {
+    values: Py<PyArray1<f64>>,
+    sampling_errors: Py<PyArray2<f64>>,
+    stopping_errors: Py<PyArray1<f64>>,
+}
+
+/// See [`Penalties`], whose methods these are.
+#[pyclass(name = "LoweredRefits", module = "modelavg._core")]
+pub struct PyPenalties(Penalties);
+
+impl PyPenalties {
+    /// Runs `work`, which costs about as much as `fits` fits.
+    fn run<T: Send>(
+        &mut self,
+        monitor: &Bound<Monitor>,
+        fits: usize,
+        work: impl FnOnce(&mut Penalties) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let cost = cost_of_fits(self.0.lowering.engine.sample(), fits);
+        monitor.get().run(monitor.py(), cost, |control| {
+            self.0.watch(control);
+            work(&mut self.0)
+        })
+    }
 }
 
 #[pymethods]
-impl Penalties {
+impl PyPenalties {
     #[new]
     fn new(engine: &PyEngine) -> PyResult<Self> {
-        let Some(Roughness { ranking, irregular, .. }) = &engine.0.roughness else {
-            return Err(PyValueError::new_err("this engine was not prepared for lowered refits"));
-        };
-        Ok(Self {
-            engine: engine.0.clone(),
-            rows: ranking.count,
-            certain: ranking.certain(),
-            irregular: *irregular,
-            squares: ranking.size,
-
-            candidates: FxHashMap::default(),
-        })
+        let lowering = engine
+            .lowering
+            .clone()
+            .ok_or(Error::Bug("this engine was not prepared for lowered refits".into()))?;
+        Ok(Self(Penalties::new(lowering)))
     }
 
-    /// Finishes the fits of the candidates `numbers`, whose flags and coefficients are given.
-    fn polish<'py>(
+    /// The number of distinct rows with events.
+    #[getter]
+    fn rows(&self) -> usize {
+        self.0.lowering.priorities().count
+    }
+
+    /// The number of those that are always refitted.
+    #[getter]
+    fn certain_rows(&self) -> usize {
+        self.0.lowering.priorities().certain()
+    }
+
+    /// The number whose refit may be separated, in a way that no closed form covers.
+    #[getter]
+    fn irregular_rows(&self) -> usize {
+        self.0.lowering.irregular
+    }
+
+    /// The sum over the events of the squared leverage that no closed form covers.
+    #[getter]
+    fn squared_leverage(&self) -> f64 {
+        self.0.lowering.priorities().size
+    }
+
+    fn converge(
         &mut self,
-        monitor: &Bound<'py, Monitor>,
+        monitor: &Bound<Monitor>,
         numbers: Vec<usize>,
         members: PyReadonlyArray2<bool>,
         betas: PyReadonlyArray2<f64>,
         tolerance: f64,
-    ) -> PyResult<Polished<'py>> {
-        let (py, owner) = (monitor.py(), PyEngine(self.engine.clone()));
-        let (members, betas) =
-            (Members::new(&owner.0, &members)?, owner.betas(&betas, numbers.len())?);
+    ) -> PyResult<Converged> {
+        let (py, sample) = (monitor.py(), self.0.lowering.engine.sample());
+        let members = members_of(sample, &members)?;
+        let (betas, width) = (betas_of(sample, members, &betas)?, sample.width());
         require(members.count == numbers.len(), "the candidates")?;
-        let begun = owner.run(monitor, numbers.len(), |engine| {
-            polish(engine, members, betas, tolerance, |fits| Sharpening::begin(engine, fits))
-        })?;
-        let begun: Vec<Sharpening> = begun.into_iter().flatten().collect();
-        let column = |entry: &dyn Fn(&Sharpening) -> f64| {
-            Vec::from_iter(begun.iter().map(entry)).into_pyarray(py)
-        };
-        let levels = |own: &Sharpening| {
-            self.engine
-                .roughness
-                .as_ref()
-                .map_or(0.0, |roughness| roughness.least_of_levels(&own.fit.plan.submodel.layout))
-        };
-        let coefs = begun.iter().flat_map(|own| &own.fit.beta).copied().collect();
-        let polished = Polished {
-            coefs: grid(py, coefs, numbers.len(), owner.0.sample().width())?,
-            loss: column(&|own| own.fit.loss),
-            series: column(&|own| own.series.total()),
-            first_terms: column(&|own| own.series.plain() + levels(own)),
-            overstatement: column(&|own| own.series.overstatement),
-        };
-        self.candidates.extend(numbers.into_iter().zip(begun));
-        Ok(polished)
+        let found = self
+            .run(monitor, members.count, |own| own.converge(&numbers, members, betas, tolerance))?;
+        let coefs = found.iter().flat_map(|own| &own.beta).copied().collect();
+        Ok(Converged {
+            coefs: grid(py, coefs, found.len(), width)?.unbind(),
+            loss: column_of(py, &found, |own| own.loss),
+            series: column_of(py, &found, |own| own.series),
+            first_terms: column_of(py, &found, |own| own.first_terms),
+            overstatement: column_of(py, &found, |own| own.overstatement),
+        })
     }
 
-    /// The penalties of polished candidates from refits of `rows` sampled rows, or of all rows,
-    /// with a row of plausible sampling errors for each, and how far its refits are unfinished.
-    /// Refits of all rows are final, and are not kept.
-    fn sharpen<'py>(
+    fn refit(
         &mut self,
-        monitor: &Bound<'py, Monitor>,
+        monitor: &Bound<Monitor>,
         numbers: Vec<usize>,
-        rows: Option<usize>,
+        sampled: Option<usize>,
         budget: f64,
-    ) -> PyResult<(Vector<'py>, Grid<'py>, Vector<'py>)> {
-        let (py, wanted) = (monitor.py(), rows.unwrap_or(usize::MAX));
-        let taken: Option<Vec<_>> =
-            numbers.iter().map(|number| self.candidates.remove(number)).collect();
-        require(taken.is_some(), "the candidates, which must be polished")?;
-        let mut taken = taken.unwrap_or_default();
-        let refits = wanted.min(self.rows) + self.certain;
-        let cost = (numbers.len() * refits).saturating_mul(fit_cost(self.engine.sample()));
-        let engine = &mut self.engine;
-        let penalties = monitor.get().run(py, cost, |control| {
-            *engine = engine.under(control);
-            engine.sharpen(&mut taken, wanted, budget)
-        })?;
-        if rows.is_some() {
-            self.candidates.extend(numbers.iter().copied().zip(taken));
-        }
-        let values: Vec<f64> = penalties.iter().map(|penalty| penalty.value).collect();
-        let errors = penalties.iter().flat_map(|penalty| penalty.errors).collect();
-        let unfinished: Vec<f64> = penalties.iter().map(|penalty| penalty.unfinished).collect();
-        Ok((
-            values.into_pyarray(py),
-            grid(py, errors, numbers.len(), REPLICATES)?,
-            unfinished.into_pyarray(py),
-        ))
+    ) -> PyResult<Refitted> {
+        let py = monitor.py();
+        let rows = sampled.unwrap_or(usize::MAX).min(self.rows()) + self.certain_rows();
+        let found =
+            self.run(monitor, numbers.len() * rows, |own| own.refit(&numbers, sampled, budget))?;
+        let errors = found.iter().flat_map(|own| own.sampling_errors).collect();
+        Ok(Refitted {
+            values: column_of(py, &found, |own| own.value),
+            sampling_errors: grid(py, errors, found.len(), REPLICATES)?.unbind(),
+            stopping_errors: column_of(py, &found, |own| own.stopping_error),
+        })
     }
 }

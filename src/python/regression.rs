@@ -7,7 +7,7 @@ use super::hessian::Hessian;
 use super::monitor::Monitor;
 use super::objective::PyObjective;
 use super::sample::{self, PySample, coefficients};
-use super::{Grid, Vector, column_of, grid, rows_of};
+use super::{Grid, Vector, column_of, grid, positions, rows_of};
 use crate::data::{Sample, Submodel};
 use crate::error::{Result, require};
 use crate::objective::Regression;
@@ -44,14 +44,14 @@ impl Expansion {
 
 /// Each term's chi-squared statistic; see [`crate::objective::Objective::screen`].
 #[pyclass(frozen, get_all, module = "modelavg._core")]
-struct Statistics {
+pub struct Statistics {
     values: Py<PyArray1<f64>>,
     freedom: Py<PyArray1<isize>>,
 }
 
 /// See [`crate::pass::residuals::Spread`].
 #[pyclass(frozen, get_all, module = "modelavg._core")]
-struct Spread {
+pub struct Spread {
     squares: f64,
     expected: f64,
     pearson: f64,
@@ -200,7 +200,7 @@ impl PyRegression {
         excluded: Vec<usize>,
     ) -> PyResult<Grid<'py>> {
         let beta = coefficients(&self.0.sample, &beta)?;
-        let codes: &[usize] = bytemuck::cast_slice(clusters.as_slice()?);
+        let codes = positions(&clusters)?;
         require(codes.len() == self.0.sample.rows(), "the clusters")?;
         let count = codes.iter().max().map_or(0, |last| last + 1);
         let clusters = Clusters { codes, count, excluded: &excluded };

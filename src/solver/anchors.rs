@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::newton::{self, Problem};
+use super::newton::Problem;
 use super::quadratic::QuadraticModel;
-use super::{Engine, Fit, Plan};
+use super::{Engine, Fit, Members, Plan};
 use crate::control::{map, runs, try_map};
 use crate::data::Submodel;
 use crate::error::Result;
@@ -36,31 +36,31 @@ struct Group {
 }
 
 impl Engine {
-    /// Fits `count` candidates, and hands each batch of fits to `keep`, with their numbers.
+    /// Fits the candidates, and hands each batch of fits to `keep`, with their numbers.
     ///
-    /// `terms` gives a candidate's flags, and `start` its problem, given the nearest quadratic
-    /// model.
-    pub fn fit_anchored<'a>(
+    /// `start` gives a candidate's problem, given the nearest quadratic model.
+    pub(super) fn fit_anchored(
         &self,
-        count: usize,
-        terms: impl Fn(usize) -> &'a [bool] + Sync,
+        members: Members,
         start: impl Fn(usize, &QuadraticModel, &Plan) -> Problem + Sync,
         keep: impl Fn(&[usize], &[Fit]) + Sync,
     ) -> Result<()> {
-        let groups = self.groups(count, &terms)?;
-        let size = self.reference.expansion.hessian.full_rows().count() * self.sample().width();
+        let groups = self.groups(members)?;
+        let size = self.quadratic.expansion.hessian.full_rows().count() * self.sample().width();
         for some in runs(groups.len(), HELD, |k| if groups[k].anchor.is_some() { size } else { 0 })
         {
-            let (groups, mut numbers, mut references) = (&groups[some], Vec::new(), Vec::new());
+            let groups = &groups[some];
+            let mut numbers = Vec::new();
+            let mut quadratics = Vec::new();
             let anchors = self.anchors(groups)?;
             for (group, anchor) in groups.iter().zip(&anchors) {
                 numbers.extend(&group.candidates);
-                references.resize(numbers.len(), anchor.as_ref().unwrap_or(&self.reference));
+                quadratics.resize(numbers.len(), anchor.as_ref().unwrap_or(&self.quadratic));
             }
             self.fit(
                 numbers.len(),
-                |k| self.columns(terms(numbers[k])),
-                |k, plan| start(numbers[k], references[k], plan),
+                |k| self.columns(members.get(numbers[k])),
+                |k, plan| start(numbers[k], quadratics[k], plan),
                 |batch, fits| {
                     keep(&numbers[batch], &fits);
                     Ok(())
@@ -73,12 +73,12 @@ impl Engine {
     /// Flags the weakest terms, as many as can be left out together with little change.
     fn weak_terms(&self) -> Result<Vec<bool>> {
         let terms = &self.sample().terms;
-        let kept = self.plan((0..self.sample().width()).collect(), None)?.kept();
+        let kept = self.full_plan()?.kept();
         let change_without = |left_out: &[usize]| {
             let is_left_out =
                 |column: &usize| left_out.iter().any(|&term| terms[term].contains(column));
             let columns: Vec<usize> = kept.iter().copied().filter(|c| !is_left_out(c)).collect();
-            self.typical_change(self.reference.project(&columns).distance)
+            self.typical_change(self.quadratic.project(&columns).distance)
         };
         let mut order: Vec<usize> = (0..terms.len()).collect();
         let alone = map(order.clone(), |term| change_without(&[term]));
@@ -88,10 +88,11 @@ impl Engine {
         Ok((0..terms.len()).map(|term| order[..count].contains(&term)).collect())
     }
 
-    /// Groups `count` candidates by their anchors. `terms` gives each one's flags.
-    fn groups<'a>(&self, count: usize, terms: impl Fn(usize) -> &'a [bool]) -> Result<Vec<Group>> {
+    /// Groups the candidates by their anchors.
+    fn groups(&self, members: Members) -> Result<Vec<Group>> {
+        let count = members.count;
         if self.regression().objective.is_quadratic()
-            || !self.reference.is_fitted
+            || !self.quadratic.is_fitted
             || count < CANDIDATES_FOR_A_TERM * self.sample().terms.len()
         {
             return Ok(vec![Group { anchor: None, candidates: (0..count).collect() }]);
@@ -99,7 +100,7 @@ impl Engine {
         let weak = self.weak_terms()?;
         let mut by_anchor: FxHashMap<Vec<bool>, Vec<usize>> = FxHashMap::default();
         for candidate in 0..count {
-            let anchor = terms(candidate).iter().zip(&weak).map(|(has, weak)| has | weak);
+            let anchor = members.get(candidate).iter().zip(&weak).map(|(has, weak)| has | weak);
             by_anchor.entry(anchor.collect()).or_default().push(candidate);
         }
         let group = |(anchor, candidates): (Vec<bool>, Vec<usize>)| {
@@ -125,15 +126,18 @@ impl Engine {
                 columns.iter().map(|own| self.plan(own.clone(), None)).collect::<Result<_>>()?;
             let mut problems: Vec<_> = plans
                 .iter()
-                .map(|plan| self.cold_start(&self.reference, plan, QuadraticModel::tolerance(plan)))
+                .map(|plan| self.cold_start(&self.quadratic, plan, QuadraticModel::tolerance(plan)))
                 .collect();
-            newton::solve(self.regression(), self.null.totals.magnitude, &mut problems)?;
+            self.solve(&mut problems)?;
             let mut points = Vec::new();
             for ((plan, problem), columns) in plans.iter().zip(&problems).zip(columns) {
-                let fitted = self.complete(plan, problem)?.map(|(beta, _)| gather(&beta, columns));
-                points.push(
-                    fitted.map(|beta| (Submodel::new(sample, columns.clone(), Vec::new()), beta)),
-                );
+                let fitted = self.complete(plan, problem, self.null.intercept)?;
+                points.push(fitted.map(|fitted| {
+                    (
+                        Submodel::new(sample, columns.clone(), Vec::new()),
+                        gather(&fitted.beta, columns),
+                    )
+                }));
             }
             let queries: Vec<_> = points
                 .iter()
@@ -141,7 +145,7 @@ impl Engine {
                 .map(|(submodel, beta)| Query { submodel, beta, hessian: true })
                 .collect();
             let mut expansions = self.regression().evaluate(&queries)?.into_iter();
-            let reference = |point: Option<(Submodel, Vec<f64>)>| {
+            let quadratic = |point: Option<(Submodel, Vec<f64>)>| {
                 let (Submodel { columns, .. }, beta) = point?;
                 Some(QuadraticModel {
                     columns,
@@ -150,7 +154,7 @@ impl Engine {
                     is_fitted: true,
                 })
             };
-            Ok(points.into_iter().map(reference).collect::<Vec<_>>())
+            Ok(points.into_iter().map(quadratic).collect::<Vec<_>>())
         })?;
         let mut found = batches.into_iter().flatten();
         Ok(groups

@@ -26,10 +26,10 @@ pub struct Identification {
     /// Cross-products under the sample's frequencies, if those differ.
     pub present: Option<Span>,
     /// Cross-products of rows that no candidate can separate.
-    pub core: Matrix,
-    /// The rows that the core leaves undetermined. Only they can be separated.
+    pub inseparable: Matrix,
+    /// The rows that those leave undetermined. Only they can be separated.
     pub suspects: Vec<Arc<Row>>,
-    /// The core, with the suspects whose responses pin their linear predictors.
+    /// The inseparable rows, with the suspects whose responses pin their linear predictors.
     pub pinned: Span,
     /// Where a baseline is profiled out, its part of each row's linear predictor without covariates.
     /// The suspects' offsets have it.
@@ -41,14 +41,14 @@ pub struct Identification {
 }
 
 /// The rows that no candidate can separate.
-pub struct Core {
+pub struct Inseparable {
     /// Their cross-products.
-    gram: Matrix,
+    pub gram: Matrix,
     /// The fit on every column, if it took one to find them.
     pub beta: Option<Vec<f64>>,
 }
 
-impl Core {
+impl Inseparable {
     /// `fragile` rows count as if their response might be lowered to zero.
     pub fn new(regression: &Regression, null: &Null, fragile: &[usize]) -> Result<Self> {
         let bounds = regression.family().bounds();
@@ -122,19 +122,23 @@ fn undetermined(sample: &Sample, basis: &Basis) -> Result<Vec<Row>> {
     sample.take(&sample.rows_where(&vectors, Test::Beyond(NEGLIGIBLE))?)
 }
 
-/// `core`, with the cross-products of some rows added.
-pub fn with_rows<'a>(core: &Matrix, rows: impl Iterator<Item = &'a Row>) -> Matrix {
-    let mut gram = core.clone();
+/// Some cross-products, with those of more rows added.
+pub fn with_rows<'a>(gram: &Matrix, rows: impl Iterator<Item = &'a Row>) -> Matrix {
+    let mut gram = gram.clone();
     rows.for_each(|row| gram.add_outer(row.weight, &row.entries));
     gram
 }
 
 impl Identification {
-    /// Examines the sample.
-    pub fn new(regression: &Regression, core: Core, precedence: &[usize]) -> Result<Option<Self>> {
+    /// Examines the sample, given the cross-products of its [`Inseparable`] rows.
+    pub fn new(
+        regression: &Regression,
+        inseparable: Matrix,
+        precedence: &[usize],
+    ) -> Result<Option<Self>> {
         let Regression { sample, objective } = regression;
-        let (core, rows) = (core.gram, sample.rows());
-        let basis = Basis::of_all(&core, rows);
+        let rows = sample.rows();
+        let basis = Basis::of_all(&inseparable, rows);
         let log_exposures =
             objective.log_exposures(sample, &Submodel::full(sample), &vec![0.0; sample.width()])?;
         // A baseline can absorb a direction that the rows themselves would determine.
@@ -166,8 +170,8 @@ impl Identification {
         Ok(Some(Self {
             whole: Span::new(whole, rows),
             present: present.map(|gram| Span::new(gram, rows)),
-            pinned: Span::new(with_rows(&core, pinned), rows),
-            core,
+            pinned: Span::new(with_rows(&inseparable, pinned), rows),
+            inseparable,
             suspects: suspects.into_iter().map(Arc::new).collect(),
             log_exposures,
             precedence: precedence.to_vec(),

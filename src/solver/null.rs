@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::newton::{self, Problem};
 use crate::data::Submodel;
 use crate::error::{Error, Result};
+use crate::linalg::Matrix;
 use crate::objective::Regression;
 use crate::pass::evaluate::Evaluation;
 use crate::pass::totals::{ColumnTotals, Totals};
@@ -37,6 +38,11 @@ impl Null {
             [Problem { submodel, beta: vec![intercept], tolerance: 1e-10, ..Problem::default() }];
         newton::solve(regression, totals.magnitude, &mut problem)?;
         Ok(Self { intercept: problem[0].beta[0], loss: problem[0].loss, totals })
+    }
+
+    /// `X' diag(y) X`, if the totals have it.
+    pub fn gram_y(&self) -> Option<&Arc<Matrix>> {
+        self.totals.columns.as_ref().map(|columns| &columns.gram_y)
     }
 
     /// Its loss and gradient in the model with every column, if the totals tell those.

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::completion::{self, Separated};
 use super::directions::{ByColumn, directions};
 use super::identification::{Identification, with_rows};
@@ -13,6 +15,9 @@ use crate::linalg::{Basis, Sparse, add_sparse, gather, scatter};
 use crate::objective::Regression;
 use crate::pass::evaluate::Query;
 
+/// A smaller entry of a direction is taken for rounding, and its column is not named to the user.
+const TAKES_PART: f64 = 1e-6;
+
 /// One candidate's columns and rows.
 #[derive(Clone)]
 pub struct Plan {
@@ -21,19 +26,30 @@ pub struct Plan {
     /// Columns that repeat others throughout the table. Their coefficients are zero.
     pub aliased: Vec<usize>,
     /// The directions in which that part's fit does not change, each with the column it stands for.
-    pub loose: Vec<(usize, Sparse)>,
+    pub free: Vec<(usize, Sparse)>,
     /// Those of the directions in which no row of the sample changes, separated or not.
     pub unseen: Vec<Sparse>,
     /// The rows that those with events leave undetermined, whether or not they are separated.
     pub unpinned: Vec<Arc<Row>>,
     /// The separated rows.
     pub separated: Vec<Arc<Row>>,
-    /// How many of the loose directions come first, and move a Cox model's risk sets as wholes.
+    /// How many of the free directions come first, and are absorbed by a profiled baseline.
     shifting: usize,
+}
+
+/// A fit on all columns.
+pub struct Completed {
+    /// Its coefficients.
+    pub beta: Vec<f64>,
+    /// What the separated rows add to the loss.
+    pub separated_loss: f64,
 }
 
 impl Plan {
     /// Plans the fit of `columns`, with the response of row `emptied`, if any, taken as zero.
+    ///
+    /// Columns that repeat others go first. The rows that pin their linear predictors then leave some
+    /// directions open, along which a linear program finds the rows that can all run off at once.
     pub fn new(
         regression: &Regression,
         identification: Option<&Identification>,
@@ -44,7 +60,7 @@ impl Plan {
         let regular = |columns, aliased| Self {
             submodel: Arc::new(Submodel::new(sample, columns, Vec::new())),
             aliased,
-            loose: Vec::new(),
+            free: Vec::new(),
             unseen: Vec::new(),
             unpinned: Vec::new(),
             separated: Vec::new(),
@@ -53,24 +69,26 @@ impl Plan {
         let Some(identification) = identification else { return Ok(regular(columns, Vec::new())) };
         let rows = sample.rows();
         let whole = identification.whole.basis(&identification.by_precedence(columns));
-        let (mut kept, aliased) = (whole.kept, whole.dropped.iter().map(|d| d.0).collect());
+        let aliased = whole.dropped.iter().map(|(column, _)| *column).collect();
+        let mut kept = whole.kept;
         kept.sort_unstable();
         let present = identification.present.as_ref().map(|present| present.basis(&kept));
         let unseen = present.as_ref().map_or(Vec::new(), |basis| directions(&basis.dropped));
-        let mut loose = Vec::new();
+        let mut free = Vec::new();
+        // A profiled baseline absorbs what the sample leaves open, so no row is separated along it.
         if let Some(present) = present.filter(|_| identification.log_exposures.is_some()) {
-            (kept, loose) = (present.kept, present.dropped);
+            (kept, free) = (present.kept, present.dropped);
         }
         let escape =
             |row: &Row| bounds.escape(if emptied == Some(row.index) { 0.0 } else { row.y });
         let suspects = identification.suspects.iter();
         let pinned = suspects.clone().map(Arc::as_ref).filter(|row| escape(row) == 0.0);
-        let lowered = emptied.map(|_| with_rows(&identification.core, pinned));
+        let lowered = emptied.map(|_| with_rows(&identification.inseparable, pinned));
         let mut basis = match &lowered {
             Some(gram) => Basis::new(gram, &kept, rows),
             None => identification.pinned.basis(&kept),
         };
-        if basis.dropped.is_empty() && loose.is_empty() {
+        if basis.dropped.is_empty() && free.is_empty() {
             return Ok(regular(kept, aliased));
         }
         let open = ByColumn::new(&directions(&basis.dropped), sample.width());
@@ -92,8 +110,8 @@ impl Plan {
         }
         let separated: Vec<_> =
             flagged().filter(|(_, flag)| **flag).map(|(row, _)| row.clone()).collect();
-        let shifting = loose.len();
-        loose.extend(basis.dropped);
+        let shifting = free.len();
+        free.extend(basis.dropped);
         Ok(Self {
             submodel: Arc::new(Submodel::new(
                 sample,
@@ -101,7 +119,7 @@ impl Plan {
                 separated.iter().map(|row| row.index).collect(),
             )),
             aliased,
-            loose,
+            free,
             unseen,
             unpinned,
             separated,
@@ -112,20 +130,22 @@ impl Plan {
     /// The columns that are not aliased, in order.
     pub fn kept(&self) -> Vec<usize> {
         let mut columns = self.submodel.columns.clone();
-        columns.extend(self.loose.iter().map(|loose| loose.0));
+        columns.extend(self.free.iter().map(|free| free.0));
         columns.sort_unstable();
         columns
     }
 
     /// The columns that take part in a direction of separation.
     pub fn separating(&self) -> impl Iterator<Item = usize> {
-        let loose = self.loose[self.shifting..].iter().filter(|_| !self.separated.is_empty());
-        loose.flat_map(|(_, null)| null).filter(|entry| entry.1.abs() > 1e-6).map(|entry| entry.0)
+        let free = self.free[self.shifting..].iter().filter(|_| !self.separated.is_empty());
+        free.flat_map(|(_, null)| null)
+            .filter(|entry| entry.1.abs() > TAKES_PART)
+            .map(|entry| entry.0)
     }
 
-    /// The loose directions, scaled to an absolute sum of one.
+    /// The free directions, scaled to an absolute sum of one.
     pub fn directions(&self) -> Vec<Sparse> {
-        directions(&self.loose)
+        directions(&self.free)
     }
 
     /// How far each separated row moves along each of those. `width` is the sample's.
@@ -134,22 +154,36 @@ impl Plan {
         self.separated.iter().map(move |row| by_column.moves(row))
     }
 
+    /// The distinct ways in which those rows move, with a move towards a row's bound as positive.
+    pub fn distinct_moves(&self, regression: &Regression) -> Vec<Sparse> {
+        let bounds = regression.family().bounds();
+        let mut seen = FxHashSet::default();
+        let mut distinct = Vec::new();
+        for (row, mut moves) in self.separated.iter().zip(self.moves(regression.sample.width())) {
+            moves.iter_mut().for_each(|entry| entry.1 *= bounds.escape(row.y));
+            if seen.insert(Vec::from_iter(moves.iter().map(|entry| (entry.0, entry.1.to_bits())))) {
+                distinct.push(moves);
+            }
+        }
+        distinct
+    }
+
     /// The number of coefficients that the sample determines.
     pub fn rank(&self) -> usize {
-        (self.submodel.columns.len() + self.loose.len()).saturating_sub(self.unseen.len())
+        (self.submodel.columns.len() + self.free.len()).saturating_sub(self.unseen.len())
     }
 
     /// Coefficients for the submodel's columns that fit its rows as `beta`, on all columns, does.
     pub fn reduce(&self, beta: &[f64]) -> Vec<f64> {
         let mut reduced = beta.to_vec();
-        for (column, null) in &self.loose {
+        for (column, null) in &self.free {
             let along = reduced[*column];
             add_sparse(&mut reduced, -along, null);
         }
         gather(&reduced, &self.submodel.columns)
     }
 
-    /// Extends the submodel's fit to all columns, and returns that with the separated rows' loss.
+    /// Extends the submodel's fit to all columns.
     ///
     /// `intercept` is the intercept-only fit's. `None` means that the completion failed.
     pub fn complete(
@@ -158,7 +192,7 @@ impl Plan {
         identification: Option<&Identification>,
         intercept: f64,
         reduced: &[f64],
-    ) -> Result<Option<(Vec<f64>, f64)>> {
+    ) -> Result<Option<Completed>> {
         let sample = &regression.sample;
         let mut beta = scatter(reduced, &self.submodel.columns, sample.width());
         if let Some(identification) = identification.filter(|_| !self.separated.is_empty())
@@ -172,15 +206,16 @@ impl Plan {
             super::unseen::fill(sample, &whole.gram, &present.gram, &self.unseen, &mut beta);
         }
         if self.separated.is_empty() {
-            return Ok(Some((beta, 0.0)));
+            return Ok(Some(Completed { beta, separated_loss: 0.0 }));
         }
         let others = Query { submodel: &self.submodel, beta: reduced, hessian: false };
         let separated = &mut self.separated.iter().map(Arc::as_ref);
-        let loss = regression.objective.loss_of_separated(sample, others, separated, &mut beta)?;
-        Ok(Some((beta, loss)))
+        let separated_loss =
+            regression.objective.loss_of_separated(sample, others, separated, &mut beta)?;
+        Ok(Some(Completed { beta, separated_loss }))
     }
 
-    /// Fits the loose directions, on the separated rows, to responses moved slightly off their
+    /// Fits the free directions, on the separated rows, to responses moved slightly off their
     /// bound.
     fn fit_separated(
         &self,
@@ -190,8 +225,8 @@ impl Plan {
         beta: &mut [f64],
     ) -> Result<bool> {
         let (sample, family) = (&regression.sample, regression.family());
-        let loose = directions(&self.loose[self.shifting..]);
-        let by_column = ByColumn::new(&loose, sample.width());
+        let free = directions(&self.free[self.shifting..]);
+        let by_column = ByColumn::new(&free, sample.width());
         let reduced = gather(beta, &self.submodel.columns);
         let log_exposures = regression.objective.log_exposures(sample, &self.submodel, &reduced)?;
         let log_exposures = log_exposures.as_ref().zip(identification.log_exposures.as_ref());
@@ -207,6 +242,6 @@ impl Plan {
                 start: side * (row.offset + baseline + row.dot(beta)),
             }
         });
-        completion::complete(regression, rows.collect(), &loose, beta)
+        completion::complete(regression, rows.collect(), &free, beta)
     }
 }

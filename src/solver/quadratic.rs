@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::newton::{self, Problem};
-use super::{Engine, Plan};
+use super::Plan;
 use crate::data::{Row, Sample};
-use crate::error::Result;
+
 use crate::linalg::{Cholesky, dot, gather};
 use crate::objective::Objective;
 use crate::pass::evaluate::{Evaluation, ExtraRow};
@@ -35,7 +34,7 @@ pub struct Projection {
     pub beta: Vec<f64>,
     /// The factor of its Hessian.
     pub factor: Cholesky,
-    /// Its squared distance from the reference, in standard errors.
+    /// Its squared distance from the model's centre, in standard errors.
     pub distance: f64,
     /// The model's value there.
     pub loss: f64,
@@ -46,48 +45,6 @@ impl QuadraticModel {
     /// changes the Hessian a lot.
     pub(super) fn tolerance(plan: &Plan) -> f64 {
         if plan.submodel.layout.factors.is_empty() { 0.3 } else { 0.03 }
-    }
-
-    pub(super) fn new(engine: &Engine, guess: Option<&[f64]>) -> Result<Self> {
-        let (sample, null) = (engine.sample(), &engine.null);
-        let mut beta = null.beta(sample.width());
-        let mut is_fitted = false;
-        let regression = engine.regression();
-        let is_quadratic = regression.objective.is_quadratic();
-        if sample.width() * if is_quadratic { 1 } else { 2 }
-            < null.totals.all.weight.round() as usize
-        {
-            let plan = engine.plan((0..sample.width()).collect(), None)?;
-            // The cross-products weighted by the counts estimate the Hessian at the solution.
-            let borrowed = engine.gram_y.as_ref().filter(|_| engine.identification.is_none());
-            let mut problem = [Problem {
-                submodel: Some(plan.submodel.clone()),
-                beta: plan.reduce(guess.unwrap_or(&beta)),
-                fallback: guess.map(|_| (plan.reduce(&beta), null.loss)),
-                factor: borrowed.map(|gram| Arc::new(Cholesky::new(gram))),
-                tolerance: if is_quadratic { f64::INFINITY } else { Self::tolerance(&plan) },
-                ..Problem::default()
-            }];
-            if let Some(at) = null.evaluation().filter(|_| borrowed.is_some() && guess.is_none()) {
-                let [problem] = &mut problem;
-                problem.advance(at, regression, null.totals.magnitude);
-                // That step leaves the events' mean linear predictor as it was. It is to rise by
-                // half its variance.
-                let change = engine.typical_change(sample.event_size * problem.drift.powi(2));
-                problem.beta[0] += if change < 1.0 { change * change / 2.0 } else { 0.0 };
-            }
-            newton::solve(regression, null.totals.magnitude, &mut problem)?;
-            let fitted = engine.complete(&plan, &problem[0])?;
-            is_fitted = fitted.is_some();
-            beta = fitted.map_or(beta, |(beta, _)| beta);
-        }
-        let columns = (0..sample.width()).collect();
-        Ok(Self {
-            expansion: regression.expand(&beta, Vec::new(), true)?,
-            columns,
-            beta,
-            is_fitted,
-        })
     }
 
     /// The error to allow in a plan's fit, if `tolerance` is asked for.

@@ -1,9 +1,14 @@
 //! The quadratic subproblem on the simplex, which needs no rows.
+//!
+//! It is an active-set method, so weights outside the solution are exactly zero. It minimises over
+//! the face of the candidates that have weight, and then lets in the candidate of least cost: the
+//! derivative of the objective in its weight. It ends once none costs less than the face's own.
 
 use crate::linalg::{Triangle, add_scaled, dot};
 
-/// Candidates that join the working set after each pricing of them all.
-const ENTRANTS: usize = 64;
+/// Candidates that join the working set each time that all costs are found. That is
+/// dear among a million candidates, so it is done only once the working set has nothing cheaper.
+const ENTERING: usize = 64;
 
 /// Minimise `q(B'w) + linear'w` over the simplex, where `q` is a convex quadratic.
 pub struct Subproblem<'a> {
@@ -46,7 +51,7 @@ impl Subproblem<'_> {
         slope
     }
 
-    fn price(&self, candidate: usize, slope: &[f64]) -> f64 {
+    fn cost(&self, candidate: usize, slope: &[f64]) -> f64 {
         dot(self.point(candidate), slope) + self.linear[candidate]
     }
 
@@ -92,18 +97,18 @@ impl Subproblem<'_> {
         }
     }
 
-    /// The members of `pool` whose price is below the face's by more than `tolerance`, with
-    /// their prices.
-    fn bargains(
+    /// The members of `pool` whose cost is below the face's by more than `tolerance`, with
+    /// their costs.
+    fn cheaper_than_face(
         &self,
         face: &Face,
         pool: impl Iterator<Item = usize>,
         tolerance: f64,
     ) -> Vec<(f64, usize)> {
         let slope = self.slope(&face.members);
-        let prices = face.members.iter().map(|member| self.price(member.0, &slope));
-        let limit = prices.fold(f64::INFINITY, f64::min) - tolerance;
-        pool.map(|k| (self.price(k, &slope), k)).filter(|(price, _)| *price < limit).collect()
+        let costs = face.members.iter().map(|member| self.cost(member.0, &slope));
+        let limit = costs.fold(f64::INFINITY, f64::min) - tolerance;
+        pool.map(|k| (self.cost(k, &slope), k)).filter(|(cost, _)| *cost < limit).collect()
     }
 
     /// Returns the candidates with weight, and their weights, starting from `start`.
@@ -111,28 +116,26 @@ impl Subproblem<'_> {
         let mut face = Face { members: start.to_vec(), ..Face::default() };
         face.members.sort_by(|a, b| b.1.total_cmp(&a.1));
         self.descend(&mut face);
-        let by_price = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+        let by_cost = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
         // Rounding can make the method cycle. The caller judges the result by its gap.
+        // A face has at most one member more than the points have coordinates, and few enter twice.
         let mut budget = 200 + 40 * self.centre.len();
         let mut pool = Vec::new();
         while budget > 0 {
-            let mut entrants = self.bargains(&face, pool.iter().copied(), tolerance);
-            if entrants.is_empty() {
-                entrants = self.bargains(&face, 0..self.linear.len(), tolerance);
-                if entrants.len() > ENTRANTS {
-                    entrants.select_nth_unstable_by(ENTRANTS, by_price);
-                    entrants.truncate(ENTRANTS);
+            let mut entering = self.cheaper_than_face(&face, pool.iter().copied(), tolerance);
+            if entering.is_empty() {
+                entering = self.cheaper_than_face(&face, 0..self.linear.len(), tolerance);
+                if entering.len() > ENTERING {
+                    entering.select_nth_unstable_by(ENTERING, by_cost);
+                    entering.truncate(ENTERING);
                 }
-                pool.extend(entrants.iter().map(|entrant| entrant.1));
+                pool.extend(entering.iter().map(|entry| entry.1));
             }
-            let Some((_, best)) = entrants.into_iter().min_by(by_price) else { break };
+            let Some((_, best)) = entering.into_iter().min_by(by_cost) else { break };
             face.members.push((best, 0.0));
             self.descend(&mut face);
-            budget -= if face.members.last().is_some_and(|last| last.0 == best) {
-                1
-            } else {
-                budget.min(50)
-            };
+            let has_stayed = face.members.last().is_some_and(|last| last.0 == best);
+            budget -= if has_stayed { 1 } else { budget.min(50) };
         }
         face.members.retain(|member| member.1 > 0.0);
         let total: f64 = face.members.iter().map(|member| member.1).sum();

@@ -4,30 +4,18 @@ made of them."""
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from modelavg import _core
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints
 from modelavg.data.design import Design
 from modelavg.errors import EstimationError, NoUsableCandidate, listing
+from modelavg.fitting.fits import PRECISE, REASONS, Fits
 from modelavg.models.measurement import too_large
 from modelavg.progress import monitor
-
-PRECISE = 1e-8
-"""The error allowed in a fit, in standard errors."""
-SHOWN = 1e-3
-"""That of a fit whose log-likelihood is shown, which is then off by less than its square."""
-LOOSE = 0.03
-"""That of a fit which need only show whether its candidate may gain weight."""
-REASONS = {
-    1: "its fit did not converge",
-    2: "its rank equals the number of observations",
-    3: "its partial likelihood is monotone",
-}
 
 Expansion = tuple[float, Floats, _core.Hessian]
 """A value, a gradient, and a Hessian that is empty unless it was asked for."""
@@ -45,46 +33,11 @@ def estimating() -> Iterator[None]:
         ) from None
 
 
-@dataclass(frozen=True, eq=False)
-class Fits:
-    """An entry for each candidate. Coefficients are those of the engine's standardised columns."""
-
-    coefs: Floats
-    loss: Floats
-    """Infinite where the candidate cannot be used."""
-    rank: Floats
-    status: NDArray[np.uint8]
-    """Zero, or a key of `REASONS`."""
-    series: Floats
-    """The first-order KL-MA penalty, if the engine is for lowering."""
-    drift: Floats
-    """How far the Hessian behind `series` is from the candidate's own, in standard errors."""
-    error: Floats
-    """About how far the coefficients are from the MLE, in standard errors."""
-    separated: Ints
-    aliased: list[int]
-    loose: list[int]
-    """Columns along which some candidate is separated."""
-    runaways: list[int]
-    """Columns along which some candidate's partial likelihood is monotone."""
-    unseen: bool
-    """Whether these frequencies leave out a direction that the whole table has."""
-
-    def copy(self) -> "Fits":
-        """One that can be improved without changing these."""
-        return replace(
-            self, coefs=self.coefs.copy(), loss=self.loss.copy(), error=self.error.copy()
-        )
-
-    def improve(self, chosen: Ints, coefs: Floats, loss: Floats, error: float) -> None:
-        """Take in more precise fits of some candidates. Where that failed, the loss is infinite."""
-        self.coefs[chosen], self.loss[chosen], self.error[chosen] = coefs, loss, error
-
-    @property
-    def largest(self) -> int:
-        """The usable candidate of greatest rank; of several, the one that fits best."""
-        rank = np.where(self.status == 0, self.rank, -1)
-        return int(np.where(rank == rank.max(), self.loss, np.inf).argmin())
+@dataclass(frozen=True)
+class EngineSettings:
+    may_saturate: bool
+    guess: list[float] | None
+    precedence: list[int]
 
 
 class Engine:
@@ -108,16 +61,14 @@ class Engine:
                     "given the others"
                 )
         with estimating():
-            self.core = _core.Engine(
-                monitor(),
-                self.regression,
-                purpose == "lowering",
+            build = _core.Engine.for_lowering if purpose == "lowering" else _core.Engine
+            settings = EngineSettings(
+                purpose == "holding out" or design.is_contingency_table,
                 None if guess is None else guess.tolist(),
                 self._precedence(),
-                # Even a saturated fit can predict rows that are held out.
-                purpose == "holding out" or design.is_contingency_table,
             )
-        self._merged, self._shift = self.core.condensed()
+            self.core = build(monitor(), self.regression, settings)
+        self._merged, self._shift = self.core.merged, self.core.shift
 
     def _precedence(self) -> list[int]:
         """For each column, its term's place in `Schema.precedence`. The intercept comes first."""
@@ -132,9 +83,8 @@ class Engine:
 
     def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
         """Fit the candidates to within `tolerance` standard errors."""
-        found = self.core.fit(monitor(), members, tolerance, starts)
-        found["separated"] = found["separated"].astype(np.intp)
-        if near := [k for k in self.core.near_repeats if k in found["aliased"]]:
+        found = Fits.of(self.core.fit(monitor(), members, tolerance, starts))
+        if near := [k for k in self.core.near_repeats if k in found.aliased]:
             raise EstimationError(
                 f"{self._names(near[:1])} is so nearly a combination of other columns that it "
                 "cannot be fitted, yet it is no exact repeat. Centre a column before taking its "
@@ -142,18 +92,18 @@ class Engine:
                 "repeat, leave it out."
             )
         if self.design.family.is_survival:
-            self._refuse_monotone(Fits(**found))
-        if self.design.noise is not None and found["loss"].min() <= 0:
+            self._refuse_monotone(found)
+        if self.design.noise is not None and found.loss.min() <= 0:
             raise too_large("the errors would explain more than all of the residual variance")
-        if found["status"].all():
-            raise NoUsableCandidate(REASONS[int(found["status"][0])])
-        return Fits(**found)
+        if found.status.all():
+            raise NoUsableCandidate(REASONS[int(found.status[0])])
+        return found
 
     def finish(self, members: Flags, fits: Fits, chosen: Ints, tolerance: float = PRECISE) -> None:
         """Improve those of the `chosen` fits whose error is above `tolerance`."""
         if (chosen := chosen[fits.error[chosen] > tolerance]).size:
             found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen])
-            fits.improve(chosen, found["coefs"], found["loss"], tolerance)
+            fits.improve(chosen, found.coefs, found.loss, tolerance)
 
     def _refuse_monotone(self, fits: Fits) -> None:
         """With ample events, the cause is a strong term, which excluding candidates would lose."""

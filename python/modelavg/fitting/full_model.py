@@ -56,7 +56,7 @@ class FullModel:
 
     def cone(self) -> Cone:
         """The directions in which no row changes that is present and not separated."""
-        directions = self._plan.loose
+        directions = self._plan.free_directions
         if self.design.family.is_survival:
             # A shift of all rows changes no hazard ratio.
             directions = [[entry for entry in own if entry[0]] for own in directions]

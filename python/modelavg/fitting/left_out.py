@@ -6,13 +6,15 @@ measures the error that is left. No value is held for each row.
 
 import math
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 
 from modelavg import _core
 from modelavg._types import Flags, Floats, Ints
 from modelavg.errors import EstimationError, LimitError
-from modelavg.fitting.engine import Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import Fits
 from modelavg.fitting.study import Study
 from modelavg.progress import monitor
 
@@ -27,13 +29,21 @@ _MOST_OWN_FITS = 1e10
 """Rows that need a fit of their own, times all rows."""
 
 
+@dataclass(frozen=True)
+class Mixture:
+    numbers: Ints
+    weights: Floats
+    rows: Ints
+    corrections: Floats
+
+
 class LeftOut:
     """The values are without the offset."""
 
     def __init__(self, study: Study, fits: Fits) -> None:
         self._design, self._engine, self._fits = study.design, study.engine(), fits
         self._members, unit = study.candidates.members, study.loss_unit()
-        self._core = _core.LeftOut(monitor(), self._engine.core, unit)
+        self._core = _core.LeftOutRefits(monitor(), self._engine.core, unit)
         self._design.require_whole(
             "frequency", "The jackknife leaves out one copy of a row. Use method='cv' or 'opt-aic'."
         )
@@ -49,7 +59,7 @@ class LeftOut:
         self._budget = 0.0 if every else _BUDGET * unit
         self._separated = fits.separated
         if not every:
-            uncovered = self._core.uncovered(fits.separated.tolist())
+            uncovered = self._core.uncovered(monitor(), fits.separated.tolist())
             self._separated = np.array(uncovered, dtype=np.intp)
         self._draw(sys.maxsize if every else _FIRST_ROWS)
         self.examine(covering)
@@ -81,13 +91,14 @@ class LeftOut:
         if (new := chosen[~self._is_prepared[chosen]]).size:
             members, coefs = self._members[new], self._fits.coefs[new]
             self.failed[new] |= ~np.array(
-                self._core.prepare(monitor(), new.tolist(), members, coefs)
+                self._core.converge(monitor(), new.tolist(), members, coefs)
             )
             self._is_prepared[new] = True
         return chosen[~self.failed[chosen]]
 
     def _draw(self, wanted: int) -> None:
-        rows, chance = map(np.array, self._core.draw(monitor(), self._ranked_by.tolist(), wanted))
+        drawn = self._core.draw(monitor(), self._ranked_by.tolist(), wanted)
+        rows, chance = drawn.rows, drawn.chances
         separated, self._wanted = self._separated, wanted
         self._rows = np.append(separated, rows[~np.isin(rows, separated)]).astype(np.intp)
         self._chance = np.append(np.ones(len(separated)), chance[~np.isin(rows, separated)])
@@ -111,14 +122,14 @@ class LeftOut:
             self._design.without(int(self._rows[place])),
             self._engine.terms,
             "holding out",
-            self._engine.core.reference()[0],
+            self._engine.core.centre,
         )
         try:
             fits = engine.fit(self._members[chosen], starts=self._fits.coefs[chosen])
         except EstimationError:
             return np.full(len(chosen), np.nan)
         x = self._engine.sample.rows([int(self._rows[place])])[0]
-        return np.where(fits.status == 0, fits.coefs @ x, np.nan)
+        return np.where(fits.usable, fits.coefs @ x, np.nan)
 
     def examine(self, chosen: Ints) -> Ints:
         """Bring some candidates' true refits up to the rows drawn. Returns those that did
@@ -131,7 +142,7 @@ class LeftOut:
             group, rows = chosen[known == done], self._rows[done:]
             allowed = self._allowed[done:].tolist()
             found = self._core.refit(monitor(), group.tolist(), rows.tolist(), allowed)
-            stepped, true = found.T.reshape(2, len(group), len(rows))
+            stepped, true = found.one_step, found.refitted
             troubled = np.flatnonzero(np.isnan(true).any(axis=0))
             if len(troubled) * self._design.rows > _MOST_OWN_FITS:
                 raise LimitError(
@@ -152,22 +163,16 @@ class LeftOut:
     def _matrix(self, store: dict[int, Floats], chosen: Ints) -> Floats:
         return np.array([store[k] for k in chosen.tolist()]).reshape(len(chosen), len(self._rows))
 
-    def _blend(
-        self, chosen: Ints, weights: Floats
-    ) -> tuple[list[int], list[float], list[int], list[float]]:
+    def _blend(self, chosen: Ints, weights: Floats) -> Mixture:
         order = self._rows.argsort()
         corrections = self._matrix(self._corrections, chosen).T[order]
-        return (
-            chosen.tolist(),
-            weights.tolist(),
-            self._rows[order].tolist(),
-            corrections.ravel().tolist(),
-        )
+        return Mixture(chosen, weights, self._rows[order], np.ascontiguousarray(corrections))
 
     def expand(self, chosen: Ints, weights: Floats, hessian: bool) -> tuple[float, Floats, Floats]:
         """The loss of a mixture of examined candidates. Its derivatives are along each
         candidate less the mixture, and last along the mixture itself."""
-        return self._core.expand(monitor(), self._blend(chosen, weights), hessian)
+        at = self._core.expand(monitor(), self._blend(chosen, weights), hessian)
+        return at.value, at.gradient, at.hessian.to_array()
 
     def residuals(self, chosen: Ints, weights: Floats) -> Floats:
         """The derivative of each drawn row's loss at a mixture."""
@@ -193,9 +198,9 @@ class LeftOut:
         if self._fits.coefs.size * self._fits.coefs.shape[1] <= _MOST_KEPT:
             # They may be priced again.
             usable, prices = np.isin(priced, self._prepare(priced)), np.full(len(priced), np.nan)
-            prices[usable] = self._core.price_prepared(monitor(), blend, priced[usable].tolist())
+            prices[usable] = self._core.slopes(monitor(), blend, priced[usable].tolist())
         else:
-            prices = self._core.price(
+            prices = self._core.slopes_in_passing(
                 monitor(), blend, self._members[priced], self._fits.coefs[priced]
             )
         self.failed[priced] |= np.isnan(prices)

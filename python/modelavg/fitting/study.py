@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from modelavg._core import Hessian
 from modelavg._lazy import lazy
 from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
@@ -13,7 +14,8 @@ from modelavg.candidates.sets import CandidateSet, Rule
 from modelavg.data.design import Design
 from modelavg.data.schema import Schema
 from modelavg.errors import EstimationError
-from modelavg.fitting.engine import LOOSE, PRECISE, SHOWN, Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import APPROXIMATE, PRECISE, SHOWN, Fits
 from modelavg.fitting.full_model import FullModel
 from modelavg.fitting.settings import Options
 from modelavg.progress import monitor
@@ -56,9 +58,7 @@ class Study:
                 self.candidates.terms,
                 self._engine or (self._parent._engine if self._parent else None),
             )
-            guess = (
-                known.core.reference()[0] if known and np.array_equal(known.terms, terms) else None
-            )
+            guess = known.core.centre if known and np.array_equal(known.terms, terms) else None
             purpose = "holding out" if self._holding_out else "lowering" if lowering else "fitting"
             # Fits by another engine lack the series.
             self._engine, self._fits = Engine(self.design, terms, purpose, guess), None
@@ -82,7 +82,7 @@ class Study:
         are at once good enough to show.
         """
         is_new = self._fits is None
-        fits = self.fits(SHOWN if self.design.is_remote else LOOSE)
+        fits = self.fits(SHOWN if self.design.is_remote else APPROXIMATE)
         self._fits = fits if is_new else fits.copy()
         return self._fits
 
@@ -130,15 +130,12 @@ class Study:
         """Each candidate's number of coefficients. With measurement error it is their effective
         number, since each corrected coefficient costs more variance."""
         if self.design.noise is None:
-            return self.fits(LOOSE).rank - self.design.family.is_survival
+            return self.fits(APPROXIMATE).rank - self.design.family.is_survival
         full = self.full("Correcting for measurement error")
-        members, nothing = (
-            self.candidates.padded(len(self.design.schema.terms)),
-            np.zeros((2, len(full.theta))),
+        members = self.candidates.padded(len(self.design.schema.terms))
+        return full.engine.core.traces(
+            monitor(), members, full._hessian, Hessian(full.expected_meat / full.scale)
         )
-        return full.engine.core.forms(
-            monitor(), members, full._hessian, nothing, full.expected_meat / full.scale
-        )[:, 3]
 
     def scale(self) -> float:
         """The largest candidate's error variance for Gaussian data, and otherwise one."""

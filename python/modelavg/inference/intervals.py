@@ -59,7 +59,7 @@ def _own_covariance(found: Weighting, candidate: int, dispersion: float) -> Cova
     kept = engine.core.plan(monitor(), found.candidates.members[candidate]).kept
     if engine.design.family.has_scale:
         freedom = engine.design.observations - fits.rank[candidate]
-        hessian = engine.core.reference()[2]
+        hessian = engine.core.quadratic_model().hessian
         dispersion = float(engine.variance(fits.loss[candidate], freedom))
     else:
         hessian = engine.expand(fits.coefs[candidate])[2]

@@ -125,7 +125,7 @@ class Record:
             separating=tuple(
                 dict.fromkeys(
                     schema.terms[schema.owners[columns[k]]]
-                    for k in fits.loose
+                    for k in fits.separating
                     if k and len(fits.separated)
                 )
             ),

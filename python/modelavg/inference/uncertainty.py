@@ -8,7 +8,7 @@ import numpy as np
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.errors import EstimationError, InputError, choice
-from modelavg.fitting.engine import SHOWN
+from modelavg.fitting.fits import SHOWN
 from modelavg.fitting.focus import Focus
 from modelavg.fitting.predictor import Rows
 from modelavg.fitting.study import Study

@@ -7,7 +7,8 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
-from modelavg.fitting.engine import Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import Fits
 from modelavg.fitting.study import Study
 from modelavg.weights.weighting import Weighting, require_any, select, smooth
 
@@ -60,7 +61,7 @@ def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]
 
 
 def _unpenalised(engine: Engine, candidates: CandidateSet, fits: Fits) -> Weighting:
-    weights = (fits.status == 0) / (fits.status == 0).sum()
+    weights = (fits.usable) / (fits.usable).sum()
     loglik = engine.loglik(np.array(engine.expand(weights @ fits.coefs, False)[0]))
     return Weighting(engine, candidates, fits, weights, np.zeros(len(weights)), -float(loglik))
 

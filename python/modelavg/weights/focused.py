@@ -34,9 +34,8 @@ class Risks:
         )
         members = np.vstack([candidates.padded(len(schema.terms)), *narrow_and_full])
         hessian = full._hessian / variance
-        own, estimate, explained, _ = full.engine.core.forms(
-            monitor(), members, hessian, np.array([direction, hessian @ full.theta]), None
-        ).T
+        forms = full.engine.core.forms(monitor(), members, hessian, direction, hessian @ full.theta)
+        own, estimate, explained = forms.first, forms.mixed, forms.second
         self.bias = (estimate - estimate[-1])[:-2]
         self.variance = (own - own[-2])[:-2]
         self.spread = max(float(own[-1] - own[-2]), 1e-12 * float(own[-1]), 1e-290)

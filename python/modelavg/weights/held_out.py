@@ -78,8 +78,8 @@ def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
         trained, engine = part.fits(_FOLD_FIT), part.engine()
         freedom = part.design.observations - trained.rank
         usable = (
-            (fits.status == 0)
-            & (trained.status == 0)
+            (fits.usable)
+            & (trained.usable)
             & (freedom > 0 if study.design.family.has_scale else True)
         )
         if screen is not None:

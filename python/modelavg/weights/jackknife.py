@@ -134,7 +134,7 @@ class _Jackknife:
 
     def run(self) -> tuple[float, float]:
         """Find the weights. Returns the loss and the duality gap."""
-        left_out, fits, usable = self.left_out, self.fits, self.fits.status == 0
+        left_out, fits, usable = self.left_out, self.fits, self.fits.usable
 
         hints = self._guide.slack(fits.coefs, np.where(usable, fits.rank, np.inf))
         working = np.unique(

@@ -9,7 +9,7 @@ import numpy as np
 
 from modelavg.data.design import Design
 from modelavg.errors import EstimationError
-from modelavg.fitting.engine import Fits
+from modelavg.fitting.fits import Fits
 from modelavg.fitting.study import Study
 from modelavg.progress import monitor
 from modelavg.weights.optimal import penalised
@@ -52,7 +52,7 @@ def _announce(study: Study, fits: Fits, rows: int) -> None:
 
 def _refit_all(study: Study, penalties: Penalties, fits: Fits) -> None:
     _announce(study, fits, penalties.rows)
-    usable = (fits.status == 0).nonzero()[0]
+    usable = (fits.usable).nonzero()[0]
     size = max(1, _EXACT_BATCH // max(penalties.rows, fits.coefs.shape[1] ** 2))
     for first in range(0, len(usable), size):
         penalties.polish(usable[first : first + size], _EXACT_FIT)

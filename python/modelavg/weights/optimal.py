@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._types import Floats
-from modelavg.fitting.engine import PRECISE, Engine, Expansion, Fits
+from modelavg.fitting.engine import Engine, Expansion
+from modelavg.fitting.fits import PRECISE, Fits
 from modelavg.fitting.study import Study
 from modelavg.weights.simplex import GAP, Solution, minimise, modelled, start_at
 from modelavg.weights.weighting import Weighting
@@ -27,7 +28,8 @@ def penalised(
         return loss / scale, gradient / scale, curvature / scale
 
     if start is None:
-        theta, gradient, hessian = engine.core.reference()
+        at = engine.core.quadratic_model()
+        theta, gradient, hessian = engine.core.centre, at.gradient, at.hessian
         start = start_at(theta, gradient / scale, hessian / scale, fits.loss / scale + linear)
     # An earlier solution's value was under other penalties.
     start, magnitude = replace(start, value=np.inf), engine.magnitude(scale)
@@ -39,7 +41,7 @@ def by_size(study: Study, fits: Fits, price: float, scale: float) -> Solution:
 
     Those of the `fits` that may have weight are finished on the way.
     """
-    engine, linear = study.engine(), np.where(fits.status == 0, price / 2 * study.sizes(), np.inf)
+    engine, linear = study.engine(), np.where(fits.usable, price / 2 * study.sizes(), np.inf)
     if fits.error.max() <= PRECISE:
         return penalised(engine, fits, linear, scale)
     at, is_solved = penalised(engine, fits, linear, scale, gap=1e-2), False

@@ -13,7 +13,8 @@ import numpy as np
 
 from modelavg import _core
 from modelavg._types import Flags, Floats, Ints
-from modelavg.fitting.engine import Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import Fits
 from modelavg.progress import monitor
 
 FAILED = "a lowered refit did not converge"
@@ -39,15 +40,15 @@ class Penalties:
 
     def __init__(self, engine: Engine, members: Flags, fits: Fits) -> None:
         self._members, self._fits = members, fits
-        self._core = _core.Penalties(engine.core)
-        self.rows, self.squares = self._core.rows, self._core.squares
-        self.certain = self._core.certain
-        self.values = np.where(fits.status == 0, fits.series, np.inf)
+        self._core = _core.LoweredRefits(engine.core)
+        self.rows, self.squares = self._core.rows, self._core.squared_leverage
+        self.certain = self._core.certain_rows
+        self.values = np.where(fits.usable, fits.first_penalty, np.inf)
         self.polished = fits.status != 0
         self.refitted = fits.status != 0
         """Whether each has been refitted in this stage. One that failed needs no more."""
         self.screened, self._screened_doubt = np.zeros(len(self.values), dtype=bool), 0.0
-        self._first_terms, self._series = fits.series.copy(), fits.series.copy()
+        self._first_terms, self._series = fits.first_penalty.copy(), fits.first_penalty.copy()
         self._overstatements = np.zeros(len(self.values))
         self._errors: dict[int, tuple[Floats, float]] = {}
         # The first doubts are guesses, which decide how many are taken in the first round.
@@ -65,14 +66,14 @@ class Penalties:
     def polish(self, chosen: Ints, tolerance: float) -> None:
         """Finish some fits, and take the series from their own Hessians."""
         fits = self._fits
-        found = self._core.polish(
+        found = self._core.converge(
             monitor(), chosen.tolist(), self._members[chosen], fits.coefs[chosen], tolerance
         )
-        fits.improve(chosen, found["coefs"], found["loss"], tolerance)
-        self._series[chosen], self._first_terms[chosen] = found["series"], found["first_terms"]
-        self._overstatements[chosen], self.polished[chosen] = found["overstatement"], True
-        self._store(chosen, found["series"])
-        changes = (self._first_terms - fits.series)[self.polished]
+        fits.improve(chosen, found.coefs, found.loss, tolerance)
+        self._series[chosen], self._first_terms[chosen] = found.series, found.first_terms
+        self._overstatements[chosen], self.polished[chosen] = found.overstatement, True
+        self._store(chosen, found.series)
+        changes = (self._first_terms - fits.first_penalty)[self.polished]
         drift = fits.drift[self.polished]
         # What changes even beside the reference, as separated rows do, does not grow with drift.
         rise, fall = _most(changes[drift < 1]), _most(-changes[drift < 1])
@@ -82,12 +83,13 @@ class Penalties:
 
     def _doubt(self, changes: Floats, so_far: float) -> float:
         """Rough rows nearly always raise a penalty, but a level's only event can lower it."""
-        return _most(np.maximum(changes / 3, -2 * changes) + self._core.irregular / 2, so_far)
+        return _most(np.maximum(changes / 3, -2 * changes) + self._core.irregular_rows / 2, so_far)
 
     def refit(self, chosen: Ints, rows: int | None, budget: float) -> None:
         """Refit `rows` sampled rows, or all, for some polished candidates. Stopping the refits
         early may cost each penalty about `budget`."""
-        values, errors, unfinished = self._core.sharpen(monitor(), chosen.tolist(), rows, budget)
+        found = self._core.refit(monitor(), chosen.tolist(), rows, budget)
+        values, errors, unfinished = found.values, found.sampling_errors, found.stopping_errors
         self._store(chosen, values)
         self.refitted[chosen] = True
         if rows is None:
@@ -105,7 +107,7 @@ class Penalties:
         """Refit only the rough rows of some polished candidates, loosely. That shows of most that
         they will have no weight."""
         sampled, own = self._sampled(), chosen.nonzero()[0].tolist()
-        values = self._core.sharpen(monitor(), own + sampled, 0, _SCREENING)[0]
+        values = self._core.refit(monitor(), own + sampled, 0, _SCREENING).values
         self._store(np.array(own), values[: len(own)])
         changes = np.abs(self.values[sampled] - values[len(own) :])
         self._screened_doubt = _most(3 * changes + _SCREENING, self._screened_doubt)
@@ -125,7 +127,7 @@ class Penalties:
         """How far each might fall at its next degree, if the others were no guide at all."""
         fits = self._fits
         # A penalty is seldom far below the rank.
-        most = np.fmax(fits.series - fits.rank, 1.0)
+        most = np.fmax(fits.first_penalty - fits.rank, 1.0)
         stale = np.minimum(math.sqrt(self.squares) * (fits.drift / 2 + 2), most)
         rough = self._overstatements + min(self.squares, 1.0) * (self.certain > 0)
         return np.where(self.polished, rough, stale)

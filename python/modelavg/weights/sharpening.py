@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from modelavg._types import Flags, Floats, Ints
-from modelavg.fitting.engine import Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import Fits
 from modelavg.weights.optimal import penalised
 from modelavg.weights.penalties import FAILED, Penalties
 from modelavg.weights.simplex import SAFETY, Solution, modelled, strain

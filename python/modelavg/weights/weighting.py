@@ -7,7 +7,8 @@ import numpy as np
 from modelavg._types import Flags, Floats, Ints
 from modelavg.candidates.sets import CandidateSet
 from modelavg.errors import NoUsableCandidate
-from modelavg.fitting.engine import REASONS, Engine, Fits
+from modelavg.fitting.engine import Engine
+from modelavg.fitting.fits import REASONS, Fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Weighting:
 
     def exclusions(self) -> dict[str, int]:
         """The number of candidates excluded for each reason."""
-        usable = self.fits.status == 0
+        usable = self.fits.usable
         flags = (
             {}
             if usable.all()

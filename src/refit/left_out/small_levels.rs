@@ -1,15 +1,16 @@
 //! Leaving a row out of a small level, in closed form.
 //!
 //! One Newton step says nothing of a row that is alone in its level: without it, the level gets the
-//! mean effect of the others. For Poisson data the step is also poor in any small level, whose
-//! total is fitted exactly. With Y events, its effect changes by `log((Y - y) / (Y - mu))`.
+//! mean effect of the others. Where a level's total is fitted exactly, as for Poisson data, the
+//! step is also poor in any small level. With Y events, its effect changes by `log((Y - y) / (Y - mu))`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Block, Column, FactorSlots, Row, Sample};
 use crate::error::Result;
 
-use crate::pass::totals::{Sums, Totals};
+use crate::pass::totals::Sums;
+use crate::refit::tied_levels::tied_levels;
 use crate::solver::{Engine, Fit, empty_level_total};
 
 /// One Newton step says nothing of a row whose leverage is closer to one than this.
@@ -21,8 +22,8 @@ const ALL: f64 = 1.0 - 1e-10;
 
 /// The change in a row's linear predictor after one Newton step without it.
 #[inline(always)]
-pub fn one_step(form: f64, residual: f64, variance: f64) -> f64 {
-    form * residual / (1.0 - variance * form).max(LEAST_REMAINDER)
+pub fn one_step(form: f64, score: f64, curvature: f64) -> f64 {
+    form * score / (1.0 - curvature * form).max(LEAST_REMAINDER)
 }
 
 /// The logarithm, quicker than the library's for the many rows of large levels.
@@ -38,15 +39,16 @@ fn log_near_one(value: f64) -> f64 {
 /// Every level in view, by its slot in the totals.
 #[derive(Serialize, Deserialize)]
 pub struct SmallLevels {
-    is_poisson: bool,
+    /// See [`crate::objective::Objective::fits_level_totals`].
+    fits_totals: bool,
     event_size: f64,
     overall: Sums,
     factors: Vec<FactorSlots>,
     levels: Vec<Sums>,
-    /// Whether no closed form holds for it: see [`tied_levels`]. None holds for binomial data.
+    /// Whether no closed form holds for it: see [`tied_levels`].
     is_tied: Vec<bool>,
     /// Whether any row needs more than one Newton step.
-    pub has_special: bool,
+    pub has_closed_forms: bool,
 }
 
 /// One of a fit's factors.
@@ -68,63 +70,44 @@ pub struct Observation {
     pub offset: f64,
     /// Its weight.
     pub trials: f64,
-    /// Its mean less its response, times that.
-    pub residual: f64,
-    /// Its variance, likewise.
-    pub variance: f64,
+    /// Its score, times that.
+    pub score: f64,
+    /// Its curvature, likewise.
+    pub curvature: f64,
     /// `x' H^-1 x`, or zero if it is separated.
     pub form: f64,
 }
 
 /// What leaving a row out does, as far as that is known without a refit.
-pub struct Departure {
+pub struct Change {
     /// The change in its linear predictor.
-    pub change: f64,
+    pub shift: f64,
     /// The part of its form that no closed form covers; infinite if only a refit can tell.
-    pub rough_form: f64,
+    pub remaining_form: f64,
     /// Whether the rank or the separation changes.
     pub is_degenerate: bool,
-}
-
-/// Flags the levels that would not be separated on their own. One that is has no undetermined row
-/// while it has events; and without events, all its rows move alike.
-fn tied_levels(engine: &Engine) -> Result<Vec<bool>> {
-    let (width, Totals { factors, levels, .. }) = (engine.sample().width(), &*engine.null.totals);
-    let (full, is_empty) =
-        (engine.plan((0..width).collect(), None)?, |slot: &usize| levels[*slot].response == 0.0);
-    let (mut is_tied, mut first_moves) = (vec![false; levels.len()], vec![None; levels.len()]);
-    for slot in full.unpinned.iter().flat_map(|row| row.levels(factors)) {
-        is_tied[slot] = !is_empty(&slot);
-    }
-    for (row, moves) in full.separated.iter().zip(full.moves(width)) {
-        let is_shared = row.levels(factors).filter(is_empty).count() > 1;
-        for slot in row.levels(factors).filter(is_empty) {
-            is_tied[slot] |=
-                is_shared || *first_moves[slot].get_or_insert_with(|| moves.clone()) != moves;
-        }
-    }
-    Ok(is_tied)
 }
 
 impl SmallLevels {
     /// For an engine's fits.
     pub fn new(engine: &Engine) -> Result<Self> {
         let (sample, totals) = (engine.sample(), &engine.null.totals);
-        let is_poisson = engine.regression().objective.fits_level_totals();
-        let is_tied = if is_poisson || engine.regression().family().bounds().lower.is_none() {
+        let fits_totals = engine.regression().objective.fits_level_totals();
+        // Closed forms for levels that can be separated need their pseudo-counts, as totals.
+        let is_tied = if fits_totals || engine.regression().family().bounds().lower.is_none() {
             tied_levels(engine)?
         } else {
             vec![true; totals.levels.len()]
         };
         Ok(Self {
-            is_poisson,
+            fits_totals,
             event_size: sample.event_size,
             overall: totals.all,
             factors: totals.factors.clone(),
             levels: totals.levels.clone(),
             is_tied,
-            has_special: !totals.factors.is_empty()
-                && (is_poisson || totals.levels.iter().any(|level| level.weight == 1.0)),
+            has_closed_forms: !totals.factors.is_empty()
+                && (fits_totals || totals.levels.iter().any(|level| level.weight == 1.0)),
         })
     }
 
@@ -137,25 +120,25 @@ impl SmallLevels {
     /// Whether a row, whose level in each factor is given by `code`, needs more than one Newton
     /// step in a fit with all the factors.
     #[inline]
-    fn is_special(&self, y: f64, code: impl Fn(usize) -> usize) -> bool {
-        let most_rows = if self.is_poisson { FEW_ROWS } else { 1.0 };
+    fn has_closed_form(&self, y: f64, code: impl Fn(usize) -> usize) -> bool {
+        let most_rows = if self.fits_totals { FEW_ROWS } else { 1.0 };
         let is_small = |slots: &FactorSlots| {
             let level = &self.levels[slots.start + code(slots.factor)];
-            level.weight <= most_rows || (self.is_poisson && level.response == 0.0)
+            level.weight <= most_rows || (self.fits_totals && level.response == 0.0)
         };
-        (self.is_poisson && y > 0.0) || self.factors.iter().any(is_small)
+        (self.fits_totals && y > 0.0) || self.factors.iter().any(is_small)
     }
 
     /// The rows of a block that may need more than one Newton step.
     pub fn rows_in(&self, block: &Block) -> Vec<usize> {
-        if !self.has_special {
+        if !self.has_closed_forms {
             return Vec::new();
         }
-        let is_special = |&row: &usize| {
+        let has_closed_form = |&row: &usize| {
             block.weight[row] > 0.0
-                && self.is_special(block.y[row], |factor| block.codes(factor)[row] as usize)
+                && self.has_closed_form(block.y[row], |factor| block.codes(factor)[row] as usize)
         };
-        (0..block.filled).filter(is_special).collect()
+        (0..block.filled).filter(has_closed_form).collect()
     }
 
     /// The factors that a fit has.
@@ -173,7 +156,7 @@ impl SmallLevels {
             let own = effects.iter().zip(levels).filter(|(effect, _)| !effect.is_nan());
             let mean =
                 own.map(|(effect, level)| effect * level.weight).sum::<f64>() / self.overall.weight;
-            let empty = levels.iter().filter(|level| self.is_poisson && level.response == 0.0);
+            let empty = levels.iter().filter(|level| self.fits_totals && level.response == 0.0);
             let following = empty.map(|level| {
                 level.weight / (1.0 + 2.0 * self.expected(level.offset) / self.event_size)
             });
@@ -195,26 +178,30 @@ impl SmallLevels {
         (1.0 - row.y / self.overall.response) / (1.0 - row.offset.exp() / self.overall.offset)
     }
 
-    /// The [`Self::departure`] of any row, as the passes find it.
-    pub fn departure_of(&self, factors: &[Effects], row: &Row, own: &Observation) -> Departure {
+    /// The [`Self::change_without`] of any row, as the passes find it.
+    pub fn change_of(&self, factors: &[Effects], row: &Row, own: &Observation) -> Change {
         let code = |factor: usize| row.codes[factor] as usize;
-        self.departure(if self.is_special(row.y, code) { factors } else { &[] }, code, own)
+        self.change_without(
+            if self.has_closed_form(row.y, code) { factors } else { &[] },
+            code,
+            own,
+        )
     }
 
     /// What leaving out a row does in a fit with these `factors`. `code` gives its level in each.
     #[inline]
-    pub fn departure(
+    pub fn change_without(
         &self,
         factors: &[Effects],
         code: impl Fn(usize) -> usize,
         row: &Observation,
-    ) -> Departure {
+    ) -> Change {
         let own = factors
             .iter()
             .map(|effects| (effects, effects.slots.start + code(effects.slots.factor)));
-        let stepped = Departure {
-            change: one_step(row.form, row.residual, row.variance),
-            rough_form: row.form,
+        let stepped = Change {
+            shift: one_step(row.form, row.score, row.curvature),
+            remaining_form: row.form,
             is_degenerate: false,
         };
 
@@ -224,12 +211,12 @@ impl SmallLevels {
             .peekable();
         let known = match alone.peek() {
             Some(_) => self.without_level(alone, row),
-            None if self.is_poisson => {
-                self.without_share(own.map(|(_, slot)| slot), row, stepped.change)
+            None if self.fits_totals => {
+                self.without_share(own.map(|(_, slot)| slot), row, stepped.shift)
             }
             None => return stepped,
         };
-        known.unwrap_or(Departure { rough_form: f64::INFINITY, is_degenerate: true, ..stepped })
+        known.unwrap_or(Change { remaining_form: f64::INFINITY, is_degenerate: true, ..stepped })
     }
 
     /// For a row that is alone in some levels. Of those, at most one has a column: the rest repeat
@@ -238,7 +225,7 @@ impl SmallLevels {
         &self,
         alone: impl Iterator<Item = (&'a Effects, usize)>,
         row: &Observation,
-    ) -> Option<Departure> {
+    ) -> Option<Change> {
         let mut change = None;
         for (effects, slot) in alone {
             let code = slot - effects.slots.start;
@@ -252,7 +239,7 @@ impl SmallLevels {
             }
             change = change.or(to_mean.is_finite().then_some(to_mean));
         }
-        Some(Departure { change: change?, rough_form: 0.0, is_degenerate: true })
+        Some(Change { shift: change?, remaining_form: 0.0, is_degenerate: true })
     }
 
     /// For a Poisson row that shares its levels with others. `stepped` is one Newton step's.
@@ -261,14 +248,17 @@ impl SmallLevels {
         slots: impl Iterator<Item = usize> + Clone,
         row: &Observation,
         stepped: f64,
-    ) -> Option<Departure> {
+    ) -> Option<Change> {
         let events = |slot: &usize| self.levels[*slot].response;
         let Some(smallest) = slots.clone().min_by(|a, b| events(a).total_cmp(&events(b))) else {
-            return Some(Departure { change: stepped, rough_form: row.form, is_degenerate: false });
+            return Some(Change { shift: stepped, remaining_form: row.form, is_degenerate: false });
         };
-        let (Sums { response: own, offset: exposure, .. }, mean) =
-            (self.levels[smallest], row.variance);
-        let (mut fitted, mut left, is_degenerate) = (own, own - row.y, row.y >= ALL * own);
+        let Sums { response: own, offset: exposure, .. } = self.levels[smallest];
+        let mean = row.curvature;
+        let is_degenerate = row.y >= ALL * own;
+        // The level's fitted total, with the row and without it.
+        let mut fitted = own;
+        let mut left = own - row.y;
         if is_degenerate {
             if self.is_tied[smallest] {
                 return None;
@@ -284,23 +274,23 @@ impl SmallLevels {
         }
         let mut change = log_near_one(left / (fitted - mean));
         if own == 0.0 {
-            return Some(Departure { change, rough_form: 0.0, is_degenerate });
+            return Some(Change { shift: change, remaining_form: 0.0, is_degenerate });
         }
         if row.form == 0.0 {
             // It is separated, but not as a level.
             return None;
         }
-        change += stepped - row.residual / (own - mean);
+        change += stepped - row.score / (own - mean);
         // The row is further from the mean of its level's other rows than from that of them all.
-        let rough_form = (row.form - own.recip()).max(0.0) / (1.0 - mean / own).powi(2);
+        let remaining_form = (row.form - own.recip()).max(0.0) / (1.0 - mean / own).powi(2);
         for slot in slots.filter(|&slot| slot != smallest) {
             if row.y >= ALL * events(&slot) {
                 return None;
             }
             // A level that contains the smallest adds no leverage, and so nothing here.
-            let step = row.residual * (events(&slot) - mean).recip().min(rough_form);
+            let step = row.score * (events(&slot) - mean).recip().min(remaining_form);
             change += log_near_one(1.0 + step) - step;
         }
-        change.is_finite().then_some(Departure { change, rough_form, is_degenerate })
+        change.is_finite().then_some(Change { shift: change, remaining_form, is_degenerate })
     }
 }

@@ -5,6 +5,8 @@
 //! model. A level that loses its only event falls to its pseudo-count. What is left of the row's
 //! refit is as smooth as the leverage that the level leaves, `h - 1 / Y`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::series::with_intercept_part;
@@ -15,16 +17,16 @@ use crate::solver::empty_level_total;
 /// A level with more events is as smooth as the rest of the table.
 const FEW_EVENTS: f64 = 200.0;
 
-/// The terms of a drop that follow the leverage.
+/// The terms of a drop's series beyond the first, which is the leverage.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Later {
+pub struct HigherTerms {
     /// The second term, without the intercept's part.
     pub second: f64,
     /// All those after it.
     pub further: f64,
 }
 
-impl Later {
+impl HigherTerms {
     /// Those of a leverage that comes from a group of rows fitted alone, as a rare dummy's does.
     pub fn of_group(leverage: f64) -> Self {
         let h = leverage.clamp(0.0, 0.9);
@@ -54,7 +56,7 @@ struct Level {
     events: f64,
     /// What it adds to the intercept's leverage.
     leverage: f64,
-    later: Later,
+    higher: HigherTerms,
 }
 
 /// Every level in view, by its slot in [`Totals`].
@@ -62,8 +64,19 @@ struct Level {
 pub struct Levels {
     factors: Vec<FactorSlots>,
     levels: Vec<Level>,
-    /// For each factor, the sum over the events of its levels' later terms.
+    /// For each factor, the sum over the events of its levels' higher terms.
     totals: Vec<f64>,
+}
+
+/// The levels as one model has them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ModelLevels {
+    /// All levels.
+    pub levels: Arc<Levels>,
+    /// The slots of the model's factors.
+    pub factors: Vec<FactorSlots>,
+    /// The mean leverage that its other columns give.
+    pub mean_leverage: f64,
 }
 
 /// A row's drop, as far as its leverage and its levels tell it.
@@ -73,7 +86,7 @@ pub struct Split {
     /// The leverage that this level leaves.
     pub remaining: f64,
     /// The terms that follow the leverage.
-    pub later: Later,
+    pub higher: HigherTerms,
 }
 
 fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
@@ -96,11 +109,11 @@ impl Levels {
             let leverage = events.recip() - all.recip();
             let second = leverage * (leverage - all.recip()) / 2.0;
             let further = drop - with_intercept_part(events.recip(), 1.0, all) - second;
-            Level { events, leverage, later: Later { second, further } }
+            Level { events, leverage, higher: HigherTerms { second, further } }
         };
         let levels: Vec<Level> = totals.levels.iter().map(level).collect();
         let total = |slots: &FactorSlots| {
-            levels[slots.range()].iter().map(|l| l.events * l.later.sum()).sum()
+            levels[slots.range()].iter().map(|l| l.events * l.higher.sum()).sum()
         };
         Self {
             totals: totals.factors.iter().map(total).collect(),
@@ -139,7 +152,7 @@ impl Levels {
                 let first = &self.levels[a.start + codes[0][row] as usize];
                 let second = &self.levels[b.start + codes[1][row] as usize];
                 let larger = if first.events < second.events { second } else { first };
-                *overlap += events[row] * larger.later.sum().abs();
+                *overlap += events[row] * larger.higher.sum().abs();
             }
         }
     }
@@ -153,28 +166,30 @@ impl Levels {
         own.map(|(_, total)| total).sum::<f64>() - shared.map(|(_, overlap)| overlap).sum::<f64>()
     }
 
-    /// Splits the leverage `h` of a row with events, which is in the levels `slots`. `smooth` is
+    /// Splits the leverage `h` of a row with events, which is in the levels `slots`. `mean_leverage` is
     /// the mean leverage that the model's other columns give.
     #[inline]
-    pub fn split(&self, slots: impl Iterator<Item = usize>, h: f64, smooth: f64) -> Split {
-        let (mut smallest, mut own) = (None, Level { events: f64::INFINITY, ..Level::default() });
-        let (mut others, mut explained) = (Later::default(), smooth);
+    pub fn split(&self, slots: impl Iterator<Item = usize>, h: f64, mean_leverage: f64) -> Split {
+        let mut smallest = None;
+        let mut own = Level { events: f64::INFINITY, ..Level::default() };
+        let mut others = HigherTerms::default();
+        let mut explained = mean_leverage;
         for slot in slots {
             let level = self.levels[slot];
-            others.add(1.0, level.later);
+            others.add(1.0, level.higher);
             explained += level.leverage;
             if level.events < own.events {
                 (smallest, own) = (Some(slot), level);
             }
         }
-        others.add(-1.0, own.later);
+        others.add(-1.0, own.higher);
         let remaining = (h - own.events.recip()).max(0.0);
-        // A level that contains the smallest adds no leverage, and so no later terms.
-        let most = Later::of_group(remaining);
+        // A level that contains the smallest adds no leverage, and so no higher terms.
+        let most = HigherTerms::of_group(remaining);
         let capped = if others.second < most.second { others } else { most };
-        let mut later = Later::of_group(h - explained);
-        later.add(1.0, own.later);
-        later.add(1.0, capped);
-        Split { smallest, remaining, later }
+        let mut higher = HigherTerms::of_group(h - explained);
+        higher.add(1.0, own.higher);
+        higher.add(1.0, capped);
+        Split { smallest, remaining, higher }
     }
 }

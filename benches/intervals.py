@@ -15,7 +15,7 @@ import modelavg
 import numpy as np
 from harness import header, row
 from modelavg.candidates import Grouped, Subsets
-from modelavg.families import FAMILIES
+from modelavg.likelihoods import FAMILIES
 from scipy.special import ndtr
 from shapes import covariates
 
@@ -109,7 +109,7 @@ def run(task):
             np.append(truth, effects[1:]),
         )
         new, new_row = np.append(new, [[2]], axis=1), np.append(new_row, [0, 1, 0])
-    mean = FAMILIES[options.get("family", "poisson")].mean
+    mean = FAMILIES[options.get("family", "poisson")].link.mean
     y = respond(rng, x, mean(eta), options) * (units := UNITS.get(name, 1))
     truth[0] += np.log(units)
     if options.get("family") == "cox":

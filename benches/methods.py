@@ -7,7 +7,8 @@ import numpy as np
 import peers
 import shapes
 from harness import against, duration, fit_shape, header, main, peak_mib, row, seconds
-from modelavg.weights.registry import GLMS, METHODS
+from modelavg.likelihoods import FAMILIES
+from modelavg.weights.registry import METHODS, suited_to
 
 # The library's side fits every fold or half too, at a cost taken as proportional to its rows.
 REPEATS = {"cv": 1 + 5 * 0.8, "arm": 1 + 10 * 0.5, "arms": 1 + 10 * 0.5}
@@ -17,13 +18,13 @@ SIZES = {"subsets": (5_000, 12, "all"), "tall": (1_000_000, 30, "nested")}
 def methods():
     columns = {}
     for size, arguments in SIZES.items():
-        for family in GLMS:
+        for family in ("poisson", "gaussian", "binomial"):
             shape = shapes.smooth(*arguments, family=family)
             peer = peers.fastest(
                 shape, fit_shape(shape, family=family, method="aic").models, family
             )
             column = columns[f"{family}, {size}"] = {"fastest library": str(peer)}
-            for name in (name for name, method in METHODS.items() if family in method.families):
+            for name in suited_to(FAMILIES[family]):
                 options = {"family": family, "method": name}
                 options |= {"focus": "x1"} if "focus" in METHODS[name].uses else {}
                 options |= {} if "candidates" in METHODS[name].uses else {"candidates": "auto"}

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from modelavg.likelihoods import FAMILIES
+from modelavg.weights.registry import METHODS, suited_to
 
 
 def rough(seed, rows=None, terms=4):
@@ -112,10 +114,13 @@ def in_order_of(fit, models):
     return [position[frozenset(model)] for model in models]
 
 
+def methods_of(family):
+    """The methods that suit the family of this name."""
+    return suited_to(FAMILIES[family])
+
+
 def suited(method, **options):
     """Those of some options that a method uses."""
-    from modelavg.weights.registry import METHODS
-
     particular = {option for known in METHODS.values() for option in known.uses}
     unused = particular - set(METHODS[method].uses if method != "auto" else ["candidates"])
     return {"method": method} | {k: v for k, v in options.items() if k not in unused}

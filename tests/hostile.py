@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from designs import suited
-from modelavg.weights.registry import METHODS
+from designs import methods_of, suited
 from scipy.optimize import linprog
 
 KINDS = ["normal", "constant", "copy", "near copy", "outlier", "rare", "factor", "sorted"]
@@ -115,8 +114,7 @@ def case(seed):
     table, family = pd.DataFrame(columns | response), FAMILIES[kind]
     if rng.random() < 0.3:
         table = table.iloc[rng.integers(rows, size=rows)]
-    methods = [name for name, known in METHODS.items() if family in known.families]
-    methods = [name for name in methods if name != "kl"]
+    methods = [name for name in methods_of(family) if name != "kl"]
     method = rng.choice(["auto", "kl" if kind == "counts" else "auto", *rng.choice(methods, 2)])
     options |= suited(
         str(method), refit=str(rng.choice(["auto", "all"])), focus=lambda coef: coef.iloc[:1].sum()

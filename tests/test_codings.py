@@ -11,10 +11,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from designs import suited, table
+from designs import methods_of, suited, table
 from modelavg.cli import main
-from modelavg.models import measurement
-from modelavg.weights.registry import METHODS
+from modelavg.likelihoods.gaussian import Corrected
+from modelavg.weights.registry import suited_to
 from numpy.testing import assert_allclose
 
 KINDS = {
@@ -36,11 +36,11 @@ KINDS = {
 
 
 def methods(kind):
-    names = [name for name, method in METHODS.items() if KINDS[kind][0] in method.families]
+    names = methods_of(KINDS[kind][0])
     names = [name for name in names if name != "kl" or "amounts" not in kind]
     return [
         "auto",
-        *(name for name in names if kind != "mismeasured" or name in measurement.METHODS),
+        *(name for name in names if kind != "mismeasured" or name in suited_to(Corrected)),
     ]
 
 

@@ -164,9 +164,9 @@ def test_rows_that_move_between_passes_give_the_same_fit_or_a_refusal(monkeypatc
 
 def test_a_worker_with_another_version_is_refused(cluster):
     def pretend(version):
-        import modelavg
+        from modelavg import _core
 
-        modelavg.__version__ = version
+        _core.__version__ = version
 
     cluster.run(pretend, "0.0.7")
     try:

@@ -4,10 +4,11 @@ import modelavg
 import numpy as np
 import pytest
 from designs import suited, table
-from modelavg.weights.registry import METHODS
+from modelavg.likelihoods import FAMILIES
+from modelavg.weights.registry import suited_to
 from numpy.testing import assert_allclose
 
-CASES = [(family, name) for name, method in METHODS.items() for family in method.families]
+CASES = [(name, method) for name, family in FAMILIES.items() for method in suited_to(family)]
 pytestmark = pytest.mark.parametrize(("family", "method"), CASES)
 
 

@@ -13,7 +13,7 @@ from designs import in_order_of, many_levels, real, reference, references, rough
 from hypothesis import given
 from hypothesis import strategies as st
 from modelavg.candidates import Subsets
-from modelavg.weights import sharpening
+from modelavg.weights import kl_search
 from modelavg.weights.penalties import Penalties
 
 seeds = st.integers(0, 10**6)
@@ -107,8 +107,8 @@ def test_sampled_refits_agree_with_all_refits_on_longer_tables(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_screening_by_the_rough_rows_loses_no_candidate(seed, monkeypatch):
-    monkeypatch.setattr(sharpening, "_SCREENED_FROM", 1)
-    monkeypatch.setattr(sharpening, "_PROBES", 3)
+    monkeypatch.setattr(kl_search, "_SCREENED_FROM", 1)
+    monkeypatch.setattr(kl_search, "_MOST_PROBES", 3)
     screened, screen = [], Penalties.screen
     monkeypatch.setattr(Penalties, "screen", lambda *given: screened.append(screen(*given)))
     rng = np.random.default_rng(seed)
@@ -144,16 +144,16 @@ def test_matches_r(name, refit):
 @given(seeds)
 def test_gradient_and_hessian_match_finite_differences(seed):
     x, y, exposure = rough(seed)
-    found = kl(x, y, exposure=exposure)._uncertainty.source[1]
+    found = kl(x, y, exposure=exposure)._findings.source.weighting
     rng, points = np.random.default_rng(seed), found.fits.coefs
     w, direction = rng.dirichlet(np.ones(len(points))), rng.normal(size=len(points))
 
     def criterion(w):
-        loss, gradient, hessian = found.engine.expand(w @ points)
+        at = found.engine.expand(w @ points)
         return (
-            loss + w @ found.penalties,
-            points @ gradient + found.penalties,
-            points @ hessian.to_array() @ points.T,
+            at.value + w @ found.penalties,
+            points @ at.gradient + found.penalties,
+            points @ at.hessian.to_array() @ points.T,
         )
 
     (_, gradient, hessian), above, below = (

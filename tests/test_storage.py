@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
-from designs import suited, table
+from designs import methods_of, suited, table
 from modelavg import InputError, fit
 from modelavg.data.functions import ELEMENTWISE
+from modelavg.likelihoods import FAMILIES
 from modelavg.storage import _checksum
-from modelavg.weights.registry import METHODS
 from released import SAVED
 
 TERMS = [
@@ -52,8 +52,8 @@ def test_a_new_process_predicts_bit_for_bit(tmp_path):
             **suited(name, focus="a"),
             **({"event": "event"} if family == "cox" else {}),
         )
-        for name, method in METHODS.items()
-        for family in method.families
+        for family in FAMILIES
+        for name in methods_of(family)
     ]
     data = table()[::3]
     data.to_pickle(tmp_path / "data.pkl")

@@ -3,11 +3,10 @@
 import modelavg
 import numpy as np
 from modelavg.candidates import Nested, Union
+from modelavg.likelihoods.poisson import Poisson
 from modelavg.weights.registry import METHODS as REGISTRY
 
-METHODS = [
-    name for name, method in REGISTRY.items() if "poisson" in method.families and name != "full"
-]
+METHODS = [name for name, method in REGISTRY.items() if method.suits(Poisson) and name != "full"]
 RULES = {
     "correlation": Nested(),
     "wald": Nested("wald"),

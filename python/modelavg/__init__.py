@@ -1,13 +1,14 @@
 """Frequentist model averaging on a Rust core."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from modelavg import candidates as candidates
     from modelavg._core import __version__ as __version__
     from modelavg.api import fit as fit
     from modelavg.api import fit_arrays as fit_arrays
+    from modelavg.api import load as load
     from modelavg.comparison import compare as compare
     from modelavg.errors import EstimationError as EstimationError
     from modelavg.errors import InputError as InputError
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from modelavg.errors import ModelAvgError as ModelAvgError
     from modelavg.imputed import fit_imputed as fit_imputed
     from modelavg.result import AveragedFit as AveragedFit
-    from modelavg.storage import load as load
 
 # Names load on first use, so that importing the package, or asking for --help, costs nothing.
 _HOMES = {
@@ -27,7 +27,7 @@ _HOMES = {
     "__version__": "_core",
     "candidates": None,
     "compare": "comparison",
-    "load": "storage",
+    "load": "api",
     "fit_imputed": "imputed",
     "fit": "api",
     "fit_arrays": "api",
@@ -35,7 +35,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'modelavg' has no attribute {name!r}")
     module = import_module(f"modelavg.{_HOMES[name] or name}")

@@ -1,6 +1,6 @@
-"""Array types."""
+"""Names for the types that recur."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +8,12 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Flags: TypeAlias = NDArray[np.bool_]
+
+Label: TypeAlias = str | int | float
+"""A level of a factor, as JSON can hold it."""
+
+# These two come from users, and are of whichever library they use.
+Table: TypeAlias = Any
+"""A table of pandas, polars, Arrow or Dask, a dict of columns, or an array."""
+PerRow: TypeAlias = Any
+"""A value for each row: a column's name, several names, any library's column, or one number."""

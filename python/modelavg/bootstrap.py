@@ -4,21 +4,24 @@ and weights."""
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from modelavg._types import Floats, Ints
+from modelavg._types import Flags, Floats, Ints, Label
+from modelavg.data.memory import in_memory
 from modelavg.errors import EstimationError, ModelAvgError, whole
 from modelavg.fitting.study import Study
 from modelavg.inference.intervals import check_level
 from modelavg.inference.record import Record, inclusion
 from modelavg.inference.resampling import repeat
 from modelavg.progress import Job
+from modelavg.report import plots
 from modelavg.weights.registry import weigh
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 def draw_frequency(base: Floats, clusters: Ints | None, rng: np.random.Generator) -> Floats:
@@ -50,7 +53,7 @@ class Bootstrap:
     """Resamples that lacked a level, or any other direction, which was filled in."""
     failures: dict[str, int]
     """The number of resamples that could not be fitted, for each reason."""
-    success: Any
+    success: Label | None
     """See `AveragedFit.success`."""
     _recipe: tuple[Floats, Ints | None, int]
 
@@ -78,11 +81,9 @@ class Bootstrap:
             base, clusters, np.random.default_rng([seed, range(len(self.draws))[draw]])
         )
 
-    def plot(self, column: str | list[str] | None = None, ax: Any = None) -> Any:
+    def plot(self, column: str | list[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """The distribution of some coefficients, by default the first 20. Returns the Axes."""
-        from modelavg.report.plots import bootstrap
-
-        return bootstrap(self, column, ax)
+        return plots.bootstrap(self.coef, self.draws, self.success, column, ax)
 
     def __repr__(self) -> str:
         failed = sum(self.failures.values())
@@ -93,33 +94,42 @@ class Bootstrap:
         return f"{title}\n{table.to_string(max_rows=60)}"
 
 
+@dataclass(frozen=True)
+class _Draw:
+    """What is kept of one resample."""
+
+    beta: Floats
+    had_weight: Flags
+    """For each term."""
+    was_separated: bool
+    lost_level: bool
+
+
 def bootstrap(
     study: Study, record: Record, count: int, seed: int, clusters: Ints | None, job: Job
 ) -> Bootstrap:
     """Redo the whole of a fit on `count` resamples."""
     import pandas as pd
 
-    design = study.design.in_memory("bootstrap()")
-    schema, base, public = design.schema, design.frequency, design.family.public
+    design = in_memory(study.design, "bootstrap()")
+    schema = design.schema
+    base = design.frequency
     if clusters is None:
         design.require_whole(
             "frequency", "Resampling observations needs whole frequencies. Pass cluster=."
         )
 
-    def one(rng: np.random.Generator) -> Any:
+    def one(rng: np.random.Generator) -> _Draw | str:
+        resample = study.resample(design.with_frequency(draw_frequency(base, clusters, rng)))
         try:
-            found = weigh(
-                study.resample(design.with_frequency(draw_frequency(base, clusters, rng))),
-                record.method,
-            )
+            found = weigh(resample, record.method)
         except ModelAvgError as error:
             return str(error)
-        had_weight = inclusion(schema, found.candidates, found.weights) > 0
-        return (
-            found.coefficients(),
-            had_weight,
-            len(found.fits.separated) > 0,
-            found.fits.has_unseen,
+        return _Draw(
+            beta=found.coefficients(),
+            had_weight=inclusion(schema, found.candidates, found.weights) > 0,
+            was_separated=len(found.fits.separated) > 0,
+            lost_level=found.fits.has_unseen,
         )
 
     results = repeat(one, whole("n", count, 2), seed, job)
@@ -133,17 +143,15 @@ def bootstrap(
             stacklevel=3,
         )
     blank = np.full(len(schema.columns), np.nan)
+    draws = np.array([blank if isinstance(result, str) else result.beta for result in results])
+    shown = study.likelihood.shown
+    selected = np.mean([draw.had_weight for draw in fitted], axis=0)
     return Bootstrap(
-        coef=pd.Series(record.beta.copy(), index=schema.columns, name="coef")[public],
-        draws=pd.DataFrame(
-            np.array([blank if isinstance(r, str) else r[0] for r in results]),
-            columns=schema.columns,
-        ).iloc[:, public],
-        selected=pd.Series(
-            np.mean([result[1] for result in fitted], axis=0), index=schema.terms, name="selected"
-        ),
-        n_separated=sum(result[2] for result in fitted),
-        n_lost_level=sum(result[3] for result in fitted),
+        coef=pd.Series(record.beta[shown].copy(), index=schema.columns[shown], name="coef"),
+        draws=pd.DataFrame(draws[:, shown], columns=schema.columns[shown]),
+        selected=pd.Series(selected, index=schema.terms, name="selected"),
+        n_separated=sum(draw.was_separated for draw in fitted),
+        n_lost_level=sum(draw.lost_level for draw in fitted),
         failures=failures,
         success=record.success,
         _recipe=(base, clusters, seed),

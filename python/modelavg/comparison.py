@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from modelavg._types import Flags, Floats, Ints
-from modelavg.api import Request
-from modelavg.data.memory import MemoryDesign
+from modelavg._types import Flags, Floats, Ints, PerRow, Table
+from modelavg.data.memory import MemoryDesign, in_memory
 from modelavg.errors import EstimationError, InputError, ModelAvgError, choice, whole
 from modelavg.fitting.engine import Engine
 from modelavg.fitting.study import Study
 from modelavg.inference.resampling import repeat
-from modelavg.progress import Job, monitor
-from modelavg.weights.registry import check_method, check_used, resolve, weigh
+from modelavg.likelihoods.base import Offers
+from modelavg.progress import Job
+from modelavg.report import plots
+from modelavg.request import Request
+from modelavg.weights.registry import METHODS, check_method, check_used, resolve, weigh
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 _DEFAULT_METHODS = ("auto", "saic", "sbic", "aic", "bic", "full")
 _CHUNK = 2**22
+"""The most predictions that are held at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +50,9 @@ class Comparison:
         )
         return table.sort_values("mean").rename_axis("method")
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each method's mean with two standard errors. Returns the Axes."""
-        from modelavg.report.plots import comparison
-
-        return comparison(self, ax)
+        return plots.comparison(self.table, ax)
 
     def __repr__(self) -> str:
         refusals = "".join(f"\n{count} times: {reason}" for reason, count in self.failures.items())
@@ -61,35 +63,34 @@ class Comparison:
 def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
     """The loss per held-out observation of each row of coefficients."""
     if loss == "kl":
-        return (
-            engine.seen_by(test).losses(monitor(), np.ascontiguousarray(thetas)) / test.observations
-        )
+        return engine.loss_on(test).at_each(thetas) / test.observations
     response, held, total = test.response, test.frequency, np.zeros(len(thetas))
+    offsets = response.offsets()
     rows = held.nonzero()[0]
     for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):
-        eta = thetas @ engine.sample.rows(part.tolist()).T + (
-            0 if response.offset is None else response.offset[part]
-        )
+        eta = thetas @ engine.rows.sample.rows(part.tolist()).T + offsets[part]
         with np.errstate(over="ignore"):
-            total += (engine.design.family.mean(eta) - response.y[part]) ** 2 @ held[part]
+            total += (engine.likelihood.link.mean(eta) - response.y[part]) ** 2 @ held[part]
     return total / held.sum()
 
 
 def _split(
     study: Study, methods: list[str], flags: Flags, loss: str
 ) -> tuple[float, list[float | str]]:
-    train, held = study.design.in_memory("compare()").split(flags)
+    train, held = in_memory(study.design, "compare()").split(flags)
     part = study.resample(train)
     try:
-        engine = part.engine(lowering="kl" in (resolve(part, name) for name in methods))
+        if any(Offers.COUNTS in METHODS[resolve(part, name)].needs for name in methods):
+            # One set of fits then serves KL-MA too.
+            part.prepare_for_lowering()
         fits = part.fits()
     except ModelAvgError as error:
         return np.nan, [str(error)] * len(methods)
-    best = float(_held_out(engine, fits.coefs[fits.usable], held, loss).min())
+    best = float(_held_out(part.engine, fits.coefs[fits.usable], held, loss).min())
     found: list[float | str] = []
     for name in methods:
         try:
-            weighting = weigh(part.under(replace(part.options, method=name)), resolve(part, name))
+            weighting = weigh(part.under(replace(part.settings, method=name)), resolve(part, name))
             found.append(
                 float(_held_out(weighting.engine, weighting.average()[None], held, loss)[0]) - best
             )
@@ -100,12 +101,12 @@ def _split(
 
 def compare(
     formula: str,
-    data: Any,
+    data: Table,
     methods: Iterable[str] = _DEFAULT_METHODS,
     *,
     splits: int = 100,
     train_size: float = 0.8,
-    groups: Any = None,
+    groups: PerRow = None,
     loss: str = "kl",
     seed: int = 0,
     **options: Any,
@@ -132,17 +133,18 @@ def compare(
     choice("loss", loss, ("kl", "squared"))
     if options.keys() & {"method", "method_options"}:
         raise InputError("compare() takes methods=, each with its default options.")
-    request = Request.read(seed=seed, **options)
+    request = Request.read({"seed": seed, **options})
     for name in names or [""]:
-        check_method(name, request.family.name)
-    if request.family.is_survival and loss != "kl":
+        check_method(name, request.family)
+    if loss == "squared" and Offers.MEANS not in request.family.offers:
         raise InputError(
-            "Cox models are compared by their held-out partial likelihood: use loss='kl'."
+            f"The {request.family.name} family predicts no mean, so it is compared by its held-out "
+            "likelihood: use loss='kl'."
         )
-    with Job(request.options.threads, request.options.progress, "splits") as job:
+    with Job(request.settings.threads, request.settings.progress, "splits") as job:
         study = request.study(formula, data, [groups])
-        design = study.design
-        check_used([resolve(study, name) for name in names], study.options.given())
+        design = in_memory(study.design, "compare()")
+        check_used([resolve(study, name) for name in names], study.settings.given())
         units: Ints = np.arange(design.rows)
         if groups is not None:
             units = design.groups(groups, "groups")

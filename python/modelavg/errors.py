@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 from numbers import Integral
-from typing import Any, Self, SupportsInt
+from typing import Self, SupportsInt
 
 
 class ModelAvgError(ValueError):
@@ -66,13 +66,13 @@ class NoUsableCandidate(EstimationError):
         return f"No candidate can be used: {self.reason}. Use fewer terms, or another method."
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, quoted."""
     shown = [repr(item) for item in items]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" * (len(shown) > most))
 
 
-def unknown(kind: str, name: Any, known: Collection[str], where: str = "") -> InputError:
+def unknown(kind: str, name: object, known: Collection[str], where: str = "") -> InputError:
     """The error for a name that does not exist, with the nearest that does."""
     folded = {candidate.casefold(): candidate for candidate in known}
     wanted = str(name).casefold()
@@ -83,14 +83,21 @@ def unknown(kind: str, name: Any, known: Collection[str], where: str = "") -> In
     return error(f"Unknown {kind} {name!r}{where}.{hint} The {kind}s are: {listing(known, 20)}.")
 
 
-def choice(option: str, value: Any, known: Collection[str]) -> str:
+def not_on_dask(what: str) -> InputError:
+    """The refusal of something that needs every row at hand."""
+    return InputError(
+        f"{what} does not run on a Dask table. Use a table in memory, such as a sample of it."
+    )
+
+
+def choice(option: str, value: object, known: Collection[str]) -> str:
     """`value`, if it is one of `known`."""
     if not isinstance(value, str) or value not in known:
         raise unknown(f"{option} value", value, known)
     return value
 
 
-def whole(option: str, value: Any, least: int) -> int:
+def whole(option: str, value: object, least: int) -> int:
     """`value`, if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{option} must be a whole number of at least {least}, not {value!r}.")

@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from modelavg.api import Request
+from modelavg._types import Floats, Table
 from modelavg.candidates.sets import CandidateSet
 from modelavg.data.frames import Frame
 from modelavg.errors import InputError, whole
 from modelavg.fitting.imputation.tables import impute
 from modelavg.inference.estimate import Estimate
+from modelavg.inference.findings import Findings
 from modelavg.inference.record import Record
 from modelavg.inference.uncertainty import Uncertainty
+from modelavg.likelihoods.base import Offers
 from modelavg.progress import Job
+from modelavg.request import Request
 from modelavg.result import AveragedFit
-from modelavg.weights.registry import check_used, resolve, weigh
+from modelavg.weights.registry import check_used, resolve
 
+_IMPUTATIONS = 20
+"""The usual advice, for up to a third of the information missing."""
 _REMEDY = (
     "An imputer must draw from its posterior, with a new seed for each table, as "
     "IterativeImputer(sample_posterior=True) does."
@@ -31,7 +36,7 @@ def _pool_records(records: list[Record]) -> Record:
     members = np.vstack([record.candidates.padded(terms) for record in records])
     distinct, group = np.unique(members[:, ::-1], axis=0, return_inverse=True)
 
-    def total(name: str) -> Any:
+    def total(name: str) -> Floats:
         return np.bincount(
             group.ravel(), np.concatenate([getattr(r, name) for r in records]), len(distinct)
         ).astype(np.float64)
@@ -63,8 +68,65 @@ def _pool_records(records: list[Record]) -> Record:
     )
 
 
+def _pool(tables: list[Uncertainty]) -> Uncertainty:
+    """The fits of several tables, by Rubin's rules."""
+    records = [table.findings.record for table in tables]
+    known = [table.settle() for table in tables]
+    betas = [
+        own.beta if isinstance(own, Estimate) else record.beta
+        for own, record in zip(known, records, strict=True)
+    ]
+    if len({beta.tobytes() for beta in betas}) == 1:
+        raise InputError(
+            "The imputed tables give identical fits, so they show none of the uncertainty. "
+            f"{_REMEDY}"
+        )
+    refusals = [own for own in known if isinstance(own, str)]
+    estimates = [own for own in known if isinstance(own, Estimate)]
+    return Uncertainty(
+        Findings(_pool_records(records)), refusals[0] if refusals else Estimate.pooled(estimates)
+    )
+
+
+def _fit_each(request: Request, formula: str, tables: Sequence[Table]) -> list[Uncertainty]:
+    """The first table settles the method, and what splines and scalings learn."""
+    fitted: list[Uncertainty] = []
+    states = None
+    method = request.settings.method
+    for number, table in enumerate(tables):
+        study = request.study(formula, table, states=states)
+        method = resolve(study, method)
+        check_used([method], study.settings.given())
+        uncertainty = Uncertainty(Findings.of(study, method))
+        fitted.append(uncertainty if len(tables) == 1 else uncertainty.without_rows())
+        schema = study.design.schema
+        states = schema.encoder.states if schema.encoder else None
+        first = fitted[0].findings.record
+        if schema.columns != first.predictor.schema.columns or study.design.rows != first.rows:
+            raise InputError(
+                f"Table {number} has other levels or other rows than the first. "
+                "Imputed tables differ only in the values filled in."
+            )
+    return fitted
+
+
+def _check_imputed(tables: Sequence[Table], imputer: object, imputations: int) -> None:
+    if len(tables) < 2:
+        raise InputError("Pass at least two imputed tables, or one table with missing values.")
+    if imputer is not None or imputations not in (_IMPUTATIONS, len(tables)):
+        raise InputError(
+            "imputer= and imputations= have no effect on tables that are already imputed. "
+            "Leave them out."
+        )
+
+
 def fit_imputed(
-    formula: str, data: Any, *, imputer: Any = None, imputations: int = 20, **options: Any
+    formula: str,
+    data: Table,
+    *,
+    imputer: object = None,
+    imputations: int = _IMPUTATIONS,
+    **options: Any,
 ) -> AveragedFit:
     """Fit each of several imputed tables, and combine the fits by Rubin's rules.
 
@@ -76,71 +138,20 @@ def fit_imputed(
         imputations: The number of tables to draw.
         **options: Those of `fit`, for the GLM families.
     """
-    request = Request.read(**options)
-    if request.family.is_survival or request.smooth:
+    request = Request.read(options)
+    if Offers.ROW_LOSSES not in request.family.offers or request.has_smooth_part:
         raise InputError(
-            "fit_imputed is for the GLM families, without smooth=. A kept spline, such as cr(t, "
-            "df=5), works."
+            "fit_imputed is for the GLM families, without smooth=. A kept spline, such as "
+            "cr(t, df=5), works."
         )
-    with Job(request.options.threads, request.options.progress):
-        given = isinstance(data, Sequence)
-        if given and len(data) < 2:
-            raise InputError("Pass at least two imputed tables, or one table with missing values.")
-        if given and (imputer is not None or imputations not in (20, len(data))):
-            raise InputError(
-                "imputer= and imputations= have no effect on tables that are already imputed. "
-                "Leave them out."
-            )
-        tables = (
-            data
-            if given
-            else impute(
-                request.recipe(formula, Frame(data)),
-                data,
-                imputer,
-                whole("imputations", imputations, 2),
-                request.options.seed,
-            )
-        )
-        records: list[Record] = []
-        estimates, states = [], None
-        for table in tables:
-            study = request.study(formula, table, states=states)
-            method = records[0].method if records else resolve(study, study.options.method)
-            check_used([method], study.options.given())
-            record = Record.of(study, method, found := weigh(study, method))
-            uncertainty = Uncertainty(record, (study, found))
-            if len(tables) == 1:
-                return AveragedFit(record, uncertainty)
-            kept = uncertainty.without_rows()
-            records.append(kept.record)
-            estimates.append(kept.known)
-            schema = study.design.schema
-            states = schema.encoder.states if schema.encoder else None
-            if (schema.columns, records[-1].rows) != (
-                records[0].predictor.schema.columns,
-                records[0].rows,
-            ):
-                raise InputError(
-                    f"Table {len(records) - 1} has other levels or other rows than the first. "
-                    "Imputed tables differ only in the values filled in."
-                )
-    betas = [
-        estimate.beta if isinstance(estimate, Estimate) else r.beta
-        for estimate, r in zip(estimates, records, strict=True)
-    ]
-    if len({beta.tobytes() for beta in betas}) == 1:
-        raise InputError(
-            "The imputed tables give identical fits, so they show none of the uncertainty. "
-            f"{_REMEDY}"
-        )
-    pooled, refusals = (
-        _pool_records(records),
-        [estimate for estimate in estimates if isinstance(estimate, str)],
-    )
-    known = (
-        refusals[0]
-        if refusals
-        else Estimate.pooled([estimate for estimate in estimates if isinstance(estimate, Estimate)])
-    )
-    return AveragedFit(pooled, Uncertainty(pooled, None, known))
+    settings = request.settings
+    with Job(settings.threads, settings.progress):
+        if isinstance(data, Sequence):
+            _check_imputed(data, imputer, imputations)
+            tables = data
+        else:
+            recipe = request.recipe(formula, Frame(data))
+            count = whole("imputations", imputations, 2)
+            tables = impute(recipe, request.family, data, imputer, count, settings.seed)
+        fitted = _fit_each(request, formula, tables)
+    return AveragedFit(fitted[0] if len(fitted) == 1 else _pool(fitted))

@@ -8,53 +8,60 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from modelavg._types import Floats, Ints
+from modelavg import storage
+from modelavg._types import Floats, Ints, Label, PerRow, Table
+from modelavg.bootstrap import Bootstrap, bootstrap
 from modelavg.candidates.sets import Models
 from modelavg.data.frames import is_dask
-from modelavg.errors import EstimationError, InputError, listing, whole
-from modelavg.fitting.fits import PRECISE
+from modelavg.errors import InputError, listing
 from modelavg.fitting.study import Study
+from modelavg.inference.curves import smooth_curve
+from modelavg.inference.findings import Findings
 from modelavg.inference.intervals import check_level
-from modelavg.inference.record import Record, inclusion
+from modelavg.inference.record import Record
+from modelavg.inference.survival import survival_curves
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
-from modelavg.weights.registry import METHODS, check_method, check_used, resolve, weigh
+from modelavg.report.plots import Plots
+from modelavg.report.summary import Summary, summarise
+from modelavg.weights.focused import Risks
+from modelavg.weights.registry import METHODS, check_method, check_used, resolve
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from modelavg.bootstrap import Bootstrap
-    from modelavg.report.plots import Plots
-    from modelavg.report.summary import Summary
 
 
 class AveragedFit:
     """An average of candidate models. It is immutable, and holds its own copy of the rows."""
 
-    _record: Record
     _uncertainty: Uncertainty
 
-    def __init__(self, record: Record, uncertainty: Uncertainty) -> None:
-        self.__dict__.update(_record=record, _uncertainty=uncertainty)
+    def __init__(self, uncertainty: Uncertainty) -> None:
+        object.__setattr__(self, "_uncertainty", uncertainty)
 
     @classmethod
     def of(cls, study: Study, given: Iterable[str] | None = None) -> "AveragedFit":
         """Apply a study's method, which must use the options `given`: by default, all."""
-        method = resolve(study, study.options.method)
-        check_used([method], study.options.given() if given is None else given)
-        found = weigh(study, method)
-        record = Record.of(study, method, found)
-        return cls(record, Uncertainty(record, (study, found)))
+        method = resolve(study, study.settings.method)
+        check_used([method], study.settings.given() if given is None else given)
+        return cls(Uncertainty(Findings.of(study, method)))
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    @property
+    def _findings(self) -> Findings:
+        return self._uncertainty.findings
+
+    @property
+    def _record(self) -> Record:
+        return self._uncertainty.findings.record
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("A fit cannot be changed. Use reweight(), or fit again.")
 
     def __delattr__(self, name: str) -> NoReturn:
         self.__setattr__(name, None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        kept = self._uncertainty.without_rows()
-        return AveragedFit, (kept.record, kept)
+    def __reduce__(self) -> tuple[object, ...]:
+        return AveragedFit, (self._uncertainty.without_rows(),)
 
     def __repr__(self) -> str:
         record = self._record
@@ -69,18 +76,12 @@ class AveragedFit:
     def coef(self) -> "pd.Series":
         """The averaged coefficients, `Intercept` first. A model that omits a term
         counts as zero."""
-        import pandas as pd
-
-        predictor = self._record.predictor
-        public = predictor.family.public
-        return pd.Series(
-            self._record.beta[public].copy(), index=predictor.schema.columns[public], name="coef"
-        )
+        return self._findings.coef()
 
     @property
     def models(self) -> Models:
         """Each candidate's terms, as a tuple of names."""
-        return Models(self._record.predictor.schema, self._record.candidates)
+        return self._findings.models()
 
     @property
     def weights(self) -> Floats:
@@ -117,21 +118,14 @@ class AveragedFit:
         return self._record.predictor.family.name
 
     @property
-    def success(self) -> Any:
+    def success(self) -> Label | None:
         """The label whose probability is modelled, if the response had two labels; else None."""
         return self._record.success
 
     @property
     def inclusion(self) -> "pd.Series":
         """The summed weight of each term."""
-        import pandas as pd
-
-        record, schema = self._record, self._record.predictor.schema
-        return pd.Series(
-            inclusion(schema, record.candidates, record.weights),
-            index=schema.terms,
-            name="inclusion",
-        )
+        return self._findings.inclusion()
 
     @property
     def n_obs(self) -> int:
@@ -160,7 +154,7 @@ class AveragedFit:
         return self._record.aliased
 
     @property
-    def levels(self) -> dict[str, list[Any]]:
+    def levels(self) -> dict[str, list[Label]]:
         """Each factor's levels, the baseline first."""
         encoder = self._record.predictor.schema.encoder
         return {name: list(levels) for name, levels in encoder.levels.items()} if encoder else {}
@@ -174,46 +168,21 @@ class AveragedFit:
     def model_table(self, top: int | None = None) -> "pd.DataFrame":
         """The candidates, or the `top` heaviest, with their weights and fits. The index is the
         position in `models`."""
-        import pandas as pd
-
-        record = self._record
-        order = np.argsort(-record.weights, kind="stable")
-        order = order if top is None else order[: whole("top", top, 0)]
-        models, uncertainty = self.models, self._uncertainty
-        columns = {
-            "terms": [models[k] for k in order.tolist()],
-            "weight": record.weights[order],
-            "rank": record.rank[order].astype(int),
-            "loglik": uncertainty.finished_record.loglik[order]
-            if top is None
-            else uncertainty.logliks(order),
-            "penalty": record.penalties[order],
-        }
-        if record.scores is not None:
-            columns["score"] = record.scores[order]
-        return pd.DataFrame(columns, index=order)
+        return self._findings.model_table(top)
 
     def candidate_coefs(self) -> "pd.DataFrame":
         """Each candidate's own coefficients, in the order of `models`; NaN if it has no fit."""
-        import pandas as pd
-
-        study, found = self._uncertainty.rows("candidate_coefs()")
-        with self._uncertainty.job():
-            fits = found.finished(np.arange(len(self.weights)), PRECISE)
-        coefs = np.where(fits.loss[:, None] < np.inf, found.engine.unscale(fits.coefs), np.nan)
-        return pd.DataFrame(coefs[: len(self.weights)], columns=study.design.schema.columns).iloc[
-            :, study.design.family.public
-        ]
+        return self._findings.candidate_coefs()
 
     def predict(
         self,
-        data: Any,
+        data: Table,
         *,
-        exposure: Any = None,
-        offset: Any = None,
+        exposure: PerRow = None,
+        offset: PerRow = None,
         rate: bool = False,
         interval: float | bool | None = None,
-        cluster: Any = None,
+        cluster: PerRow = None,
     ) -> Any:
         """The mean of each row of `data`, in order; NaN where a row has a missing value.
 
@@ -242,14 +211,10 @@ class AveragedFit:
                     "With a Dask table, exposure and offset are columns' names, "
                     "and there are no clusters."
                 )
+            # Without intervals, the workers need no full model.
+            sent = self if interval else AveragedFit(Uncertainty(Findings(record), ""))
             own = partial(
-                self.predict
-                if interval
-                else AveragedFit(record, Uncertainty(record, None, "")).predict,
-                exposure=exposure,
-                offset=offset,
-                rate=rate,
-                interval=interval,
+                sent.predict, exposure=exposure, offset=offset, rate=rate, interval=interval
             )
             return data.map_partitions(own, meta=own(data._meta))
         if interval is None:
@@ -258,33 +223,26 @@ class AveragedFit:
         return self._uncertainty.of_means(rows, check_level(interval), cluster)
 
     def predict_survival(
-        self, data: Any, times: Any = None, *, strata: Any = None, offset: Any = None
+        self, data: Table, times: PerRow = None, *, strata: PerRow = None, offset: PerRow = None
     ) -> "pd.DataFrame":
         """A Cox fit's survival curves: a row for each of `times`, by default the event times, and
         a column for each row of `data`. `strata` is by default the column that the fit used."""
-        from modelavg.inference.survival import curves
-
-        record = self._record
-        return curves(record.predictor, record.beta, record.baseline, data, times, strata, offset)
+        return survival_curves(self._record, data, times, strata=strata, offset=offset)
 
     def predict_smooth(
-        self, values: Any = None, varying: str | None = None, level: float = 0.95
+        self, values: PerRow = None, varying: str | None = None, level: float = 0.95
     ) -> "pd.DataFrame":
         """The smooth part at `values` of its column, by default over its range, with pointwise
         intervals: the intercept's curve, or the coefficient of the column `varying`."""
-        from modelavg.fitting.smooth import curves
-
-        if self._record.smooth is None:
-            raise InputError("This fit has no smooth part. Fit it with smooth=.")
-        return curves(self._record, self._uncertainty.estimate(), values, varying, level)
+        return smooth_curve(self._uncertainty, values, varying, level)
 
     def conf_int(
         self,
         level: float = 0.95,
         method: str = "hjort-claeskens",
-        cluster: Any = None,
+        cluster: PerRow = None,
         *,
-        focus: Any = None,
+        focus: object = None,
         exponentiate: bool = False,
     ) -> "pd.DataFrame":
         """A frame with the averaged `coef`, and `se`, `lower` and `upper`.
@@ -301,24 +259,24 @@ class AveragedFit:
                 data, or a function of the `coef` Series.
             exponentiate: Give rate, odds or hazard ratios.
         """
-        return self._uncertainty.table(level, method, cluster, focus, exponentiate)
+        return self._uncertainty.table(
+            level, method, cluster, focus=focus, exponentiate=exponentiate
+        )
 
     def bootstrap(
         self,
         n: int = 1000,
         seed: int = 0,
-        cluster: Any = None,
+        cluster: PerRow = None,
         *,
         threads: int | None = None,
         progress: bool | None = None,
-    ) -> "Bootstrap":
+    ) -> Bootstrap:
         """Redo screening, fits and weights on `n` resamples of the rows, or of the clusters."""
-        from modelavg.bootstrap import bootstrap
-
-        study, _ = self._uncertainty.rows("bootstrap()")
-        options = replace(study.options, threads=threads or study.options.threads)
+        study = self._findings.rows("bootstrap()").study
+        settings = replace(study.settings, threads=threads or study.settings.threads)
         with Job(
-            options.threads, options.progress if progress is None else progress, "resamples"
+            settings.threads, settings.progress if progress is None else progress, "resamples"
         ) as job:
             return bootstrap(study, self._record, n, seed, self._uncertainty.clusters(cluster), job)
 
@@ -327,31 +285,31 @@ class AveragedFit:
         method: str,
         *,
         dispersion: float | str | None = None,
-        focus: Any = None,
-        method_options: Mapping[str, Any] | None = None,
+        focus: object = None,
+        method_options: Mapping[str, object] | None = None,
     ) -> "AveragedFit":
         """Another method's result from the same candidate fits. Other options stay as
         they were given.
 
         A named method is its paper's, so the default's scaling of the penalty does not carry over.
         """
-        study, _ = self._uncertainty.rows("reweight()")
-        changed = {"dispersion": dispersion, "focus": focus}
-        options = replace(
-            study.options,
-            method=method,
-            method_options=method_options or {},
-            **{k: v for k, v in changed.items() if v is not None},
+        study = self._findings.rows("reweight()").study
+        changed: dict[str, Any] = {"dispersion": dispersion, "focus": focus}
+        changed = {name: value for name, value in changed.items() if value is not None}
+        settings = replace(
+            study.settings, method=method, method_options=method_options or {}, **changed
         )
-        check_method(method, self.family, options.dispersion)
-        with self._uncertainty.job():
-            given = [name for name in options.given() if changed.get(name) is not None]
-            return AveragedFit.of(study.under(options), given)
+        family = self._record.predictor.family
+        family.check_dispersion(settings.dispersion)
+        check_method(method, family)
+        given = [name for name in settings.given() if name in changed]
+        with self._findings.job():
+            return AveragedFit.of(study.under(settings), given)
 
     def confidence_set(self, level: float = 0.95) -> "pd.DataFrame":
         """The fewest models that hold `level` of the weight, as rows of `model_table`."""
-        if not METHODS[self.method].smoothed:
-            suited = listing(name for name, method in METHODS.items() if method.smoothed)
+        if not METHODS[self.method].is_smoothed:
+            suited = listing(name for name, method in METHODS.items() if method.is_smoothed)
             raise InputError(
                 f"Weights by {self.method!r} are not shares of the evidence. "
                 f"Use reweight() with one of {suited}."
@@ -359,43 +317,32 @@ class AveragedFit:
         held = np.sort(self.weights)[::-1].cumsum()
         return self.model_table(int(held.searchsorted(check_level(level) - 1e-12)) + 1)
 
-    def score_forms(self, focus: Any = None) -> "pd.Series":
+    def score_forms(self, focus: object = None) -> "pd.Series":
         """The estimated risk of each smooth weight form for a focus, up to a constant; the best
         first. This is equation (42) of Wang, Zhang and Zou (2009)."""
         import pandas as pd
 
-        from modelavg.weights.focused import Risks
-
-        study, _ = self._uncertainty.rows("score_forms()")
-        with self._uncertainty.job():
-            risks = Risks(study, study.options.focus if focus is None else focus)
+        study = self._findings.rows("score_forms()").study
+        with self._findings.job():
+            risks = Risks(study, study.settings.focus if focus is None else focus)
         return pd.Series(risks.score_forms(), name="risk").sort_values()
 
-    def summary(self, level: float = 0.95, top: int = 10, max_rows: int | None = 50) -> "Summary":
+    def summary(self, level: float = 0.95, top: int = 10, max_rows: int | None = 50) -> Summary:
         """The report: it prints as text, and converts to HTML, Markdown, LaTeX and data frames.
 
         It shows the `top` heaviest models, and the `max_rows` coefficients of greatest inclusion.
         """
-        from modelavg.report.summary import summarise
-
-        try:
-            intervals: Any = self.conf_int(level)
-        except EstimationError as refusal:
-            intervals = refusal
-        return summarise(self, self._record, self._uncertainty, intervals, level, top, max_rows)
+        return summarise(self._uncertainty, level, top, max_rows)
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Plots, such as `fit.plot.models()`. They need matplotlib."""
-        from modelavg.report.plots import Plots
-
-        return Plots(self, self._record, self._uncertainty)
+        return Plots(self._uncertainty)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write JSON that `modelavg.load` reads. It holds none of the training rows.
 
         It does hold the levels and knots, and a Cox fit's baseline hazard with its event times.
         """
-        from modelavg.storage import save
-
-        save(self._uncertainty.finished_record, self._uncertainty, path)
+        kept = self._uncertainty.without_rows()
+        storage.write(kept.findings.record, kept.settle(), path)

@@ -5,17 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
-from modelavg.data.design import Design
+from modelavg.candidates.sets import (
+    CandidateSet,
+    Ranking,
+    Rule,
+    Terms,
+    check_size,
+    check_term_bounds,
+)
 from modelavg.data.schema import Schema
 from modelavg.errors import InputError, choice, whole
-from modelavg.fitting.rankings import RANKINGS
 
 
-def _ranked(design: Design, keep: list[int], ranking: str, most: int | None) -> list[int]:
+def _ranked(given: Terms, ranking: str, most: int | None) -> list[int]:
     """The first `most` free terms, each interaction after its main effects."""
-    order = RANKINGS[ranking](design)[: None if most is None else most + len(keep)].tolist()
-    return design.schema.with_parents([*keep, *order])[len(keep) :][:most]
+    order = given.rank(Ranking(ranking))[
+        : None if most is None else most + len(given.keep)
+    ].tolist()
+    return given.schema.with_parents([*given.keep, *order])[len(given.keep) :][:most]
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Nested(Rule):
     ranks = True
 
     def __post_init__(self) -> None:
-        choice("ranking", self.ranking, RANKINGS)
+        choice("ranking", self.ranking, [own.value for own in Ranking])
         check_term_bounds(self.min_terms, self.max_terms)
 
     def _is_too_wide(self, schema: Schema, observations: float) -> bool:
@@ -43,27 +50,25 @@ class Nested(Rule):
         if self.max_terms is None and not self._is_too_wide(schema, observations):
             check_size(1, len(schema.columns))
 
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
-        schema, n = design.schema, design.observations
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
+        schema, n = given.schema, given.observations
         if like is not None:
-            added = _ranked(design, keep, self.ranking, self.min_terms + len(like) - 1)
+            added = _ranked(given, self.ranking, self.min_terms + len(like) - 1)
         elif self._is_too_wide(schema, n):
             most = int(n / math.log(max(n, 2)))
-            added = _ranked(design, keep, self.ranking, most)
+            added = _ranked(given, self.ranking, most)
             added = added[: max(1, int(schema.widths[added].cumsum().searchsorted(most, "right")))]
         else:
             self.check_columns(schema, n)
-            added = _ranked(design, keep, self.ranking, self.max_terms)
+            added = _ranked(given, self.ranking, self.max_terms)
         if len(added) < self.min_terms:
             raise InputError(
                 f"min_terms is {self.min_terms}, but only {len(added)} terms can enter."
             )
-        entering = np.array([*keep, *added], dtype=np.intp)
+        entering = np.array([*given.keep, *added], dtype=np.intp)
         check_size(len(added) + 1, 1 + int(schema.widths[entering].sum()))
         entry = entering.argsort()
-        members = entry < np.arange(len(keep) + self.min_terms, len(entering) + 1)[:, None]
+        members = entry < np.arange(len(given.keep) + self.min_terms, len(entering) + 1)[:, None]
         return CandidateSet(entering[entry], members, f"nested, ranked by {self.ranking}")
 
 
@@ -83,15 +88,11 @@ class Union(Rule):
         for rule in self.rules:
             rule.check_columns(schema, observations)
 
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
         likes = like.parts if like else [None] * len(self.rules)
-        parts = [
-            rule.build(design, keep, part) for rule, part in zip(self.rules, likes, strict=True)
-        ]
+        parts = [rule.build(given, part) for rule, part in zip(self.rules, likes, strict=True)]
         terms = np.unique(np.concatenate([part.terms for part in parts]))
-        check_size(sum(map(len, parts)), 1 + int(design.schema.widths[terms].sum()))
+        check_size(sum(map(len, parts)), 1 + int(given.schema.widths[terms].sum()))
         blocks = [part.padded(terms) for part in parts]
         return CandidateSet(
             terms, np.vstack(blocks), " and ".join(part.description for part in parts), tuple(parts)
@@ -113,14 +114,12 @@ class Grouped(Rule):
     def __post_init__(self) -> None:
         whole("size", self.size, 1)
         whole("groups", self.groups, 1)
-        choice("ranking", self.ranking, RANKINGS)
+        choice("ranking", self.ranking, [own.value for own in Ranking])
 
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
-        added = _ranked(design, keep, self.ranking, self.size * self.groups)
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
+        added = _ranked(given, self.ranking, self.size * self.groups)
         blocks = [added[first : first + self.size] for first in range(0, len(added), self.size)]
-        lists = [design.schema.with_parents([*keep, *block]) for block in [[], *blocks]]
+        lists = [given.schema.with_parents([*given.keep, *block]) for block in [[], *blocks]]
         return CandidateSet.of_lists(
-            design.schema, lists, f"groups of {self.size}, ranked by {self.ranking}"
+            given.schema, lists, f"groups of {self.size}, ranked by {self.ranking}"
         )

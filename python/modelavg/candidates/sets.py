@@ -1,15 +1,15 @@
 """A set of candidates, and the rule that lists them outright."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from enum import StrEnum
+from typing import overload
 
 import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags, Ints
-from modelavg.data.design import Design
 from modelavg.data.schema import Schema
 from modelavg.errors import InputError, LimitError, listing, whole
 
@@ -83,6 +83,26 @@ def check_size(count: int, columns: int, at_least: bool = False) -> None:
         )
 
 
+class Ranking(StrEnum):
+    """The orders in which terms can be ranked. `fitting/rankings.py` computes them."""
+
+    CORRELATION = "correlation"
+    WALD = "wald"
+    ELIMINATION = "elimination"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a rule builds candidates from."""
+
+    schema: Schema
+    observations: float
+    keep: list[int]
+    """The terms that every candidate has."""
+    rank: Callable[[Ranking], Ints]
+    """All terms by the strength of their evidence, the strongest first. It reads the rows."""
+
+
 class Rule(ABC):
     """A way to build candidates."""
 
@@ -94,10 +114,8 @@ class Rule(ABC):
         return
 
     @abstractmethod
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
-        """The candidates that have all of `keep`. A fold's match those of `like` one for one."""
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
+        """The candidates. A fold's match those of `like` one for one."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +138,9 @@ class Listed(Rule):
         terms = {term for model in self.models for term in schema.find(model, "candidates")}
         check_size(1, 1 + int(schema.widths[list(terms)].sum()))
 
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
-        schema = design.schema
-        lists = [[*keep, *schema.find(model, "candidates")] for model in self.models]
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
+        schema = given.schema
+        lists = [[*given.keep, *schema.find(model, "candidates")] for model in self.models]
         for model in lists:
             if absent := set(schema.with_parents(model)) - set(model):
                 raise InputError(
@@ -148,7 +164,7 @@ class Models(Sequence[tuple[str, ...]]):
     def __getitem__(self, index: int) -> tuple[str, ...]: ...
     @overload
     def __getitem__(self, index: slice) -> list[tuple[str, ...]]: ...
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: int | slice) -> tuple[str, ...] | list[tuple[str, ...]]:
         if isinstance(index, slice):
             return [self[k] for k in range(len(self))[index]]
         return tuple(

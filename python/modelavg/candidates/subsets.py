@@ -8,8 +8,13 @@ import numpy as np
 
 from modelavg import limits
 from modelavg._types import Flags
-from modelavg.candidates.sets import CandidateSet, Rule, check_size, check_term_bounds
-from modelavg.data.design import Design
+from modelavg.candidates.sets import (
+    CandidateSet,
+    Rule,
+    Terms,
+    check_size,
+    check_term_bounds,
+)
 from modelavg.data.schema import Schema
 from modelavg.errors import InputError
 
@@ -61,22 +66,20 @@ class Subsets(Rule):
     def check_columns(self, schema: Schema, observations: float) -> None:
         check_size(1, len(schema.columns))
 
-    def build(
-        self, design: Design, keep: list[int], like: CandidateSet | None = None
-    ) -> CandidateSet:
-        schema = design.schema
+    def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
+        schema = given.schema
         terms, columns = len(schema.terms), len(schema.columns)
         most = terms if self.max_terms is None else int(self.max_terms)
-        unconditional = terms - len({*keep, *schema.parents})
-        self.check_columns(schema, design.observations)
+        unconditional = terms - len({*given.keep, *schema.parents})
+        self.check_columns(schema, given.observations)
         check_size(_count(unconditional, most), columns, at_least=bool(schema.parents))
         make = _remembered if terms <= 12 else _enumerate
         members = make(
-            terms, tuple(keep), tuple(schema.parents.items()), self.min_terms, most, columns
+            terms, tuple(given.keep), tuple(schema.parents.items()), self.min_terms, most, columns
         )
         if not len(members):
             raise InputError(
-                f"min_terms is {self.min_terms}, but only {terms - len(keep)} terms are free."
+                f"min_terms is {self.min_terms}, but only {terms - len(given.keep)} terms are free."
             )
         limited = self.min_terms or most < terms
         return CandidateSet(

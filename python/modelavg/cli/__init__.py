@@ -15,6 +15,7 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        # The commands need NumPy and pandas, which are slow to import.
         from modelavg.cli import commands
 
         with warnings.catch_warnings():

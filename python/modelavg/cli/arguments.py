@@ -5,15 +5,17 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from modelavg.options import OPTIONS, Takes
 
-def _number_or_text(text: str) -> Any:
+
+def _number_or_text(text: str) -> object:
     try:
         return json.loads(text)
     except ValueError:
         return text
 
 
-def _method_option(text: str) -> tuple[str, Any]:
+def _method_option(text: str) -> tuple[str, object]:
     name, _, value = text.partition("=")
     return name, _number_or_text(value)
 
@@ -21,6 +23,19 @@ def _method_option(text: str) -> tuple[str, Any]:
 def _date_option(text: str) -> tuple[str, str]:
     name, _, layout = text.partition("=")
     return name, layout or "ISO8601"
+
+
+_READING: dict[Takes, dict[str, Any]] = {
+    Takes.WORD: {},
+    Takes.WHOLE_NUMBER: {"type": int, "metavar": "N"},
+    Takes.VALUE: {"type": _number_or_text},
+    Takes.TERMS: {"action": "append", "metavar": "TERM"},
+    Takes.NUMBERS: {"metavar": "COLUMN"},
+    Takes.LABELS: {"metavar": "COLUMN"},
+    Takes.COMBINED_LABELS: {"action": "append", "metavar": "COLUMN"},
+    Takes.NUMERIC_COLUMNS: {"action": "append", "metavar": "COLUMN"},
+}
+"""How each kind of option of `fit` is read. One that is left out keeps the default of `fit`."""
 
 
 def _add_file(command: ArgumentParser) -> None:
@@ -74,49 +89,9 @@ def _add_model(command: ArgumentParser) -> None:
     _add_file(command)
     command.add_argument("formula", help="such as 'claims ~ age + C(region)'")
     add = command.add_argument_group("the model").add_argument
-    add("--family", default="poisson", help="poisson (default), gaussian, binomial or cox")
-    add(
-        "--candidates",
-        default="auto",
-        type=_number_or_text,
-        help='auto, all, nested, or JSON such as \'[["a"], ["a", "b"]]\'',
-    )
-    add("--keep", action="append", metavar="TERM", help="a term in every candidate; repeatable")
-    for option in (
-        "exposure",
-        "offset",
-        "frequency",
-        "trials",
-        "event",
-        "entry",
-        "folds",
-        "smooth",
-    ):
-        add(f"--{option}", metavar="COLUMN")
-    add("--strata", action="append", metavar="COLUMN", help="repeatable, for combinations")
-    add(
-        "--varying",
-        action="append",
-        metavar="COLUMN",
-        help="its coefficient varies with --smooth; repeatable",
-    )
-    add("--smooth-df", type=int, metavar="N")
-    add(
-        "--error-cov",
-        type=_number_or_text,
-        metavar="JSON",
-        help="variances of measurement errors, such as '{\"x\": 0.2}'",
-    )
-    add("--refit", default="auto", help="auto (default) or all")
-    add(
-        "--dispersion",
-        default="auto",
-        type=_number_or_text,
-        help="auto (default), a number, or pearson",
-    )
-    add("--focus", type=_number_or_text, help="a coefficient's name, or a row as JSON")
-    add("--seed", type=int, default=0)
-    add("--threads", type=int)
+    for name, option in OPTIONS.items():
+        if option.takes is not Takes.OBJECT:
+            add(f"--{name.replace('_', '-')}", help=option.help, **_READING[option.takes])
     add("--no-progress", dest="progress", action="store_false", default=None)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import modelavg
+from modelavg import api, comparison
 from modelavg._files import write_atomically
 from modelavg.cli.files.formats import MISSING
 from modelavg.cli.files.needs import Needs
@@ -16,32 +16,8 @@ from modelavg.cli.files.tables import parquet_files, read_partitioned, read_tabl
 from modelavg.cli.output import as_csv
 from modelavg.data.formula import Source, Written
 from modelavg.errors import InputError
+from modelavg.options import OPTIONS, Takes, taking
 from modelavg.result import AveragedFit
-
-_MODEL_OPTIONS = (
-    "family",
-    "candidates",
-    "keep",
-    "exposure",
-    "offset",
-    "frequency",
-    "trials",
-    "folds",
-    "event",
-    "entry",
-    "strata",
-    "smooth",
-    "varying",
-    "smooth_df",
-    "error_cov",
-    "refit",
-    "dispersion",
-    "focus",
-    "seed",
-    "threads",
-    "progress",
-)
-
 
 _FACTS = (
     "family",
@@ -54,7 +30,6 @@ _FACTS = (
     "gap",
     "aliased",
 )
-_NUMERIC_OPTIONS = ("exposure", "offset", "frequency", "trials", "event", "entry", "smooth")
 
 
 def _check_output(output: Path | None, *inputs: Path) -> None:
@@ -66,17 +41,22 @@ def _check_output(output: Path | None, *inputs: Path) -> None:
         raise InputError(f"The folder of {output} does not exist.")
 
 
+def _columns(arguments: Namespace, one: Takes, several: Takes) -> list[str]:
+    """The columns that the options of two kinds name."""
+    named = [getattr(arguments, option) for option in taking(one)]
+    named += [name for option in taking(several) for name in getattr(arguments, option) or ()]
+    return [name for name in named if name is not None]
+
+
 def _needs_of_model(arguments: Namespace) -> Needs:
     written = Written.of(arguments.formula)
-    given = [getattr(arguments, option) for option in _NUMERIC_OPTIONS] + (arguments.varying or [])
-    labels: list[Any] = [
-        arguments.folds,
-        getattr(arguments, "groups", None),
-        *(arguments.strata or ()),
-    ]
+    given = _columns(arguments, Takes.NUMBERS, Takes.NUMERIC_COLUMNS)
+    labels = _columns(arguments, Takes.LABELS, Takes.COMBINED_LABELS)
+    if (groups := getattr(arguments, "groups", None)) is not None:
+        labels.append(groups)
     named = [*written.columns, *given, *labels, *arguments.text, *dict(arguments.date)]
     return Needs(
-        columns={name for name in named if name is not None},
+        columns=set(named),
         has_dot=written.has_dot,
         numbers={*written.numbers, *given},
         factors={*written.factors, *labels},
@@ -87,14 +67,14 @@ def _needs_of_model(arguments: Namespace) -> Needs:
 
 
 def _needs_of_prediction(arguments: Namespace, result: AveragedFit) -> Needs:
-    predictor = result._record.predictor
-    if predictor.from_arrays or (encoder := predictor.schema.encoder) is None:
-        return Needs({*(predictor.names or ()), *arguments.copy}, copied=arguments.copy)
-    beside: list[Any] = [
-        getattr(arguments, o) or predictor.needs.get(o) for o in ("exposure", "offset")
+    reader = result._record.predictor.reader
+    if reader.from_arrays or (encoder := reader.schema.encoder) is None:
+        return Needs({*(reader.names or ()), *arguments.copy}, copied=arguments.copy)
+    row_data = [
+        getattr(arguments, option) or reader.needs.get(option) for option in ("exposure", "offset")
     ]
-    beside += [name for source in encoder.offsets for name in source.columns()]
-    columns = {*encoder.columns_read(), *(name for name in beside if isinstance(name, str))}
+    row_data += [name for source in encoder.offsets for name in source.columns()]
+    columns = {*encoder.columns_read(), *(name for name in row_data if isinstance(name, str))}
     with_na_level = [
         name
         for text, labels in {**encoder.levels, **encoder.compared}.items()
@@ -153,7 +133,10 @@ def _report(result: AveragedFit, arguments: Namespace) -> None:
 
 
 def _model_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in _MODEL_OPTIONS}
+    """Those that were given."""
+    names = [name for name, option in OPTIONS.items() if option.takes is not Takes.OBJECT]
+    values = {name: getattr(arguments, name) for name in (*names, "progress")}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def fit(arguments: Namespace) -> None:
@@ -165,7 +148,7 @@ def fit(arguments: Namespace) -> None:
     else:
         table = _read_for_fitting(arguments)
     with _reading():
-        result = modelavg.fit(
+        result = api.fit(
             arguments.formula,
             table,
             method=arguments.method,
@@ -179,13 +162,13 @@ def fit(arguments: Namespace) -> None:
 
 def summary(arguments: Namespace) -> None:
     """Report a saved fit."""
-    _report(modelavg.load(arguments.fit), arguments)
+    _report(api.load(arguments.fit), arguments)
 
 
 def predict(arguments: Namespace) -> None:
     """Predict a file's rows."""
     _check_output(arguments.output, arguments.file, arguments.fit)
-    result = modelavg.load(arguments.fit)
+    result = api.load(arguments.fit)
     table, copied = read_table(arguments, _needs_of_prediction(arguments, result))
     options = {
         name: getattr(arguments, name) for name in ("exposure", "offset", "rate", "interval")
@@ -211,7 +194,7 @@ def compare(arguments: Namespace) -> None:
         for name in ("methods", "splits", "train_size", "groups", "loss")
     }
     with _reading():
-        found = modelavg.compare(
+        found = comparison.compare(
             arguments.formula,
             table,
             **{k: v for k, v in options.items() if v is not None},

@@ -6,25 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._types import Flags
+from modelavg._types import Flags, Floats, Label, PerRow, Table
 from modelavg.data.blocks import Block
 from modelavg.data.encoder import Encoder, value_of
 from modelavg.data.expression import Scope
 from modelavg.data.formula import Formula, Source
 from modelavg.data.frames import Frame, per_row
 from modelavg.data.memory import MemoryDesign, Origin
+from modelavg.data.new_rows import Needs, Reader
 from modelavg.data.response import (
+    GivenResponse,
+    ResponseRules,
+    RowData,
     check_given_once,
-    check_options,
     check_size,
-    check_varies,
     empty_rows,
-    read_response,
     total_offset,
 )
 from modelavg.data.risk_sets import never_at_risk
 from modelavg.data.rows import array_columns, as_table, column_names, scope_of
 from modelavg.data.schema import Schema, array_schema
+from modelavg.data.stored import Placement
 from modelavg.data.values import (
     Basis,
     Column,
@@ -36,21 +38,17 @@ from modelavg.data.values import (
     missing,
 )
 from modelavg.errors import InputError, RowError
-from modelavg.families import Family
-from modelavg.fitting.predictor import Predictor
-from modelavg.models.measurement import read_noise
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How a table becomes a design."""
 
-    family: Family
+    rules: ResponseRules
     formula: Formula
-    beside: Mapping[str, Any]
-    """The options with a value for each row."""
+    row_options: Mapping[str, PerRow]
+    """The options with a value for each row that were given."""
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    error_cov: Any = None
     check: Callable[[Schema, float], None] | None = None
     """Given the schema and the observations, this may refuse before the columns are made."""
 
@@ -74,18 +72,13 @@ class Recipe:
         value = value_of(self.formula.response, scope)
         if isinstance(value, Basis):
             raise InputError(f"The response {self.formula.response.text!r} must be one column.")
-        if is_dates(value) and self.family.is_survival and self.beside.get("entry") is None:
-            raise InputError(
-                f"The time {self.formula.response.text!r} is a date, so each row needs the date "
-                "of its start too. Pass it as entry=, or subtract it."
-            )
         return value
 
 
 def _choose_rows(
     count: int,
     read: Mapping[str, Column],
-    beside: dict[str, Any],
+    row_data: RowData,
     y: Callable[[], Column],
     index: Any,
 ) -> Origin:
@@ -93,22 +86,23 @@ def _choose_rows(
 
     A row is incomplete if any of the columns `read` is missing in it.
     """
+    numbers = row_data.numbers
     gaps = {name: flags for name, column in read.items() if (flags := missing(column)) is not None}
     incomplete = np.logical_or.reduce(list(gaps.values())) if gaps else None
     reasons: dict[str, Flags] = {}
     skip = None
-    if (frequency := beside.get("frequency")) is not None:
+    if (frequency := numbers.get("frequency")) is not None:
         skip = reasons["zero frequency"] = frequency == 0
     if incomplete is not None:
         reasons["missing values"] = incomplete if skip is None else incomplete & ~skip
         skip = incomplete if skip is None else incomplete | skip
     for option in ("frequency", "exposure", "trials"):
-        if option in beside:
-            check_size(beside[option], None, option, skip)
-            if option != "frequency" and (beside[option] == 0).any():
-                reasons[f"zero {option}"] = empty_rows(y(), beside[option], option, skip)
-    if "entry" in beside:
-        reasons["no time at risk"] = never_at_risk(y(), beside["event"], beside["entry"], skip)
+        if option in numbers:
+            check_size(numbers[option], None, option, skip)
+            if option != "frequency" and (numbers[option] == 0).any():
+                reasons[f"zero {option}"] = empty_rows(y(), numbers[option], option, skip)
+    if "entry" in numbers:
+        reasons["no time at risk"] = never_at_risk(y(), numbers["event"], numbers["entry"], skip)
     by_column = {
         name: int((flags & reasons["missing values"]).sum()) for name, flags in gaps.items()
     }
@@ -126,35 +120,39 @@ def check_rows_left(rows: int, dropped: dict[str, int]) -> None:
         )
 
 
-def _read_beside(
-    family: Family, options: Mapping[str, Any], read: Callable[[Any, str], Column]
-) -> dict[str, Any]:
-    given = {option: value for option, value in options.items() if value is not None}
-    check_options(family, given)
-    beside: dict[str, Any] = {}
-    for option, value in given.items():
+def _read_row_data(options: Mapping[str, PerRow], read: Callable[[PerRow, str], Column]) -> RowData:
+    numbers = {}
+    strata = None
+    for option, value in options.items():
         column = read(value, option)
         name = f"{option} {value!r}" if isinstance(value, str) else option
-        if is_dates(column) and option not in ("entry", "strata"):
+        if option == "strata":
+            strata = as_labels(column)
+        elif is_dates(column) and option != "entry":
             raise InputError(f"{name} holds dates. For a duration, subtract the start.")
-        beside[option] = as_labels(column) if option == "strata" else as_numbers(column, name)
-    return beside
+        else:
+            numbers[option] = as_numbers(column, name)
+    return RowData(numbers, strata)
 
 
-def _needs(options: Mapping[str, Any], frame: Frame | None) -> dict[str, str | list[str] | None]:
-    """See `Predictor.needs`."""
-    needs: dict[str, str | list[str] | None] = {}
+def _needs(options: Mapping[str, PerRow], frame: Frame | None) -> Needs:
+    needs: Needs = {}
     for option in ("exposure", "offset", "strata"):
-        if options.get(option) is not None:
+        if option in options:
             names = [] if frame is None else frame.columns_named(options[option])
             needs[option] = names[0] if len(names) == 1 else names or None
     return needs
 
 
-def _take(beside: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    return (
-        beside if origin.used is None else {option: v[origin.used] for option, v in beside.items()}
-    )
+def _offset(
+    rules: ResponseRules, of_formula: Floats | None, row_data: RowData, origin: Origin
+) -> Floats | None:
+    """The used rows' offsets and the log of their exposure, together."""
+    offsets = [of_formula, row_data.numbers.get("offset")]
+    exposure = row_data.numbers.get("exposure")
+    total = total_offset(offsets, exposure, origin.used, rules.largest_offset)
+    check_given_once(offsets, exposure)
+    return total
 
 
 @dataclass(frozen=True)
@@ -163,7 +161,7 @@ class UsedRows:
 
     recipe: Recipe
     origin: Origin
-    beside: dict[str, Any]
+    row_data: RowData
     scope: Scope
 
     @classmethod
@@ -174,65 +172,50 @@ class UsedRows:
             raise InputError(
                 f"The response {formula.response.text!r} is also a term. Remove it there."
             )
-        beside = _read_beside(recipe.family, recipe.beside, frame.beside)
+        row_data = _read_row_data(recipe.row_options, frame.read_option)
         read = {name: frame[name] for name in recipe.columns()}
-        for option, column in beside.items():
-            names = frame.columns_named(recipe.beside[option])
+        for option, column in row_data.columns().items():
+            names = frame.columns_named(recipe.row_options[option])
             read |= {name: frame[name] for name in names} or {option: column}
         origin = _choose_rows(
             count,
             read,
-            beside,
+            row_data,
             lambda: recipe.response(scope_of(frame, count, None, extra=recipe.extra, whole=False)),
             frame.index,
         )
-        beside = _take(beside, origin)
+        row_data = row_data.take(origin.used)
         scope = scope_of(
             frame,
             count,
             origin.used,
             extra=recipe.extra,
             states=dict(states or {}),
-            frequency=beside.get("frequency"),
+            frequency=row_data.numbers.get("frequency"),
         )
-        return cls(recipe, replace(origin, frame=frame.snapshot()), beside, scope)
+        return cls(recipe, replace(origin, frame=frame.snapshot()), row_data, scope)
 
     def design(
         self,
         encoder: Encoder,
         blocks: list[Block],
-        labels: list[Any] | None = None,
-        partition: Any = None,
+        labels: list[Label] | None = None,
+        placement: Placement | None = None,
     ) -> MemoryDesign:
         """The design of these rows' blocks. A partition is told the response's `labels`."""
-        recipe, used, beside = self.recipe, self.origin.used, self.beside
-        offsets = [encoder.offset(self.scope), beside.get("offset")]
-        offset = total_offset(recipe.family, offsets, beside.get("exposure"), used)
-        check_given_once(offsets, beside.get("exposure"))
-        response = read_response(
-            recipe.family,
-            recipe.formula.response.text,
-            recipe.response(self.scope),
-            offset,
-            beside,
-            used,
-            labels,
+        recipe = self.recipe
+        given = GivenResponse(
+            name=recipe.formula.response.text,
+            offset=_offset(recipe.rules, encoder.offset(self.scope), self.row_data, self.origin),
+            column=recipe.response(self.scope),
+            row_data=self.row_data,
+            used=self.origin.used,
+            labels=labels,
         )
-        needs = _needs(recipe.beside, self.origin.frame)
-        predictor = Predictor(Schema.of_encoder(encoder), recipe.family, needs, from_arrays=False)
-        return MemoryDesign.of_blocks(
-            predictor,
-            blocks,
-            response,
-            self.origin,
-            read_noise(recipe.error_cov, predictor),
-            partition,
-        )
-
-
-def _varying(design: MemoryDesign) -> MemoryDesign:
-    check_varies(design.family, design.name, design.extent)
-    return design
+        response = recipe.rules.read_response(given)
+        needs = _needs(recipe.row_options, self.origin.frame)
+        reader = Reader(Schema.of_encoder(encoder), needs, from_arrays=False)
+        return MemoryDesign.of_blocks(reader, blocks, response, self.origin, placement)
 
 
 def from_formula(
@@ -245,7 +228,9 @@ def from_formula(
             if (flags := missing(frame[name])) is not None and flags.all():
                 raise InputError(f"Column {name!r} is missing in every row. Leave it out.")
     check_rows_left(len(frame), rows.origin.dropped)
-    return _varying(rows.design(*recipe.learn(rows.scope)))
+    design = rows.design(*recipe.learn(rows.scope))
+    recipe.rules.check_varies(design.name, design.extent)
+    return design
 
 
 def _refuse_missing(column: Column, name: str, origin: Origin) -> None:
@@ -255,7 +240,7 @@ def _refuse_missing(column: Column, name: str, origin: Origin) -> None:
 
 
 def _encode_factors(
-    matrix: Any, factors: Iterable[int], origin: Origin
+    matrix: Floats, factors: Iterable[int], origin: Origin
 ) -> tuple[Schema, list[Block]]:
     plain, columns = array_schema(matrix.shape[1]), array_columns(matrix)
     chosen = plain.find([f"x{k}" for k in factors], "factors")
@@ -273,44 +258,39 @@ def _encode_factors(
 
 
 def from_arrays(
-    family: Family,
-    x: Any,
-    y: Any,
-    options: Mapping[str, Any],
+    rules: ResponseRules,
+    x: Table,
+    y: PerRow,
+    options: Mapping[str, PerRow],
     factors: Iterable[int] | None,
-    error_cov: Any,
 ) -> MemoryDesign:
     """The design of arrays, in which nothing may be missing."""
     matrix, index = as_table(x), x.index if is_pandas(x, "DataFrame") else None
 
-    def read(value: Any, name: str) -> Column:
+    def read(value: PerRow, name: str) -> Column:
         if isinstance(value, str) or (name == "y" and np.ndim(value) == 0):
             raise InputError(f"With arrays, {name} is an array with a value for each row.")
         return per_row(value, name, len(matrix), index)
 
-    column, beside = read(y, "y"), _read_beside(family, options, read)
-    origin = _choose_rows(len(matrix), {}, beside, lambda: column, index)
+    column = read(y, "y")
+    row_data = _read_row_data(options, read)
+    origin = _choose_rows(len(matrix), {}, row_data, lambda: column, index)
     check_rows_left(len(matrix), origin.dropped)
-    beside, used = _take(beside, origin), origin.used
-    if used is not None:
-        matrix, column = matrix[used], column[used]
-    for name, labels in (("y", column), ("strata", beside.get("strata"))):
+    row_data = row_data.take(origin.used)
+    if origin.used is not None:
+        matrix = matrix[origin.used]
+        column = column[origin.used]
+    for name, labels in (("y", column), ("strata", row_data.strata)):
         if isinstance(labels, Labels):
             _refuse_missing(labels, name, origin)
-    offset = total_offset(family, [beside.get("offset")], beside.get("exposure"), used)
-    check_given_once([beside.get("offset")], beside.get("exposure"))
-    response = read_response(family, "y", column, offset, beside, used)
-    plain: list[Block] = [matrix]
-    schema, blocks = (
-        (array_schema(matrix.shape[1]), plain)
-        if factors is None
-        else _encode_factors(matrix, factors, origin)
-    )
-    predictor = Predictor(
-        schema, family, _needs(options, None), from_arrays=True, names=column_names(x)
-    )
-    return _varying(
-        MemoryDesign.of_blocks(
-            predictor, blocks, response, origin, read_noise(error_cov, predictor)
-        )
-    )
+    offset = _offset(rules, None, row_data, origin)
+    response = rules.read_response(GivenResponse("y", column, offset, row_data, origin.used))
+    blocks: list[Block] = [matrix]
+    if factors is None:
+        schema = array_schema(matrix.shape[1])
+    else:
+        schema, blocks = _encode_factors(matrix, factors, origin)
+    reader = Reader(schema, _needs(options, None), from_arrays=True, names=column_names(x))
+    design = MemoryDesign.of_blocks(reader, blocks, response, origin)
+    rules.check_varies(design.name, design.extent)
+    return design

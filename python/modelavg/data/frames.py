@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from modelavg._types import PerRow, Table
 from modelavg.data.columns import keeps_level_order, read_column, without_placeholders
 from modelavg.data.values import Column, Labels, as_labels, is_from, is_pandas
-from modelavg.errors import InputError, listing, unknown
+from modelavg.errors import InputError, listing, not_on_dask, unknown
 
 _ROW_LABELS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|rownames|\.\.\.1")
 """What pandas, Arrow, Dask and R call a column of row labels that has no name of its own."""
@@ -19,7 +20,7 @@ _COMBINING = ("strata", "folds", "groups")
 """The options for which several columns stand for their combinations."""
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: Table) -> bool:
     """Whether `data` is a Dask table."""
     return is_from("dask.dataframe", "DataFrame", data)
 
@@ -51,11 +52,9 @@ class Frame:
     With `as_spelled`, a blank label or one such as 'nan' is a label like any other.
     """
 
-    def __init__(self, data: Any, as_spelled: bool = False) -> None:
+    def __init__(self, data: Table, as_spelled: bool = False) -> None:
         if is_dask(data):
-            raise InputError(
-                "This does not run on a Dask table. Use a table in memory, such as a sample of it."
-            )
+            raise not_on_dask("This")
         if isinstance(data, Mapping) or is_pandas(data, "Series"):
             data = _as_pandas(data)
         self.index = data.index if is_pandas(data, "DataFrame") else None
@@ -130,7 +129,7 @@ class Frame:
             frame._data = self._data.copy(deep=sys.modules["pandas"].__version__.startswith("2."))
         return frame
 
-    def columns_named(self, value: Any) -> list[str]:
+    def columns_named(self, value: PerRow) -> list[str]:
         """The columns that an option names; none if it gives each row's value instead."""
         if isinstance(value, str):
             return [value]
@@ -139,7 +138,7 @@ class Frame:
         could_be_labels = len(value) == len(self) and not all(name in self for name in value)
         return [] if could_be_labels or len(set(value)) < len(value) else list(value)
 
-    def beside(self, value: Any, option: str) -> Column:
+    def read_option(self, value: PerRow, option: str) -> Column:
         """An option that has a value for each row: columns' names, an array or a number."""
         columns = [self[name] for name in self.columns_named(value)]
         if not columns:
@@ -209,7 +208,7 @@ def _is_column(value: Any) -> bool:
     return hasattr(value, "__len__") and not hasattr(value, "columns")
 
 
-def per_row(value: Any, name: str, rows: int, index: Any = None) -> Column:
+def per_row(value: PerRow, name: str, rows: int, index: Any = None) -> Column:
     """One value for each row, from a column of any library, a list or a single value."""
     if is_pandas(value, "DataFrame") and value.shape[1] == 1:
         value = value.iloc[:, 0]

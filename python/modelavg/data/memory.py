@@ -6,17 +6,16 @@ from typing import Any, Literal
 import numpy as np
 
 from modelavg._lazy import lazy
-from modelavg._types import Floats, Ints
+from modelavg._types import Flags, Floats, Ints, PerRow
 from modelavg.data.blocks import Block
-from modelavg.data.design import Design
+from modelavg.data.design import Design, Groups, Totals
 from modelavg.data.frames import Frame, per_row
+from modelavg.data.new_rows import Reader
 from modelavg.data.response import Extent, Response
 from modelavg.data.risk_sets import StratumOrigins
 from modelavg.data.stored import Placement, StoredColumns
 from modelavg.data.values import as_labels, refuse_rows
-from modelavg.errors import EstimationError, InputError, RowError
-from modelavg.families import BINOMIAL
-from modelavg.fitting.predictor import Predictor
+from modelavg.errors import EstimationError, InputError, RowError, not_on_dask
 
 
 @dataclass(frozen=True)
@@ -47,19 +46,18 @@ class MemoryDesign(Design):
     @classmethod
     def of_blocks(
         cls,
-        predictor: Predictor,
+        reader: Reader,
         blocks: list[Block],
         response: Response,
         origin: Origin,
-        noise: Floats | None = None,
         placement: Placement | None = None,
     ) -> "MemoryDesign":
         """Copy each term's block, or one block of all terms, into the core."""
-        columns = StoredColumns.of(predictor.schema, blocks)
+        columns = StoredColumns.of(reader.schema, blocks)
         stratum_origins = columns.move_to_stratum_origins(response)
-        sample = columns.copy_to_core(predictor.schema, response, origin.used, placement)
+        sample = columns.copy_to_core(reader.schema, response, origin.used, placement)
         return cls(
-            predictor=predictor,
+            reader=reader,
             sample=sample,
             name=response.name,
             success=response.success,
@@ -67,27 +65,25 @@ class MemoryDesign(Design):
             dropped=origin.dropped,
             missing=origin.missing,
             extent=Extent.of(response),
-            noise=noise,
             response=response,
             origin=origin,
             stratum_origins=stratum_origins,
         )
 
-    def in_memory(self, purpose: str) -> "MemoryDesign":
-        return self
-
     @property
     def frequency(self) -> Floats:
         """Each row's frequency."""
-        return np.ones(self.rows) if self.response.frequency is None else self.response.frequency
+        return self.response.copies()
 
     @lazy
-    def _totals(self) -> tuple[float, float]:
+    def _totals(self) -> Totals:
         frequency, trials = self.response.frequency, self.response.trials
         observations = float(self.rows if frequency is None else frequency.sum())
-        return observations, observations if trials is None else float(self.frequency @ trials)
+        return Totals(
+            observations, observations if trials is None else float(self.frequency @ trials)
+        )
 
-    def totals(self) -> tuple[float, float]:
+    def totals(self) -> Totals:
         return self._totals
 
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
@@ -106,10 +102,10 @@ class MemoryDesign(Design):
     def without(self, row: int) -> "MemoryDesign":
         return self.with_frequency(self.frequency - (np.arange(self.rows) == row))
 
-    def groups(self, values: Any, option: str) -> Ints:
+    def groups(self, values: PerRow, option: str) -> Ints:
         """A code for each used row, from a column's name or a label for each row of the input."""
         if self.origin.frame is not None:
-            column = self.origin.frame.beside(values, option)
+            column = self.origin.frame.read_option(values, option)
         elif isinstance(values, str):
             raise InputError(f"With arrays, {option} is an array with a label for each row.")
         else:
@@ -124,8 +120,8 @@ class MemoryDesign(Design):
 
     def can_fold(self) -> bool:
         y = self.response.y[self.frequency > 0]
-        failures = (y < 1).sum() if self.family is BINOMIAL else 2
-        return len(y) >= 5 and (self.family.has_scale or min((y > 0).sum(), failures) >= 2)
+        bounds = self.response.bounds
+        return len(y) >= 5 and min((y > bounds.lower).sum(), (y < bounds.upper).sum()) >= 2
 
     def draw_folds(self, count: int, rng: np.random.Generator) -> Ints:
         """Folds of nearly equal size. All copies of a row share one, and the rows with events are
@@ -136,21 +132,28 @@ class MemoryDesign(Design):
                 f"{count} folds need at least as many rows, not {len(present)}. Use method='saic'."
             )
         order = rng.permutation(present)
-        if not self.family.has_scale:
-            order = order[(self.response.y[order] > 0).argsort(kind="stable")]
+        has_events = self.response.y[order] > self.response.bounds.lower
+        order = order[has_events.argsort(kind="stable")]
         folds = np.zeros(self.rows, dtype=np.intp)
         folds[order] = np.arange(len(order)) % count
         return folds
 
-    def split(self, held: Any) -> tuple["MemoryDesign", "MemoryDesign"]:
+    def split(self, held: Flags) -> tuple["MemoryDesign", "MemoryDesign"]:
         """The rows that are not flagged as `held` out, and those that are."""
-        return self.with_frequency(self.frequency * ~held), self.with_frequency(
-            self.frequency * held
-        )
+        frequency = self.frequency
+        return self.with_frequency(frequency * ~held), self.with_frequency(frequency * held)
 
-    def folds(self, count: int, seed: int, given: Any) -> list[tuple[Design, Design]]:
+    def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
         folds = self.draw_folds(count, np.random.default_rng(seed)) if given is None else given
+        assert isinstance(folds, np.ndarray)
         return [self.split(folds == fold) for fold in range(folds.max() + 1)]
 
     def positions(self, rows: Ints) -> Ints:
         return rows if self.origin.used is None else self.origin.used[rows]
+
+
+def in_memory(design: Design, needed_by: str) -> MemoryDesign:
+    """The design, for something that needs every row at hand."""
+    if not isinstance(design, MemoryDesign):
+        raise not_on_dask(needed_by)
+    return design

@@ -1,21 +1,33 @@
-"""Checks on the response and on what stands beside it in each row."""
+"""The response, and the other values that each row has beside its covariates.
 
+What a response may be is for its likelihood to say, through `ResponseRules`.
+"""
+
+import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Flags, Floats, Ints
-from modelavg.data.factors import check_spellings, find_levels
+from modelavg._types import Flags, Floats, Ints, Label
 from modelavg.data.risk_sets import RiskSets
 from modelavg.data.values import Column, Labels, as_numbers, refuse_rows
 from modelavg.errors import InputError, listing
-from modelavg.families import BINOMIAL, COX, GAUSSIAN, POISSON, Family
 
-_SUITS = {"exposure": POISSON, "trials": BINOMIAL, "event": COX, "entry": COX, "strata": COX}
+_LARGEST = 1e150
+"""The square of a larger response would overflow."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The responses that a mean can approach and never reach, such as a count of zero. A fit needs
+    some rows away from each."""
+
+    lower: float = -math.inf
+    upper: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -25,12 +37,25 @@ class Response:
     name: str
     y: Floats
     """For binomial data, the proportion of successes; for survival data, the event indicator."""
+    bounds: Bounds
     offset: Floats | None
     frequency: Floats | None
     trials: Floats | None
-    success: Any = None
+    success: Label | None = None
     """The label that counts as a success, where the response has two."""
     risk_sets: RiskSets | None = None
+
+    def offsets(self) -> Floats:
+        """Each row's offset."""
+        return np.zeros(len(self.y)) if self.offset is None else self.offset
+
+    def copies(self) -> Floats:
+        """Each row's frequency."""
+        return np.ones(len(self.y)) if self.frequency is None else self.frequency
+
+    def weight_of_copy(self) -> Floats:
+        """What multiplies the loss of one copy of each row."""
+        return np.ones(len(self.y)) if self.trials is None else self.trials
 
 
 @dataclass(frozen=True)
@@ -72,20 +97,99 @@ class Extent:
         )
 
 
-def check_suits(family: Family, option: str) -> None:
-    """Refuse an option that belongs to another family."""
-    if _SUITS.get(option, family) is not family:
-        raise InputError(f"{option}= is for the {_SUITS[option].name} family, not {family.name}.")
+@dataclass(frozen=True)
+class RowData:
+    """The options that have a value for each row."""
+
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    """By the option's name."""
+    strata: Labels | None = None
+
+    def columns(self) -> dict[str, Column]:
+        """All of them, by name."""
+        return {**self.numbers} if self.strata is None else {**self.numbers, "strata": self.strata}
+
+    def take(self, rows: Ints | None) -> "RowData":
+        """Those of some rows, or of all."""
+        if rows is None:
+            return self
+        numbers = {option: values[rows] for option, values in self.numbers.items()}
+        return RowData(numbers, None if self.strata is None else self.strata[rows])
 
 
-def check_options(family: Family, given: Collection[str]) -> None:
-    """Refuse options with a value for each row that do not fit the family."""
-    for option in given:
-        check_suits(family, option)
-    if family is COX and "event" not in given:
-        raise InputError(
-            "family='cox' needs event=, which is 1 where the response is the time of an event."
-        )
+def _are_two_words(labels: list[Label]) -> bool:
+    return len(labels) == 2 and all(isinstance(x, str) and x[:1].isalpha() for x in labels)
+
+
+@dataclass(frozen=True)
+class GivenResponse:
+    """The response of the used rows, before a likelihood has checked it."""
+
+    name: str
+    column: Column
+    offset: Floats | None
+    row_data: RowData
+    used: Ints | None
+    """The rows' positions in the input, unless all are used."""
+    labels: list[Label] | None = None
+    """For a partition, the labels of the whole table's response."""
+
+    @property
+    def called(self) -> str:
+        """How a message begins."""
+        return f"The response {self.name!r}"
+
+    def refuse(self, bad: Flags, values: Floats, remedy: str) -> None:
+        """Raise for the first bad row."""
+        refuse_rows(bad, values, self.used, self.called, remedy)
+
+    def numbers(self) -> Floats:
+        """A copy of it, if it is finite numbers."""
+        if isinstance(self.column, Labels) and _are_two_words(words := self.column.used().labels):
+            raise InputError(
+                f"{self.called} has the labels {listing(words)}. Use family='binomial'."
+            )
+        y = np.array(as_numbers(self.column, self.called))
+        if not -_LARGEST < y.min() <= y.max() < _LARGEST:
+            self.refuse(~(np.abs(y) < _LARGEST), y, "It must be finite, and below 1e150 in size.")
+        return y
+
+    def numbers_of(self, option: str) -> Floats | None:
+        """A copy of an option's values, if it was given."""
+        values = self.row_data.numbers.get(option)
+        return None if values is None else values.copy()
+
+    def response(
+        self,
+        y: Floats,
+        bounds: Bounds,
+        success: Label | None = None,
+        risk_sets: RiskSets | None = None,
+    ) -> Response:
+        """The response that a likelihood has made of it."""
+        frequency = self.numbers_of("frequency")
+        trials = self.numbers_of("trials")
+        return Response(self.name, y, bounds, self.offset, frequency, trials, success, risk_sets)
+
+
+class ResponseRules(Protocol):
+    """What reading rows needs of a likelihood."""
+
+    @property
+    def largest_offset(self) -> float:
+        """The size beyond which an offset is taken for a mistake."""
+
+    def read_response(self, given: GivenResponse) -> Response:
+        """Check the response of the used rows."""
+
+    def check_varies(self, name: str, extent: Extent) -> None:
+        """Refuse a response from which nothing can be learned."""
+
+
+def nothing_to_model(what: str, value: float) -> InputError:
+    """The refusal of a response that has one value."""
+    shown = "zero" if value == 0 else f"{value:g}"
+    return InputError(f"{what} is {shown} in every row used, so there is nothing to model.")
 
 
 def check_size(values: Floats, rows: Ints | None, name: str, skip: Flags | None = None) -> None:
@@ -116,33 +220,28 @@ def empty_rows(y: Column, size: Floats, option: str, skip: Flags | None) -> Flag
 
 
 def total_offset(
-    family: Family, offsets: list[Floats | None], exposure: Floats | None, rows: Ints | None
+    offsets: list[Floats | None], exposure: Floats | None, rows: Ints | None, largest: float
 ) -> Floats | None:
-    """The sum of the offsets and the log of the exposure."""
-    parts = [offset for offset in offsets if offset is not None]
-    if parts:
-        parts = [np.sum(parts, axis=0)]
-        refuse_rows(~np.isfinite(parts[0]), parts[0], rows, "The offset", "It must be finite.")
-        if family is not GAUSSIAN:
-            refuse_rows(
-                np.abs(parts[0]) > limits.LARGEST_OFFSET,
-                parts[0],
-                rows,
-                "The offset",
-                "An offset is on the scale of the link. If these are exposures, pass them as "
-                "exposure=, or take their log.",
-            )
-    if exposure is not None:
-        with np.errstate(divide="ignore"):
-            parts.append(np.log(exposure))
+    """The sum of the offsets, which may be of the size `largest`, and the log of the exposure."""
+    total = None
+    if given := [offset for offset in offsets if offset is not None]:
+        total = np.sum(given, axis=0)
+        refuse_rows(~np.isfinite(total), total, rows, "The offset", "It must be finite.")
         refuse_rows(
-            (np.abs(parts[-1]) > limits.LARGEST_OFFSET) & (exposure > 0),
-            exposure,
+            np.abs(total) > largest,
+            total,
             rows,
-            "exposure",
-            "Express it in units nearer to one.",
+            "The offset",
+            "An offset is on the scale of the link. If these are exposures, pass them as "
+            "exposure=, or take their log.",
         )
-    return None if not parts else parts[0] if len(parts) == 1 else parts[0] + parts[1]
+    if exposure is None:
+        return total
+    with np.errstate(divide="ignore"):
+        logs = np.log(exposure)
+    is_extreme = (np.abs(logs) > limits.LARGEST_OFFSET) & (exposure > 0)
+    refuse_rows(is_extreme, exposure, rows, "exposure", "Express it in units nearer to one.")
+    return logs if total is None else total + logs
 
 
 def check_given_once(offsets: list[Floats | None], exposure: Floats | None) -> None:
@@ -157,111 +256,9 @@ def check_given_once(offsets: list[Floats | None], exposure: Floats | None) -> N
             )
 
 
-def outcomes(y: Labels) -> list[Any]:
+def outcomes(y: Labels) -> list[Label]:
     """The labels of a binomial response, the success last. Case plays no part in their order."""
     labels = y.used().labels
     if y.ordered:
         return labels
     return sorted(labels, key=lambda x: (True, x.casefold()) if isinstance(x, str) else (False, x))
-
-
-def _proportions(
-    name: str, y: Column, trials: Floats | None, rows: Ints | None, labels: list[Any] | None
-) -> tuple[Floats, Any]:
-    if isinstance(y, Labels) and trials is None:
-        labels = labels or outcomes(y)
-        check_spellings(name, labels)
-        if len(labels) != 2:
-            raise InputError(
-                f"{name} has the labels {listing(labels)}, but a binomial one needs two."
-            )
-        return find_levels(name, y, labels, rows).astype(np.float64), labels[1]
-    counts = as_numbers(y, name)
-    most = 1.0 if trials is None else trials
-    refuse_rows(
-        ~((counts >= 0) & (counts <= most) & (counts == np.floor(counts))),
-        counts,
-        rows,
-        name,
-        "A binomial response is 0 or 1, two labels, or whole successes up to trials=.",
-    )
-    if trials is not None:
-        refuse_rows(
-            trials != np.floor(trials), trials, rows, "trials", "It must be a whole number."
-        )
-    return counts / most, None
-
-
-def _are_two_words(labels: list[Any]) -> bool:
-    return len(labels) == 2 and all(isinstance(x, str) and x[:1].isalpha() for x in labels)
-
-
-def read_response(
-    family: Family,
-    name: str,
-    column: Column,
-    offset: Floats | None,
-    beside: dict[str, Any],
-    rows: Ints | None,
-    labels: list[Any] | None = None,
-) -> Response:
-    """Check the response of the used rows against its family."""
-    called, success, risk_sets = f"The response {name!r}", None, None
-    frequency, trials = (
-        beside[option].copy() if option in beside else None for option in ("frequency", "trials")
-    )
-    if family is BINOMIAL:
-        y, success = _proportions(called, column, trials, rows, labels)
-    elif isinstance(column, Labels) and _are_two_words(words := column.used().labels):
-        raise InputError(f"{called} has the labels {listing(words)}. Use family='binomial'.")
-    else:
-        y = np.array(as_numbers(column, called))
-    least, most = y.min(), y.max()
-    if not -1e150 < least <= most < 1e150:
-        refuse_rows(
-            ~(np.abs(y) < 1e150), y, rows, called, "It must be finite, and below 1e150 in size."
-        )
-    if family is POISSON and not 0 <= least <= most <= limits.LARGEST_COUNT:
-        refuse_rows(
-            y < 0,
-            y,
-            rows,
-            called,
-            "Counts cannot be negative. If this is a code for a missing value, make it missing.",
-        )
-        refuse_rows(
-            y > limits.LARGEST_COUNT,
-            y,
-            rows,
-            called,
-            f"Counts must be at most {limits.LARGEST_COUNT:g}. Use larger units.",
-        )
-    if family is COX:
-        if frequency is not None:
-            refuse_rows(
-                frequency % 1 != 0,
-                frequency,
-                rows,
-                "frequency",
-                "Efron's rule for ties needs whole frequencies.",
-            )
-        strata = beside["strata"].used() if "strata" in beside else None
-        risk_sets, y = (
-            RiskSets.of(y, beside["event"], beside.get("entry"), strata, rows),
-            beside["event"].copy(),
-        )
-    return Response(name, y, offset, frequency, trials, success, risk_sets)
-
-
-def check_varies(family: Family, name: str, extent: Extent) -> None:
-    """Refuse a response from which nothing can be learned."""
-    least, most = extent.least, extent.most
-    if family is POISSON and 0 < most < limits.SMALLEST_AMOUNT:
-        raise InputError(f"The response {name!r} is at most {most:g}. Use smaller units.")
-    at_bound = {POISSON: most == 0, COX: most == 0, BINOMIAL: most == 0 or least == 1}
-    if at_bound.get(family, least == most and not extent.has_offset):
-        what = "event" if family is COX else f"The response {name!r}"
-        raise InputError(
-            f"{what} is {'zero' if most == 0 else f'{most:g}'} in every row used, "
-            "so there is nothing to model."
-        )

@@ -1,11 +1,10 @@
 """Who is at risk at each event time. The times are sorted once, for all candidates."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from modelavg._types import Flags, Floats, Ints
+from modelavg._types import Flags, Floats, Ints, Label
 from modelavg.data.values import Column, Labels, as_numbers, refuse_rows
 
 _ROUNDING = 1.5e-8
@@ -41,7 +40,7 @@ class RiskSets:
     times: Floats
     owners: Ints
     """Each time's stratum."""
-    strata: list[Any] | None
+    strata: list[Label] | None
     """The strata's labels."""
     row_strata: Ints
     """Each row's stratum."""
@@ -119,8 +118,8 @@ class StratumOrigins:
     mean: Floats
     """Over all observations."""
 
-    def of_columns(self, width: int) -> Floats:
-        """The mean for all of the design's columns."""
-        mean = np.zeros(width)
+    def mean_of(self, columns: Ints) -> Floats:
+        """The mean for some of the design's columns; zero for those that are not moved."""
+        mean = np.zeros(1 + max(columns.max(), self.columns.max(initial=0)))
         mean[self.columns] = self.mean
-        return mean
+        return mean[columns]

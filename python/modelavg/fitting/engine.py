@@ -1,24 +1,47 @@
-"""The one engine, as Python sees it: some terms of a design, and fits of candidates
-made of them."""
+"""The core's engine, as Python sees it: fits of candidates made of some of a regression's terms.
 
-import math
+Coefficients here, `theta`, are those of the standardised columns of those terms.
+"""
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from modelavg import _core
+from modelavg._core import Expansion, Hessian
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints
 from modelavg.data.design import Design
 from modelavg.errors import EstimationError, NoUsableCandidate, listing
-from modelavg.fitting.fits import PRECISE, REASONS, Fits
-from modelavg.models.measurement import too_large
+from modelavg.fitting.fits import PRECISE, REASONS, Fits, Status
+from modelavg.fitting.regression import Regression
+from modelavg.fitting.scaling import Scaling
 from modelavg.progress import monitor
 
-Expansion = tuple[float, Floats, _core.Hessian]
-"""A value, a gradient, and a Hessian that is empty unless it was asked for."""
+_AMPLE_EVENTS = 5
+"""With this many events for each coefficient, a monotone likelihood is not the work of chance."""
+
+
+class Purpose(Enum):
+    """What an engine's fits are for."""
+
+    FITTING = auto()
+    LOWERING = auto()
+    """They are also to be refitted with lowered counts."""
+    HOLDING_OUT = auto()
+    """They only predict rows that are held out, which even a saturated fit can do."""
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """See `Settings` in `src/solver/engine.rs`."""
+
+    may_saturate: bool
+    guess: list[float] | None
+    precedence: list[int]
 
 
 @contextmanager
@@ -34,146 +57,179 @@ def estimating() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class EngineSettings:
-    may_saturate: bool
-    guess: list[float] | None
-    precedence: list[int]
+class HeldOutLoss:
+    """The loss of an engine's coefficients on rows that it was not fitted to."""
+
+    _rows: _core.Regression
+
+    def expand(self, theta: Floats, hessian: bool) -> Expansion:
+        """The loss at `theta`, with its derivatives."""
+        return self._rows.expand(monitor(), theta, hessian)
+
+    def at_each(self, thetas: Floats) -> Floats:
+        """The loss at each row of coefficients."""
+        return self._rows.losses(monitor(), np.ascontiguousarray(thetas))
 
 
 class Engine:
-    """Fits candidates made of `terms`. `purpose` is "fitting", "lowering" or "holding out"."""
+    """Fits candidates made of `terms`. `guess` is near the fit on them all."""
 
     def __init__(
-        self, design: Design, terms: Ints, purpose: str = "fitting", guess: Floats | None = None
+        self,
+        regression: Regression,
+        terms: Ints,
+        purpose: Purpose = Purpose.FITTING,
+        guess: Floats | None = None,
     ) -> None:
-        self.design, self.terms, self.purpose = design, terms, purpose
-        self.columns = design.schema.columns_of(terms)
-        whole = len(terms) == len(design.schema.terms)
-        self.sample = design.sample if whole else design.sample.select(terms.tolist())
-        self.regression = design.regression(self.sample)
-        if design.noise is not None:
-            corrected = self.regression.expand(
-                monitor(), np.zeros(len(self.columns)), True
-            ).hessian.to_array()
-            if np.linalg.eigvalsh(corrected).min() < -1e-12 * np.abs(corrected).max():
-                raise too_large(
-                    "the errors would vary more than some combination of the covariates does, "
-                    "given the others"
-                )
+        self.regression = regression
+        self.likelihood = regression.likelihood
+        self.terms = terms
+        self.purpose = purpose
+        self.columns = regression.schema.columns_of(terms)
+        """The positions of its columns among the design's."""
+        self.rows = regression.in_core(terms)
+        """The rows as they were given, with the objective."""
+        self.likelihood.check_loss(self.rows, len(self.columns))
+        settings = EngineSettings(
+            may_saturate=purpose is Purpose.HOLDING_OUT
+            or self.likelihood.may_saturate(regression.schema),
+            guess=None if guess is None else guess.tolist(),
+            precedence=self._precedence(),
+        )
+        build = _core.Engine.for_lowering if purpose is Purpose.LOWERING else _core.Engine
         with estimating():
-            build = _core.Engine.for_lowering if purpose == "lowering" else _core.Engine
-            settings = EngineSettings(
-                purpose == "holding out" or design.is_contingency_table,
-                None if guess is None else guess.tolist(),
-                self._precedence(),
-            )
-            self.core = build(monitor(), self.regression, settings)
-        self._merged, self._shift = self.core.merged, self.core.shift
+            self.core = build(monitor(), self.rows, settings)
+            """For the other modules of this layer alone."""
+        self._merged = self.core.merged
 
     def _precedence(self) -> list[int]:
         """For each column, its term's place in `Schema.precedence`. The intercept comes first."""
-        schema = self.design.schema
-        order = schema.precedence(self.terms.tolist(), self.design.keep)
+        schema = self.regression.schema
+        order = schema.precedence(self.terms.tolist(), self.regression.keep)
         places = np.zeros(len(schema.terms) + 1, dtype=np.intp)
         places[order] = np.arange(1, len(order) + 1)
         return places[schema.owners[self.columns]].tolist()
 
-    def _names(self, columns: Iterable[int]) -> str:
-        return listing(self.design.schema.columns[self.columns[k]] for k in columns)
+    @property
+    def observations(self) -> float:
+        """The sum of the frequencies."""
+        return self.regression.design.observations
 
-    def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
-        """Fit the candidates to within `tolerance` standard errors."""
-        found = Fits.of(self.core.fit(monitor(), members, tolerance, starts))
-        if near := [k for k in self.core.near_repeats if k in found.aliased]:
-            raise EstimationError(
-                f"{self._names(near[:1])} is so nearly a combination of other columns that it "
-                "cannot be fitted, yet it is no exact repeat. Centre a column before taking its "
-                "powers or products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a "
-                "repeat, leave it out."
-            )
-        if self.design.family.is_survival:
-            self._refuse_monotone(found)
-        if self.design.noise is not None and found.loss.min() <= 0:
-            raise too_large("the errors would explain more than all of the residual variance")
-        if found.status.all():
-            raise NoUsableCandidate(REASONS[int(found.status[0])])
-        return found
+    @property
+    def events(self) -> float:
+        """The sum of the responses."""
+        return self.core.events
 
-    def finish(self, members: Flags, fits: Fits, chosen: Ints, tolerance: float = PRECISE) -> None:
-        """Improve those of the `chosen` fits whose error is above `tolerance`."""
-        if (chosen := chosen[fits.error[chosen] > tolerance]).size:
-            found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen])
-            fits.improve(chosen, found.coefs, found.loss, tolerance)
-
-    def _refuse_monotone(self, fits: Fits) -> None:
-        """With ample events, the cause is a strong term, which excluding candidates would lose."""
-        if ((fits.status == 3) & (fits.rank <= max(self.core.events / 5, 2))).any():
-            raise EstimationError(
-                f"The partial likelihood is monotone in {self._names(fits.runaways)}: it keeps "
-                "rising as the coefficient grows, as when all of a level's events come before "
-                "anyone else's. Merge that level with another, or make the term the strata."
-            )
-
-    def balance(self, theta: Floats) -> float:
-        """What to add to the intercept so that the means add up to the responses."""
-        return self._merged.balance(monitor(), theta)
-
-    def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
-        """The loss at `theta`, with its derivatives."""
-        at = self._merged.expand(monitor(), theta, hessian)
-        return at.value + self._shift, at.gradient, at.hessian
-
-    @lazy
-    def scaling(self) -> tuple[Floats, Floats]:
-        """Each column's centre and scale."""
-        scalings = self.sample.scalings()
-        centre, scale = scalings.centres, scalings.scales
-        if self.design.family.is_survival:
-            # Hazards are relative to the mean row's. The likelihood ignores the centres.
-            centre[1:] += (self.sample.means(monitor()) * scale)[1:]
-            if (origins := self.design.in_memory("A Cox model").stratum_origins) is not None:
-                centre += origins.of_columns(len(self.design.schema.columns))[self.columns]
-        return centre, scale
-
-    @lazy
-    def noise(self) -> Floats:
-        """The covariance of the measurement errors in the standardised columns."""
-        assert self.design.noise is not None
-        return self.design.noise[np.ix_(self.columns, self.columns)] / np.outer(
-            *[self.scaling[1]] * 2
-        )
-
-    def seen_by(self, design: Design) -> _core.Regression:
-        """The same terms of the same rows under other frequencies."""
-        return self.design.regression(design.sample.select(self.terms.tolist()))
-
-    def unscale(self, theta: Floats) -> Floats:
-        """Coefficients for all of the design's columns in their own units, along the last axis."""
-        centre, scale = self.scaling
-        slopes = theta / scale
-        beta = np.zeros((*theta.shape[:-1], len(self.design.schema.columns)))
-        beta[..., self.columns] = slopes
-        beta[..., 0] -= slopes @ centre
-        return beta
+    @property
+    def magnitude(self) -> float:
+        """The size of the terms that the loss sums."""
+        return self.core.magnitude
 
     @lazy
     def constant(self) -> float:
         """What the loss leaves out of the negative log-likelihood."""
         return self.core.constant(monitor())
 
-    def variance(self, loss: Floats | float, freedom: Floats | float) -> Floats:
-        """A Gaussian fit's error variance, which rounding keeps from being known to be zero."""
-        return np.maximum(2 * loss, 1e-28 * self.core.magnitude + 1e-290) / freedom
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the loss is, so that it has one Hessian and one Newton step is exact."""
+        return self.likelihood.objective(self.regression.design).is_quadratic
 
-    def magnitude(self, scale: float) -> float:
-        """The size of the terms that the loss over `scale` sums, which sets its rounding error."""
-        if not self.design.family.has_scale:
-            return self.core.magnitude / scale
-        return math.sqrt(self.core.magnitude / scale * self.design.observations)
+    def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
+        """Fit the candidates to within `tolerance` standard errors."""
+        fits = Fits.of(self.core.fit(monitor(), members, tolerance, starts))
+        self._refuse_near_repeats(fits)
+        self._refuse_monotone(fits)
+        self.likelihood.check_fits(fits.loss)
+        if not fits.usable.any():
+            raise NoUsableCandidate(REASONS[Status(fits.status[0])])
+        return fits
 
-    def loglik(self, loss: Floats) -> Floats:
-        """The log-likelihood of fits with these losses; a Gaussian one's at its own variance."""
-        if not self.design.family.has_scale:
-            return -loss - self.constant
-        n = self.design.observations
-        return -n / 2 * (np.log(2 * np.pi * self.variance(loss, n)) + 1)
+    def finish(self, members: Flags, fits: Fits, chosen: Ints, tolerance: float = PRECISE) -> None:
+        """Improve those of the `chosen` fits whose error is above `tolerance`."""
+        chosen = chosen[fits.error[chosen] > tolerance]
+        if chosen.size:
+            found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen])
+            fits.improve(chosen, found.coefs, found.loss, tolerance)
+
+    def _names(self, columns: Iterable[int]) -> str:
+        return listing(self.regression.schema.columns[self.columns[k]] for k in columns)
+
+    def _refuse_near_repeats(self, fits: Fits) -> None:
+        if near := [k for k in self.core.near_repeats if k in fits.aliased]:
+            raise EstimationError(
+                f"{self._names(near[:1])} is so nearly a combination of other columns that it "
+                "cannot be fitted, yet it is no exact repeat. Centre a column before taking its "
+                "powers or products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a "
+                "repeat, leave it out."
+            )
+
+    def _refuse_monotone(self, fits: Fits) -> None:
+        """With ample events, the cause is a strong term, which excluding candidates would lose."""
+        if not fits.runaways:
+            return
+        has_ample_events = fits.rank <= max(self.events / _AMPLE_EVENTS, 2)
+        if ((fits.status == Status.MONOTONE) & has_ample_events).any():
+            raise EstimationError(
+                f"The partial likelihood is monotone in {self._names(fits.runaways)}: it keeps "
+                "rising as the coefficient grows, as when all of a level's events come before "
+                "anyone else's. Merge that level with another, or make the term the strata."
+            )
+
+    def plan(self, member: Flags) -> _core.Plan:
+        """Which of one candidate's columns are aliased, and which of its rows are separated."""
+        return self.core.plan(monitor(), member)
+
+    def expand(self, theta: Floats, hessian: bool = True) -> Expansion:
+        """The loss at `theta`, with its derivatives."""
+        at = self._merged.expand(monitor(), theta, hessian)
+        return Expansion(at.value + self.core.shift, at.gradient, at.hessian)
+
+    def hessian_at(self, theta: Floats) -> Hessian:
+        """The Hessian of the loss."""
+        return (self.quadratic_model() if self.is_quadratic else self.expand(theta)).hessian
+
+    @property
+    def centre(self) -> Floats:
+        """The point around which the loss was expanded: as a rule, near the fit on all terms."""
+        return self.core.centre
+
+    def quadratic_model(self) -> Expansion:
+        """The loss and its derivatives there. It takes no pass."""
+        return self.core.quadratic_model()
+
+    def loglik(self, loss: Floats | float) -> Floats:
+        """The log-likelihood of fits with these losses."""
+        return self.likelihood.loglik(np.asarray(loss), self)
+
+    def balance(self, theta: Floats) -> float:
+        """See `Likelihood.balance`."""
+        return self.likelihood.balance(self._merged, theta)
+
+    def forms(self, members: Flags, hessian: Hessian, first: Floats, second: Floats) -> _core.Forms:
+        """The forms of two vectors in the inverse of each candidate's part of `hessian`."""
+        return self.core.forms(monitor(), members, hessian, first, second)
+
+    def traces(self, members: Flags, hessian: Hessian, meat: Floats) -> Floats:
+        """The trace of `meat` times each of those inverses."""
+        return self.core.traces(monitor(), members, hessian, Hessian(meat))
+
+    def loss_on(self, design: Design) -> HeldOutLoss:
+        """The loss of the same terms on the same rows under other frequencies."""
+        return HeldOutLoss(self.regression.on(design).in_core(self.terms))
+
+    def linear_predictor(self, theta: Floats) -> Floats:
+        """That of each row, without its offset."""
+        return self.rows.sample.linear_predictor(monitor(), theta)
+
+    @lazy
+    def scaling(self) -> Scaling:
+        """How its columns were standardised."""
+        sample = self.rows.sample
+        return Scaling(self.likelihood.centres(sample, self.columns), sample.scalings().scales)
+
+    def unscale(self, theta: Floats) -> Floats:
+        """Coefficients for all of the design's columns in their own units, along the last axis."""
+        beta = np.zeros((*theta.shape[:-1], len(self.regression.schema.columns)))
+        beta[..., self.columns] = self.scaling.unscale(theta)
+        return beta

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -23,9 +22,9 @@ class Focus:
     transform: Callable[[Floats], Floats] = np.asarray
 
     @classmethod
-    def read(cls, focus: Any, predictor: Predictor) -> "Focus":
+    def read(cls, focus: object, predictor: Predictor) -> "Focus":
         """From a coefficient's name, one row of data, or a function of the `coef` Series."""
-        columns, public = predictor.schema.columns, predictor.family.public
+        columns, public = predictor.schema.columns, predictor.family.shown
         if focus is None:
             raise InputError(
                 "This needs focus=: a coefficient's name, one row of data, "
@@ -55,7 +54,7 @@ class Focus:
             rows.matrix(slice(None))[0],
             0.0 if rows.offset is None else float(rows.offset[0]),
         )
-        return cls("mean", lambda beta: float(x @ beta) + offset, x, predictor.family.mean)
+        return cls("mean", lambda beta: float(x @ beta) + offset, x, predictor.family.link.mean)
 
     def slope(self, beta: Floats, errors: Floats) -> Floats:
         """The gradient of `linear` at `beta`, whose standard errors set the steps if it is

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from modelavg._types import Floats, Ints
+from modelavg.candidates.sets import Ranking
 from modelavg.covariance import invert
-from modelavg.data.design import Design
 from modelavg.fitting.engine import estimating
 from modelavg.fitting.full_model import FullModel
+from modelavg.fitting.regression import Regression
 from modelavg.progress import monitor
 
 
@@ -29,25 +30,26 @@ def _order(statistics: Floats, freedom: Ints) -> Ints:
     return keys.argsort(kind="stable") if (keys[order[1:]] == keys[order[:-1]]).any() else order
 
 
-def by_correlation(design: Design) -> Ints:
+def _by_correlation(regression: Regression) -> Ints:
     """By each term's score statistic against the intercept-only fit, scaled by that fit's
     dispersion. For numeric columns without an offset this is the absolute correlation's order."""
     with estimating():
-        found = design.regression(design.sample).screen(monitor())
-    return _order(found.values * design.observations, found.freedom)
+        found = regression.in_core().screen(monitor())
+    return _order(found.values * regression.design.observations, found.freedom)
 
 
 class _WaldTests:
     """The full model's slopes and their covariance, from which terms can be dropped."""
 
-    def __init__(self, design: Design) -> None:
-        full = FullModel(design, "This ranking")
-        kept = np.array([column for column in full.kept if column], dtype=np.intp)
-        self._owners, self._theta = design.schema.owners[kept], full.theta[kept]
-        self.freedom = np.bincount(self._owners, minlength=len(design.schema.terms))
+    def __init__(self, regression: Regression) -> None:
+        full = FullModel(regression, "This ranking")
+        kept = np.array([column for column in full.plan.kept if column], dtype=np.intp)
+        self._owners, self._theta = regression.schema.owners[kept], full.theta[kept]
+        self.freedom = np.bincount(self._owners, minlength=len(regression.schema.terms))
         # The dispersion matters only in comparing terms of different sizes.
-        spread = max(full.pearson, 1.0) if (self.freedom > 1).any() else 1.0
-        scale = full.scale if design.family.has_scale else spread
+        scale = full.scale
+        if (self.freedom > 1).any():
+            scale = max(scale, full.dispersions.pearson)
         self._covariance = scale * full.inverse.to_array()[np.ix_(kept, kept)]
 
     def statistics(self) -> Floats:
@@ -68,22 +70,22 @@ class _WaldTests:
         self._theta[self._owners == term], self.freedom[term] = 0, 0
 
 
-def by_wald(design: Design) -> Ints:
+def _by_wald(regression: Regression) -> Ints:
     """By each term's Wald statistic in the full model."""
-    tests = _WaldTests(design)
+    tests = _WaldTests(regression)
     return _order(tests.statistics(), tests.freedom)
 
 
-def by_elimination(design: Design) -> Ints:
+def _by_elimination(regression: Regression) -> Ints:
     """Backward elimination in the full model's quadratic approximation: the term of least Wald
     statistic goes, and the others' are updated. The last to go ranks first. Of two terms that
     stand in for each other, one thus ranks high, where Wald statistics would put both low."""
-    tests, gone = _WaldTests(design), []
+    tests, gone = _WaldTests(regression), []
     standing = np.ones(len(tests.freedom), dtype=bool)
     while standing.any():
         scores = np.where(tests.freedom > 0, _strength(tests.statistics(), tests.freedom), -np.inf)
-        for term in (term for term in design.schema.parents if standing[term]):
-            scores[list(design.schema.parents[term])] = np.inf
+        for term in (term for term in regression.schema.parents if standing[term]):
+            scores[list(regression.schema.parents[term])] = np.inf
         # Of equals, the last in the formula goes first.
         among = standing.nonzero()[0][::-1]
         gone.append(among[scores[among].astype(np.float32).argmin()])
@@ -92,8 +94,13 @@ def by_elimination(design: Design) -> Ints:
     return np.array(gone[::-1], dtype=np.intp)
 
 
-RANKINGS: dict[str, Callable[[Design], Ints]] = {
-    "correlation": by_correlation,
-    "wald": by_wald,
-    "elimination": by_elimination,
+_RANKINGS: dict[Ranking, Callable[[Regression], Ints]] = {
+    Ranking.CORRELATION: _by_correlation,
+    Ranking.WALD: _by_wald,
+    Ranking.ELIMINATION: _by_elimination,
 }
+
+
+def rank(regression: Regression, ranking: Ranking) -> Ints:
+    """All terms, the strongest first."""
+    return _RANKINGS[ranking](regression)

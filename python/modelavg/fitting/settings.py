@@ -1,22 +1,24 @@
-"""The options of a fit that concern neither the rows nor the formula, checked once."""
+"""The options of a fit that a study and its method go by, checked once."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from modelavg.candidates import Listed, Nested, Subsets
 from modelavg.candidates.sets import Rule
+from modelavg.data.design import Groups
 from modelavg.errors import InputError, choice, whole
+from modelavg.fitting.smooth import SmoothPart
 
 _NAMED: dict[str, Rule | None] = {"auto": None, "all": Subsets(), "nested": Nested()}
 _MOST_THREADS = 1024
+"""More than any machine has is a mistake, and each thread takes memory."""
 
 
-def read_rule(candidates: Any) -> Rule | None:
+def read_rule(candidates: object) -> Rule | None:
     """The rule that the `candidates` option stands for; None for "auto"."""
     if isinstance(candidates, Rule):
         return candidates
@@ -25,7 +27,7 @@ def read_rule(candidates: Any) -> Rule | None:
     return _NAMED[choice("candidates", candidates, _NAMED)]
 
 
-def _read_dispersion(dispersion: Any) -> float | str:
+def _read_dispersion(dispersion: object) -> float | str:
     if isinstance(dispersion, np.ndarray | np.generic) and np.ndim(dispersion) == 0:
         dispersion = dispersion.item()
     if isinstance(dispersion, str) and dispersion in ("auto", "pearson"):
@@ -38,19 +40,18 @@ def _read_dispersion(dispersion: Any) -> float | str:
 
 
 @dataclass(frozen=True)
-class Options:
+class Settings:
     """See `modelavg.fit`."""
 
     method: str = "auto"
-    method_options: Mapping[str, Any] = field(default_factory=dict)
+    method_options: Mapping[str, object] = field(default_factory=dict)
     rule: Rule | None = None
     refit: str = "auto"
     dispersion: float | str = "auto"
-    focus: Any = None
-    folds: Any = None
+    focus: object = None
+    folds: Groups | None = None
     """The design's own form of the given folds, or None to draw them."""
-    smooth: dict[str, Any] | None = None
-    """A description of the smooth part, whose terms come first and are kept."""
+    smooth: SmoothPart | None = None
     seed: int = 0
     threads: int | None = None
     progress: bool | None = None

@@ -1,167 +1,221 @@
-"""A design with its candidates and their fits: what a weight method is given."""
+"""A regression with its candidates and their fits: all that a weight method is given."""
 
 from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from modelavg._core import Hessian
-from modelavg._lazy import lazy
 from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
-from modelavg.candidates.sets import CandidateSet, Rule
+from modelavg.candidates.sets import CandidateSet, Rule, Terms
 from modelavg.data.design import Design
 from modelavg.data.schema import Schema
-from modelavg.errors import EstimationError
-from modelavg.fitting.engine import Engine
+from modelavg.fitting.engine import Engine, Purpose
 from modelavg.fitting.fits import APPROXIMATE, PRECISE, SHOWN, Fits
 from modelavg.fitting.full_model import FullModel
-from modelavg.fitting.settings import Options
-from modelavg.progress import monitor
+from modelavg.fitting.left_out import LeftOutRefits
+from modelavg.fitting.lowered import LoweredRefits
+from modelavg.fitting.rankings import rank
+from modelavg.fitting.regression import Regression
+from modelavg.fitting.settings import Settings
 
-MOST_FOR_SUBSETS = 12
+_MOST_FOR_SUBSETS = 12
+"""Free terms up to which all subsets are the default: 4,096 fits take about as long as a few."""
+_OBSERVATIONS_FOR_A_COLUMN = 10
+"""With fewer, ranking the terms by the response overfits by more than a penalty allows for."""
 
 
 def default_rule(schema: Schema, keep: Collection[int]) -> Rule:
     """What `candidates="auto"` means."""
-    return Subsets() if len(schema.terms) - len(keep) <= MOST_FOR_SUBSETS else Nested()
+    return Subsets() if len(schema.terms) - len(keep) <= _MOST_FOR_SUBSETS else Nested()
+
+
+@dataclass
+class _Known:
+    """What a study has computed so far. None of it depends on the method."""
+
+    candidates: CandidateSet | None = None
+    engine: Engine | None = None
+    fits: Fits | None = None
+    full: FullModel | None = None
 
 
 class Study:
-    """Everything here is computed when first asked for, and then serves every method."""
+    """Everything here is computed when first asked for, and then serves every method.
 
-    def __init__(self, design: Design, options: Options, parent: "Study | None" = None) -> None:
-        self.design, self.options, self._parent = design, options, parent
-        self._engine: Engine | None = None
-        self._fits: Fits | None = None
-        self._full: FullModel | None = None
-        self._holding_out = False
+    Args:
+        regression: What is fitted.
+        settings: The user's options.
+        parent: The study of the whole table, if this is of a fold, split or resample.
+        holds_out: Whether its fits only predict held-out rows. Its candidates then match the
+            parent's one for one.
+    """
 
-    @lazy
-    def rule(self) -> Rule:
-        """How the candidates are built."""
-        return self.options.rule or default_rule(self.design.schema, self.design.keep)
+    def __init__(
+        self,
+        regression: Regression,
+        settings: Settings,
+        parent: "Study | None" = None,
+        holds_out: bool = False,
+    ) -> None:
+        self.regression = regression
+        self.design = regression.design
+        self.likelihood = regression.likelihood
+        self.settings = settings
+        self.rule = settings.rule or default_rule(regression.schema, regression.keep)
+        self._parent = parent
+        self._holds_out = holds_out
+        self._known = _Known()
 
-    @lazy
+    def resample(self, design: Design, holds_out: bool = False) -> "Study":
+        """The same study under other frequencies."""
+        return Study(self.regression.on(design), self.settings, self, holds_out)
+
+    def under(self, settings: Settings) -> "Study":
+        """The same candidates and fits, for another method."""
+        study = Study(self.regression, settings, self._parent, self._holds_out)
+        study._known = replace(self._known)
+        return study
+
+    # Candidates.
+
+    @property
     def candidates(self) -> CandidateSet:
         """The candidates."""
-        if self._parent is not None and not self.rule.ranks:
-            return self._parent.candidates
-        like = self._parent.candidates if self._parent and self._holding_out else None
-        return self.rule.build(self.design, list(self.design.keep), like)
+        if self._known.candidates is None:
+            self._known.candidates = self._build_candidates()
+        return self._known.candidates
 
-    def engine(self, lowering: bool = False) -> Engine:
+    def _build_candidates(self) -> CandidateSet:
+        parent = self._parent
+        if parent is not None and not self.rule.ranks:
+            return parent.candidates
+        terms = Terms(
+            schema=self.design.schema,
+            observations=self.design.observations,
+            keep=list(self.regression.keep),
+            rank=partial(rank, self.regression),
+        )
+        return self.rule.build(terms, parent.candidates if parent and self._holds_out else None)
+
+    def is_heavily_screened(self) -> bool:
+        """Whether the terms are ranked by the response in so wide a search that no penalty pays
+        for it, and folds that repeat the search can."""
+        design = self.design
+        is_wide = len(design.schema.columns) - 1 > design.observations / _OBSERVATIONS_FOR_A_COLUMN
+        return self.rule.ranks and is_wide and design.can_fold()
+
+    # Fits.
+
+    @property
+    def engine(self) -> Engine:
         """The engine on the candidates' terms."""
-        if self._engine is None or (lowering and self._engine.purpose != "lowering"):
-            terms, known = (
-                self.candidates.terms,
-                self._engine or (self._parent._engine if self._parent else None),
-            )
-            guess = known.core.centre if known and np.array_equal(known.terms, terms) else None
-            purpose = "holding out" if self._holding_out else "lowering" if lowering else "fitting"
-            # Fits by another engine lack the series.
-            self._engine, self._fits = Engine(self.design, terms, purpose, guess), None
-        return self._engine
+        if self._known.engine is None:
+            return self._build_engine(Purpose.HOLDING_OUT if self._holds_out else Purpose.FITTING)
+        return self._known.engine
+
+    @property
+    def sums(self) -> Engine:
+        """The engine, as the holder of the rows' totals."""
+        return self.engine
+
+    def _build_engine(self, purpose: Purpose) -> Engine:
+        terms = self.candidates.terms
+        earlier = self._known.engine or (self._parent._known.engine if self._parent else None)
+        guess = earlier.centre if earlier and np.array_equal(earlier.terms, terms) else None
+        self._known.engine = Engine(self.regression, terms, purpose, guess)
+        # Fits by another engine lack the first penalties.
+        self._known.fits = None
+        return self._known.engine
+
+    def prepare_for_lowering(self) -> None:
+        """Have the fits that follow made so that their counts can be lowered."""
+        if self._known.engine is None or self._known.engine.purpose is not Purpose.LOWERING:
+            self._build_engine(Purpose.LOWERING)
 
     def fits(self, tolerance: float = PRECISE) -> Fits:
         """The candidates' fits, to within `tolerance` standard errors."""
         members = self.candidates.members
-        if self._fits is None:
-            self._fits = self.engine().fit(members, tolerance)
-        elif self._fits.error.max() > tolerance:
+        fits = self._known.fits
+        if fits is None:
+            fits = self.engine.fit(members, tolerance)
+        elif fits.error.max() > tolerance:
             # Other studies may share the present ones.
-            self._fits = self._fits.copy()
-            self.engine().finish(members, self._fits, np.arange(len(members)), tolerance)
-        return self._fits
+            fits = fits.copy()
+            self.engine.finish(members, fits, np.arange(len(members)), tolerance)
+        self._known.fits = fits
+        return fits
 
-    def loose_fits(self) -> Fits:
+    def approximate_fits(self) -> Fits:
         """Fits for a method that will improve, in place, those that matter.
 
         The rest are finished if they are asked for. A cluster may be gone by then, so on Dask they
         are at once good enough to show.
         """
-        is_new = self._fits is None
+        may_be_shared = self._known.fits is not None
         fits = self.fits(SHOWN if self.design.is_remote else APPROXIMATE)
-        self._fits = fits if is_new else fits.copy()
-        return self._fits
+        if may_be_shared:
+            fits = self._known.fits = fits.copy()
+        return fits
 
-    def full(self, purpose: str) -> FullModel:
-        """The fit on all terms. `purpose` says what needs it, should it not exist."""
-        if self._full is None:
-            self._full = FullModel(self.design, purpose, self._engine)
-        return self._full
+    def lowered_refits(self) -> LoweredRefits:
+        """Approximate fits, ready to be refitted with lowered counts."""
+        self.prepare_for_lowering()
+        return LoweredRefits(self.engine, self.candidates.members, self.approximate_fits())
 
-    @lazy
-    def heavily_screened(self) -> bool:
-        """Whether the terms were ranked by the response in so wide a search that no penalty pays
-        for it, and folds that repeat the search can."""
-        design = self.design
-        wide = self.rule.ranks and len(design.schema.columns) - 1 > design.observations / 10
-        return wide and not design.family.is_survival and design.can_fold()
+    def left_out_refits(self) -> LeftOutRefits:
+        """Approximate fits, ready to be refitted with rows left out."""
+        unit = self.loss_unit()
+        fits = self.approximate_fits()
+        every_row = self.settings.refit == "all"
+        return LeftOutRefits(self.engine, self.candidates.members, fits, unit, every_row)
 
-    def dispersion(self) -> float:
-        """What multiplies the penalty.
+    def full(self, needed_by: str) -> FullModel:
+        """The fit on all terms. If there is none, the refusal says what needed it."""
+        if self._known.full is None:
+            self._known.full = FullModel(self.regression, needed_by, self._known.engine)
+        return self._known.full
 
-        A named method is its paper's, with a dispersion of one unless asked. Amounts have no such
-        value, since their units are arbitrary, so theirs is always estimated.
-        """
-        design, asked = self.design, self.options.dispersion
-        if asked == "pearson":
-            full = self.full("dispersion='pearson'")
-            return full.floored(full.pearson)
-        if asked != "auto":
-            return float(asked)
-        if design.has_amounts:
-            return self._dispersion_of_amounts()
-        if design.has_dispersion and self.options.method == "auto":
-            with suppress(EstimationError):
-                return self.full("The dispersion").dispersion
-        return 1.0
+    def null(self) -> FullModel:
+        """The fit of the intercept alone."""
+        return FullModel(self.regression, "The dispersion", terms=np.arange(0))
 
-    def _dispersion_of_amounts(self) -> float:
-        try:
-            return self.full("The dispersion").dispersion
-        except EstimationError:
-            # Without a full model, the intercept alone gives one that errs on the high side.
-            return FullModel(self.design, "The dispersion", terms=np.arange(0)).dispersion
+    # What the likelihood makes of them.
+
+    def ranks(self) -> Floats:
+        """Each candidate's number of coefficients."""
+        return self.fits(APPROXIMATE).rank
+
+    def largest_fit(self) -> tuple[float, float]:
+        """The loss and the residual degrees of freedom of the largest candidate."""
+        fits = self.fits()
+        return fits.loss[fits.largest], self.design.observations - fits.rank[fits.largest]
+
+    def traces(self, meat: Floats) -> Floats:
+        """For each candidate, the trace of `meat` times the inverse of its part of the full model's
+        Hessian."""
+        full = self.full("An effective number of coefficients")
+        members = self.candidates.padded(len(self.design.schema.terms))
+        return full.engine.traces(members, full.hessian, meat)
 
     def sizes(self) -> Floats:
-        """Each candidate's number of coefficients. With measurement error it is their effective
-        number, since each corrected coefficient costs more variance."""
-        if self.design.noise is None:
-            return self.fits(APPROXIMATE).rank - self.design.family.is_survival
-        full = self.full("Correcting for measurement error")
-        members = self.candidates.padded(len(self.design.schema.terms))
-        return full.engine.core.traces(
-            monitor(), members, full._hessian, Hessian(full.expected_meat / full.scale)
-        )
+        """See `Likelihood.sizes`."""
+        return self.likelihood.sizes(self)
 
     def scale(self) -> float:
-        """The largest candidate's error variance for Gaussian data, and otherwise one."""
-        if not self.design.family.has_scale:
-            return 1.0
-        fits = self.fits()
-        freedom = self.design.observations - fits.rank[fits.largest]
-        return float(self.engine().variance(fits.loss[fits.largest], freedom))
+        """See `Likelihood.scale`."""
+        return self.likelihood.scale(self)
 
     def loss_unit(self) -> float:
-        """The size of a difference in the loss that matters, against which solvers set their
-        tolerances: the error variance; for amounts their dispersion, or their mean if that is
-        more; or one."""
-        if self.design.has_amounts:
-            mean = self.engine().core.events / self.design.observations
-            return max(mean, self._dispersion_of_amounts())
-        return self.scale()
+        """See `Likelihood.loss_unit`."""
+        return self.likelihood.loss_unit(self)
 
-    def resample(self, design: Design, holding_out: bool = False) -> "Study":
-        """The same study under other frequencies. With `holding_out` its candidates match these."""
-        study = Study(design, self.options, self)
-        study.__dict__["rule"], study._holding_out = self.rule, holding_out
-        return study
-
-    def under(self, options: Options) -> "Study":
-        """The same candidates and fits, for another method."""
-        study = Study(self.design, replace(options, rule=self.options.rule), self._parent)
-        study.__dict__.update({**self.__dict__, "options": study.options})
-        return study
+    def dispersion(self) -> float:
+        """What multiplies the penalty."""
+        asked = self.settings.dispersion
+        if asked == "auto":
+            return self.likelihood.default_dispersion(self, self.settings.method != "auto")
+        if asked == "pearson":
+            return self.likelihood.floored(self.full("dispersion='pearson'").dispersions.pearson)
+        return float(asked)

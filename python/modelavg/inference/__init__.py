@@ -1,1 +1,1 @@
-"""Uncertainty: the full model, intervals, the bootstrap, and comparisons on held-out rows."""
+"""From a method's weights to what is reported: a fit's record, its tables and its intervals."""

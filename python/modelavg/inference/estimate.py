@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from modelavg._types import Flags, Floats, Ints
-from modelavg.covariance import Blocks, Covariance
+from modelavg.covariance import Covariance
 from modelavg.fitting.full_model import FullModel
+from modelavg.fitting.scaling import Scaling
 from modelavg.inference.floor import Thinness, fade
 from modelavg.inference.unbounded import Cone, as_array, sparse_rows
-from modelavg.progress import monitor
 
 _CHUNK = 2**20
 """The most values of gradients that are handled at once."""
@@ -37,6 +36,16 @@ def _scaled(gradients: Floats) -> tuple[Floats, Floats]:
     return gradients / size[:, None], size
 
 
+def _cone(full: FullModel) -> Cone:
+    """The directions in which no row changes that is present and not separated."""
+    # A column that only centres the others takes no part in any function of them.
+    first = full.likelihood.first_coefficient
+    directions = [
+        [entry for entry in own if entry[0] >= first] for own in full.plan.free_directions
+    ]
+    return Cone.of(directions, full.plan.moves)
+
+
 def _pooled_cone(pairs: list[tuple[Floats, "Estimate"]]) -> Cone:
     """The tables' cone if they share one, and otherwise all their directions without faces. Each
     estimate comes after the matrix that moves it to the first one's columns."""
@@ -54,8 +63,7 @@ def _pooled_cone(pairs: list[tuple[Floats, "Estimate"]]) -> Cone:
 class Estimate:
     """Vectors and matrices are those of the standardised columns, which keeps their digits."""
 
-    centre: Floats
-    scale: Floats
+    scaling: Scaling
     theta: Floats
     model: Covariance
     """The model's own covariance, scaled up by any overdispersion. It is the sandwich's floor."""
@@ -63,7 +71,7 @@ class Estimate:
     freedom: float | None
     """That of the t quantile; None for the normal one."""
     dispersion: float | None
-    """See `FullModel.unfloored_dispersion`. A format 1 file has none."""
+    """See `Dispersions.ratio`. A format 1 file has none."""
     pearson: float
     aliased: list[int]
     unseen: Floats
@@ -85,29 +93,25 @@ class Estimate:
     @classmethod
     def of(cls, full: FullModel) -> "Estimate":
         """From the fitted full model."""
-        design = full.design
+        likelihood = full.likelihood
+        dispersion = likelihood.dispersion(full)
         thinness = Thinness(full)
-        model = (
-            full.inverse * full.dispersion
-            if design.noise is None
-            else full.inverse.around(Blocks.plain(full.expected_meat))
-        )
         estimable = None
         if (bread := full.estimable_inverse) is not None:
-            estimable = (bread * full.dispersion, bread.around(full.meat(full.separated)))
+            estimable = (bread * dispersion, bread.around(full.meat(full.plan.separated)))
         estimate = cls(
-            *full.engine.scaling,
+            scaling=full.engine.scaling,
             theta=full.theta,
-            model=model,
+            model=likelihood.model_covariance(full),
             sandwich=full.inverse.around(full.meat()),
-            freedom=full.freedom if design.family.has_scale else None,
-            dispersion=full.unfloored_dispersion,
-            pearson=full.pearson,
-            aliased=full.aliased,
+            freedom=likelihood.t_freedom(full),
+            dispersion=full.dispersions.ratio,
+            pearson=full.dispersions.pearson,
+            aliased=full.plan.aliased,
             unseen=full.unseen(),
-            cone=full.cone(),
+            cone=_cone(full),
             estimable=estimable,
-            thinness=thinness.matrix() * full.dispersion,
+            thinness=thinness.matrix() * dispersion,
         )
         return estimate._with_coefficient_thinness(thinness)
 
@@ -115,7 +119,7 @@ class Estimate:
         """The second form of g takes a pass, so it is found only where the floor still binds."""
         found = np.full(len(self.theta), np.inf)
         for part, gradients in coefficient_gradients(len(self.theta)):
-            a = _scaled(self.standardise(gradients))[0]
+            a = _scaled(self.scaling.standardise(gradients))[0]
             binds = self._floor(a, np.inf) > self.sandwich.variances(a)
             found[part][binds] = thinness.by_squared_shares(a[binds])
         return replace(self, coefficient_thinness=found)
@@ -125,14 +129,14 @@ class Estimate:
         """By Rubin's rules."""
         first, count, identity = estimates[0], len(estimates), np.eye(len(estimates[0].theta))
         # Each table has centres and scales of its own.
-        moves: list[Any] = [
-            np.linalg.solve(first.standardise(identity), own.standardise(identity))
+        moves = [
+            np.linalg.solve(first.scaling.standardise(identity), own.scaling.standardise(identity))
             for own in estimates
         ]
         pairs = list(zip(moves, estimates, strict=True))
         thetas = np.array([move @ own.theta for move, own in pairs])
 
-        def mean(matrices: Sequence[Any]) -> Covariance:
+        def mean(matrices: Sequence[Covariance]) -> Covariance:
             moved = [move @ m.to_array() @ move.T for move, m in zip(moves, matrices, strict=True)]
             return Covariance.plain(np.mean(moved, axis=0))
 
@@ -148,7 +152,7 @@ class Estimate:
             theta=thetas.mean(axis=0),
             model=mean([own.model for own in estimates]),
             sandwich=mean([own.sandwich for own in estimates]),
-            thinness=mean([own.thinness for own in estimates]),
+            thinness=mean([own.thinness for own in estimates if own.thinness]),
             coefficient_thinness=known.mean(axis=0).filled(np.inf),
             dispersion=float(np.mean([own.dispersion or 0.0 for own in estimates])),
             pearson=float(np.mean([own.pearson for own in estimates])),
@@ -161,7 +165,7 @@ class Estimate:
     def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
         """With the sandwich of the clusters' summed scores."""
         count = int(clusters.max()) + 1
-        sums = full.engine.regression.cluster_scores(monitor(), full.theta, clusters, [])
+        sums = full.cluster_scores(clusters)
 
         def sandwich(bread: Covariance, sums: Floats) -> Covariance:
             spread = bread.times(sums)
@@ -169,9 +173,7 @@ class Estimate:
 
         estimate = replace(self, sandwich=sandwich(full.inverse, sums), freedom=count - 1.0)
         if self.estimable and (bread := full.estimable_inverse):
-            sums = full.engine.regression.cluster_scores(
-                monitor(), full.theta, clusters, full.separated
-            )
+            sums = full.cluster_scores(clusters, full.plan.separated)
             estimate = replace(estimate, estimable=(self.estimable[0], sandwich(bread, sums)))
         thinness = Thinness(full)
         return replace(
@@ -186,13 +188,7 @@ class Estimate:
     @property
     def beta(self) -> Floats:
         """The coefficients in the columns' own units."""
-        beta = self.theta / self.scale
-        beta[0] -= beta @ self.centre
-        return beta
-
-    def standardise(self, gradients: Floats) -> Floats:
-        """Gradients in the coefficients' own units, as gradients in `theta`."""
-        return (gradients - gradients[:, :1] * self.centre) / self.scale
+        return self.scaling.unscale(self.theta)
 
     def _floor(self, a: Floats, at_most: Floats | float) -> Floats:
         """The faded floor of each standardised gradient, whose thinness is `at_most` some value."""
@@ -206,10 +202,12 @@ class Estimate:
             thinness[might_bind] = np.maximum(thinness[might_bind], by_clusters)
         return floor * fade(thinness)
 
-    def errors(self, gradients: Floats, are_rows: bool = False) -> tuple[Floats, Any]:
+    def errors(
+        self, gradients: Floats, are_rows: bool = False
+    ) -> tuple[Floats, Floats | float | None]:
         """The standard error of the function with each row of `gradients`, and its degrees
         of freedom. The gradients may be rows of the design."""
-        a, size = _scaled(self.standardise(gradients))
+        a, size = _scaled(self.scaling.standardise(gradients))
         at_most: Floats | float = np.inf
         if self.coefficient_thinness is not None and not are_rows:
             is_coefficient = np.count_nonzero(gradients, axis=1) == 1
@@ -232,7 +230,7 @@ class Estimate:
 
     def unidentified(self, rows: Floats) -> Flags:
         """Whether each row of the design lies outside the span of the training rows."""
-        a = self.standardise(rows)
+        a = self.scaling.standardise(rows)
         return np.any(
             np.abs(a @ self.unseen.T)
             > 1e-5 * np.abs(a).max(axis=1, keepdims=True) * np.abs(self.unseen).sum(axis=1),
@@ -241,4 +239,4 @@ class Estimate:
 
     def unbounded(self, gradients: Floats) -> Flags:
         """For each function, whether the data leave it unbounded below, and above."""
-        return self.cone.unbounded(_scaled(self.standardise(gradients))[0])
+        return self.cone.unbounded(_scaled(self.scaling.standardise(gradients))[0])

@@ -10,20 +10,20 @@ the thinness `g` is the lesser of
 The term in `k` counts a row with a small mean as less than one row.
 """
 
-from typing import Any
-
 import numpy as np
 
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.covariance import Blocks, Covariance
-from modelavg.families import POISSON
 from modelavg.fitting.full_model import FullModel
 from modelavg.progress import monitor
 
 _FEW_ROWS = 10
+"""A direction that rests on no more rows than this keeps its whole floor."""
 _CHUNK = 2**22
+"""The most products of directions' entries that are held at once."""
 _MOST_HELD = 2**25
+"""The most entries of the clusters' own Hessians that are held."""
 
 
 def fade(thinness: Floats) -> Floats:
@@ -36,16 +36,10 @@ class Thinness:
 
     def __init__(self, full: FullModel) -> None:
         self._full = full
-        family, self._sample = full.design.family, full.engine.regression
-        self._centres: Floats | None = None
-        self._k = 0.0 if family.has_scale else 1.0
-        if family is POISSON:
-            self._k = full.unfloored_dispersion
-        if family.is_survival:
-            # The shares are those of the equivalent Poisson model, with its columns centred.
-            self._sample = full.design.cox.as_poisson(monitor(), full.engine.sample, full.theta)
-            sums = self._sample.expand(monitor(), full.theta, True).hessian.to_array()[0]
-            self._centres = sums / sums[0]
+        shares = full.likelihood.row_shares(full)
+        self._glm = shares.regression
+        self._k = shares.k
+        self._centres = shares.centres
 
     def _directions(self, gradients: Floats) -> Floats:
         """The inverse Hessian times each gradient, over the gradient's standard error."""
@@ -59,7 +53,7 @@ class Thinness:
         """The first form of g, times the direction's variance, is a quadratic form in this."""
         full = self._full
         moment = full.blocks(
-            self._sample.leverage_moment(monitor(), full.theta, full.kept, self._k)
+            self._glm.leverage_moment(monitor(), full.theta, full.plan.kept, self._k)
         )
         if self._centres is not None:
             centring = np.eye(len(self._centres))
@@ -72,16 +66,16 @@ class Thinness:
         if not len(gradients):
             return np.zeros(0)
         directions = self._directions(gradients)
-        return 2 * self._sample.fourth_moments(monitor(), self._full.theta, directions, self._k)
+        return 2 * self._glm.fourth_moments(monitor(), self._full.theta, directions, self._k)
 
     @lazy
     def _weights(self) -> Floats:
         """Each row's part in the Hessian."""
-        return self._sample.row_information(monitor(), self._full.theta)
+        return self._glm.row_information(monitor(), self._full.theta)
 
-    def _cluster_shares(self, direction: Floats, clusters: Ints) -> Any:
-        along = self._sample.sample.linear_predictor(monitor(), direction)
-        return np.bincount(clusters, self._weights * along**2)
+    def _cluster_shares(self, direction: Floats, clusters: Ints) -> Floats:
+        along = self._glm.sample.linear_predictor(monitor(), direction)
+        return np.bincount(clusters, self._weights * along**2).astype(np.float64)
 
     def by_clusters(self, gradients: Floats, clusters: Ints) -> Floats:
         """The sum of the clusters' squared shares."""
@@ -92,9 +86,7 @@ class Thinness:
             return np.array([(self._cluster_shares(u, clusters) ** 2).sum() for u in directions])
         # For many predictions it is cheaper to sum each cluster's own Hessian once.
         pairs = np.transpose(np.triu_indices(width))
-        x = np.array(
-            [self._sample.sample.linear_predictor(monitor(), unit) for unit in np.eye(width)]
-        )
+        x = np.array([self._glm.sample.linear_predictor(monitor(), unit) for unit in np.eye(width)])
         hessians = np.array([np.bincount(clusters, self._weights * x[a] * x[b]) for a, b in pairs])
         products = hessians @ hessians.T
         first, second = pairs.T

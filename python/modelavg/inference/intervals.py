@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from numbers import Real
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from modelavg._types import Floats
 from modelavg.covariance import Blocks, Covariance
 from modelavg.errors import InputError
 from modelavg.inference.estimate import Estimate
-from modelavg.progress import monitor
 from modelavg.weights.weighting import Weighting
 
-METHODS = ("hjort-claeskens", "buckland", "revised")
+DEFAULT = "hjort-claeskens"
+METHODS = (DEFAULT, "buckland", "revised")
 _NEGLIGIBLE_WEIGHT = 1e-14
+"""A candidate with less changes no digit of an interval, and is not worth its Hessian."""
 
 
 def check_level(level: float) -> float:
@@ -25,7 +25,7 @@ def check_level(level: float) -> float:
     return float(level)
 
 
-def quantile(level: float, freedom: Any) -> Any:
+def quantile(level: float, freedom: Floats | float | None) -> Floats | float:
     """The two-sided normal or t quantile."""
     tail = (1 + check_level(level)) / 2
     if freedom is None:
@@ -40,7 +40,8 @@ def around_full_model(
 ) -> Floats:
     """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits. The
     `gradients` may be rows of the design, of which the data can say nothing at all."""
-    (errors, freedom), sides = estimate.errors(gradients, are_rows), estimate.unbounded(gradients)
+    errors, freedom = estimate.errors(gradients, are_rows)
+    sides = estimate.unbounded(gradients)
     if are_rows:
         sides[estimate.unidentified(gradients)] = True
     reach = quantile(level, freedom) * errors
@@ -56,14 +57,11 @@ def around_full_model(
 def _own_covariance(found: Weighting, candidate: int, dispersion: float) -> Covariance:
     """That of one candidate's coefficients, were it the true model."""
     engine, fits = found.engine, found.fits
-    kept = engine.core.plan(monitor(), found.candidates.members[candidate]).kept
-    if engine.design.family.has_scale:
-        freedom = engine.design.observations - fits.rank[candidate]
-        hessian = engine.core.quadratic_model().hessian
-        dispersion = float(engine.variance(fits.loss[candidate], freedom))
-    else:
-        hessian = engine.expand(fits.coefs[candidate])[2]
-    return Covariance.inverse_of(Blocks.of(hessian), kept) * dispersion
+    freedom = engine.observations - fits.rank[candidate]
+    scale = float(engine.likelihood.scale_of(fits.loss[candidate], freedom, engine))
+    hessian = Blocks.of(engine.hessian_at(fits.coefs[candidate]))
+    kept = engine.plan(found.candidates.members[candidate]).kept
+    return Covariance.inverse_of(hessian, kept) * (scale * dispersion)
 
 
 def around_average(
@@ -78,17 +76,15 @@ def around_average(
 
     `values` gives the functions at one coefficient vector, and their `gradients` come in parts.
     """
-    engine, fits, design = found.engine, found.fits, found.engine.design
-    if design.noise is not None:
-        raise InputError(
-            "Only the default intervals and the bootstrap allow for measurement error."
-        )
+    engine = found.engine
+    fits = found.fits
+    engine.likelihood.check_own_covariances()
     chosen = (found.weights > _NEGLIGIBLE_WEIGHT).nonzero()[0].tolist()
     covariances = [_own_covariance(found, candidate, dispersion) for candidate in chosen]
-    (centre, scale), average = engine.scaling, values(found.coefficients())
+    average = values(found.coefficients())
     squares = (np.array([values(engine.unscale(fits.coefs[k])) for k in chosen]) - average) ** 2
     for part, own in gradients:
-        own = (own[:, engine.columns] - own[:, :1] * centre) / scale
+        own = engine.scaling.standardise(own[:, engine.columns])
         squares[:, part] += [covariance.variances(own) for covariance in covariances]
     total = found.weights[chosen] @ (squares if revised else np.sqrt(squares))
     errors = np.sqrt(total) if revised else total

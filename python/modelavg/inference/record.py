@@ -1,16 +1,16 @@
 """What a fit found, without the rows that it was found from."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
-from modelavg._types import Floats, Ints
+from modelavg._types import Floats, Ints, Label
 from modelavg.candidates.sets import CandidateSet
 from modelavg.data.schema import Schema
 from modelavg.fitting.predictor import Predictor
+from modelavg.fitting.smooth import SmoothPart
 from modelavg.fitting.study import Study
-from modelavg.inference import survival
+from modelavg.likelihoods.fitted import Baseline
 from modelavg.weights.weighting import Weighting
 
 
@@ -29,7 +29,7 @@ class Record:
 
     predictor: Predictor
     response: str
-    success: Any
+    success: Label | None
     method: str
     automatic: tuple[str, ...]
     """The options that were left at "auto"."""
@@ -42,7 +42,7 @@ class Record:
     penalties: Floats
     scores: Floats | None
     loglik: Floats
-    """Rough where a fit was left loose; see `Uncertainty.finished_record`."""
+    """Approximate where a fit was left so; see `Findings.finished_record`."""
     rank: Floats
     criterion: float
     gap: float
@@ -55,14 +55,14 @@ class Record:
     separated: Ints
     separating: tuple[str, ...]
     """The terms along which rows are separated."""
-    baseline: dict[str, Any] | None
+    baseline: Baseline | None
     """A Cox fit's baseline hazards."""
-    smooth: dict[str, Any] | None
+    smooth: SmoothPart | None
     corrected: tuple[str, ...]
     """The columns that carry measurement error."""
     imputations: int = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Record, tuple(getattr(self, field.name) for field in fields(self))
 
     def __post_init__(self) -> None:
@@ -81,33 +81,37 @@ class Record:
     @classmethod
     def of(cls, study: Study, method: str, found: Weighting) -> "Record":
         """The record of a method's result."""
-        design, options, fits, count = (
-            study.design,
-            study.options,
-            found.fits,
-            len(found.candidates),
-        )
-        schema, columns = design.schema, found.engine.columns
+        design = study.design
+        likelihood = study.likelihood
+        options = study.settings
+        engine = found.engine
+        fits = found.fits
+        schema = design.schema
+        # WALS has a fit of the full model, and no candidates.
+        count = len(found.candidates)
+        beta = found.coefficients()
+
+        separating = [schema.owners[engine.columns[k]] for k in fits.separating if k]
         is_automatic = {
             "method": options.method == "auto",
             "candidates": options.rule is None,
             "dispersion": options.dispersion == "auto",
         }
         return cls(
-            predictor=design.predictor,
+            predictor=study.regression.predictor,
             response=design.name,
             success=design.success,
             method=method,
             automatic=tuple(option for option, flag in is_automatic.items() if flag),
             dispersion=found.dispersion,
             balance=found.balance,
-            beta=found.coefficients(),
+            beta=beta,
             candidates=found.candidates,
             weights=found.weights,
             penalties=found.penalties,
             scores=found.scores,
-            loglik=found.engine.loglik(fits.loss[:count]),
-            rank=fits.rank[:count] - design.family.is_survival,
+            loglik=engine.loglik(fits.loss[:count]),
+            rank=fits.rank[:count] - likelihood.first_coefficient,
             criterion=float(found.criterion),
             gap=float(found.gap),
             rows=design.rows,
@@ -115,18 +119,12 @@ class Record:
             dropped=design.dropped,
             missing=design.missing,
             excluded=found.exclusions(),
-            aliased=tuple(schema.columns[columns[k]] for k in fits.aliased),
-            baseline=survival.baseline(found.engine, fits.coefs[:count], found.weights),
-            smooth=options.smooth,
-            corrected=()
-            if design.noise is None
-            else tuple(schema.columns[k] for k in design.noise.diagonal().nonzero()[0]),
-            separated=design.positions(fits.separated),
-            separating=tuple(
-                dict.fromkeys(
-                    schema.terms[schema.owners[columns[k]]]
-                    for k in fits.separating
-                    if k and len(fits.separated)
-                )
+            aliased=tuple(schema.columns[engine.columns[k]] for k in fits.aliased),
+            baseline=likelihood.baseline(
+                engine.rows.sample, fits.coefs[:count], found.weights, beta
             ),
+            smooth=options.smooth,
+            corrected=likelihood.corrected_columns(schema),
+            separated=design.positions(fits.separated),
+            separating=tuple(dict.fromkeys(schema.terms[term] for term in separating)),
         )

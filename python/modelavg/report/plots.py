@@ -5,20 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modelavg._types import Label, Table
+from modelavg.data.memory import in_memory
 from modelavg.errors import InputError, unknown, whole
-from modelavg.families import POISSON
-from modelavg.inference.record import Record
+from modelavg.inference.curves import smooth_curve
+from modelavg.inference.survival import survival_curves
 from modelavg.inference.uncertainty import Uncertainty
-from modelavg.progress import monitor
 from modelavg.report.formats import printable
 
 if TYPE_CHECKING:
-    from modelavg.bootstrap import Bootstrap
-    from modelavg.comparison import Comparison
-    from modelavg.result import AveragedFit
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#d95f02", "#8c8c8c"
 _LONGEST_LABEL = 48
+"""Characters in a label. More would leave the plot itself too little room."""
 
 
 def _label(name: str) -> str:
@@ -29,11 +30,11 @@ def _label(name: str) -> str:
     )
 
 
-def _coefficient_label(success: Any, name: str) -> str:
+def _coefficient_label(success: Label | None, name: str) -> str:
     return name if success is None else f"{name} (odds of {_label(str(success))})"
 
 
-def _axes(ax: Any, names: Iterable[str] = (), row_height: float = 0.24) -> Any:
+def _axes(ax: "Axes | None", names: Iterable[str] = (), row_height: float = 0.24) -> "Axes":
     """An Axes with one labelled row for each name, the first at the top."""
     labels = [_label(str(name)) for name in names]
     if ax is None:
@@ -53,7 +54,7 @@ def _axes(ax: Any, names: Iterable[str] = (), row_height: float = 0.24) -> Any:
     return ax
 
 
-def _legend(ax: Any) -> None:
+def _legend(ax: "Axes") -> None:
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
@@ -61,20 +62,22 @@ class Plots:
     """The plots of one fit. Where there are more than `max_rows` rows, those of greatest
     inclusion show."""
 
-    def __init__(self, fit: "AveragedFit", record: Record, uncertainty: Uncertainty) -> None:
-        self._fit, self._record, self._uncertainty = fit, record, uncertainty
+    def __init__(self, uncertainty: Uncertainty) -> None:
+        self._uncertainty = uncertainty
+        self._findings = uncertainty.findings
+        self._record = uncertainty.findings.record
 
-    def _terms(self, max_rows: int) -> Any:
-        return self._fit.inclusion.sort_values(ascending=False, kind="stable")[
+    def _terms(self, max_rows: int) -> "pd.Series":
+        return self._findings.inclusion().sort_values(ascending=False, kind="stable")[
             : whole("max_rows", max_rows, 1)
         ]
 
-    def models(self, ax: Any = None, top: int = 15, max_rows: int = 50) -> Any:
+    def models(self, ax: "Axes | None" = None, top: int = 15, max_rows: int = 50) -> "Axes":
         """The heaviest models against the terms that they have, each with its weight."""
-        table, terms = self._fit.model_table(whole("top", top, 1)), self._terms(max_rows).index
+        table, terms = self._findings.model_table(whole("top", top, 1)), self._terms(max_rows).index
         table = table[table["weight"] > 0]
         if table.empty:
-            raise InputError(f"method={self._fit.method!r} has no models to plot.")
+            raise InputError(f"method={self._record.method!r} has no models to plot.")
         ax = _axes(ax, terms)
         for column, model in enumerate(table.itertuples()):
             rows = [row for row, term in enumerate(terms) if term in model.terms]
@@ -85,7 +88,7 @@ class Plots:
         ax.set(xlabel="weight of each model", xlim=(-0.5, len(table) - 0.5))
         return ax
 
-    def inclusion(self, ax: Any = None, max_rows: int = 50) -> Any:
+    def inclusion(self, ax: "Axes | None" = None, max_rows: int = 50) -> "Axes":
         """The summed weight of each term."""
         terms = self._terms(max_rows)
         ax = _axes(ax, terms.index)
@@ -97,23 +100,23 @@ class Plots:
 
     def coefficients(
         self,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         level: float = 0.95,
         max_rows: int = 50,
         standardise: bool = False,
         **options: Any,
-    ) -> Any:
+    ) -> "Axes":
         """The averaged slopes and their intervals, beside the full model's estimates.
 
         `standardise` shows each in units of its standard error. Other options go to `conf_int`.
         """
-        table = self._fit.conf_int(level, **options).drop(index="Intercept", errors="ignore")
+        table = self._uncertainty.table(level, **options).drop(index="Intercept", errors="ignore")
         is_ratio, full = options.get("exponentiate"), self._uncertainty.estimate().beta[1:]
         if options.get("focus") is not None or (is_ratio and standardise):
             raise InputError("This plot takes no focus=, and ratios cannot be standardised.")
         table = table.assign(full=np.exp(full) if is_ratio else full)
         no_effect = 1.0 if is_ratio else 0.0
-        inclusion = self._fit.inclusion.to_numpy()[self._record.predictor.schema.owners[1:]]
+        inclusion = self._findings.inclusion().to_numpy()[self._record.predictor.schema.owners[1:]]
         table = table.iloc[
             np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
         ]
@@ -150,9 +153,9 @@ class Plots:
         _legend(ax)
         return ax
 
-    def survival(self, data: Any, ax: Any = None, **options: Any) -> Any:
+    def survival(self, data: Table, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """A Cox fit's survival curve for each row of `data`. Options go to `predict_survival`."""
-        curves, ax = self._fit.predict_survival(data, **options), _axes(ax)
+        curves, ax = survival_curves(self._record, data, **options), _axes(ax)
         for name, curve in curves.items():
             ax.step(
                 [min(0, curve.index[0]), *curve.index],
@@ -165,10 +168,12 @@ class Plots:
             ax.legend(frameon=False)
         return ax
 
-    def smooth(self, varying: str | None = None, ax: Any = None, level: float = 0.95) -> Any:
+    def smooth(
+        self, varying: str | None = None, ax: "Axes | None" = None, level: float = 0.95
+    ) -> "Axes":
         """The smooth intercept, or the coefficient of the column `varying`, with its
         pointwise band."""
-        curve, ax = self._fit.predict_smooth(None, varying, level), _axes(ax)
+        curve, ax = smooth_curve(self._uncertainty, None, varying, level), _axes(ax)
         ax.fill_between(
             curve.index, curve["lower"], curve["upper"], color=_BLUE, alpha=0.2, linewidth=0
         )
@@ -179,19 +184,18 @@ class Plots:
         )
         return ax
 
-    def rootogram(self, ax: Any = None, max_count: int | None = None) -> Any:
+    def rootogram(self, ax: "Axes | None" = None, max_count: int | None = None) -> "Axes":
         """Observed frequencies of each count, hung from the expected ones, on a square-root scale.
         A bar that misses zero is a count that the Poisson fit gets wrong."""
-        from scipy.special import pdtr
-
-        if self._record.predictor.family is not POISSON:
-            raise InputError("A rootogram is for the poisson family.")
-        study, found = self._uncertainty.rows("A rootogram")
-        study.design.require_whole("y", "A rootogram is for whole counts.")
-        design = study.design.in_memory("A rootogram")
-        response, frequency = design.response, design.frequency
-        eta = found.engine.sample.linear_predictor(monitor(), found.average())
-        mean = POISSON.mean(eta if response.offset is None else eta + response.offset)
+        family = self._record.predictor.family
+        at_most = family.count_distribution()
+        source = self._findings.rows("A rootogram")
+        source.study.design.require_whole("y", "A rootogram is for whole counts.")
+        design = in_memory(source.study.design, "A rootogram")
+        response = design.response
+        frequency = design.frequency
+        eta = source.weighting.engine.linear_predictor(source.weighting.average())
+        mean = family.link.mean(eta + response.offsets())
         most = (
             max(3, int(np.quantile(response.y, 0.99)))
             if max_count is None
@@ -200,7 +204,7 @@ class Plots:
         width = most // 60 + 1
         edges = np.arange(0, most + width + 1, width)
         expected = np.sqrt(
-            np.diff([0.0, *(frequency @ pdtr(edge - 1, mean) for edge in edges[1:])]).clip(0)
+            np.diff([0.0, *(frequency @ at_most(edge - 1, mean) for edge in edges[1:])]).clip(0)
         )
         observed = np.sqrt(np.histogram(response.y, edges - 0.5, weights=frequency)[0])
         ax, middles = _axes(ax), edges[:-1] + (width - 1) / 2
@@ -216,26 +220,28 @@ class Plots:
         )
         ax.plot(middles, expected, "o-", color=_ORANGE, markersize=3, label="expected")
         ax.axhline(0, color="black", linewidth=0.8)
-        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.locator_params(axis="x", integer=True)
         ax.set(xlabel=_label(response.name), ylabel="square root of frequency")
         _legend(ax)
         return ax
 
 
-def bootstrap(result: "Bootstrap", column: str | list[str] | None, ax: Any) -> Any:
+def bootstrap(
+    coef: "pd.Series",
+    draws: "pd.DataFrame",
+    success: Label | None,
+    column: str | list[str] | None,
+    ax: "Axes | None",
+) -> "Axes":
     """One ridge for each coefficient. Several share an axis in units of their standard errors."""
-    names = (
-        [column]
-        if isinstance(column, str)
-        else column
-        or [name for name in result.draws if result.se[name] > 0 and name != "Intercept"][:20]
-        or [result.draws.columns[0]]
-    )
+    errors = draws.std()
+    varying = [name for name in draws if errors[name] > 0 and name != "Intercept"]
+    names = [column] if isinstance(column, str) else column or varying[:20] or [draws.columns[0]]
     for name in names:
-        if name not in result.draws:
-            raise unknown("coefficient", name, result.draws.columns)
-    units = result.se[names].replace(0, 1) if len(names) > 1 else 1
-    draws, estimates = result.draws[names].dropna() / units, result.coef[names] / units
+        if name not in draws:
+            raise unknown("coefficient", name, draws.columns)
+    units = errors[names].replace(0, 1) if len(names) > 1 else 1
+    draws, estimates = draws[names].dropna() / units, coef[names] / units
     ax = _axes(ax, names, 0.34 if len(names) > 3 else 2.4 / len(names))
     for row, name in enumerate(names):
         counts, edges = np.histogram(draws[name], 30)
@@ -256,15 +262,14 @@ def bootstrap(result: "Bootstrap", column: str | list[str] | None, ax: Any) -> A
         label="estimate",
     )
     ax.axvline(0, color=_GREY, linewidth=0.8)
-    label = _coefficient_label(result.success, "coefficient")
+    label = _coefficient_label(success, "coefficient")
     ax.set_xlabel(f"{label} over its bootstrap standard error" if len(names) > 1 else label)
     _legend(ax)
     return ax
 
 
-def comparison(result: "Comparison", ax: Any) -> Any:
+def comparison(table: "pd.DataFrame", ax: "Axes | None") -> "Axes":
     """Each method's mean held-out loss, with two standard errors."""
-    table = result.table
     ax = _axes(ax, table.index, 0.3)
     ax.errorbar(
         table["mean"], range(len(table)), xerr=2 * table["se"], fmt="o", color=_BLUE, capsize=3

@@ -9,19 +9,20 @@ from sklearn.metrics import d2_log_loss_score, d2_tweedie_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from modelavg._types import Floats
+from modelavg._types import Floats, PerRow, Table
 from modelavg.api import fit_arrays
 from modelavg.candidates.sets import Rule
 from modelavg.data.frames import per_row
 from modelavg.data.response import check_size
 from modelavg.data.values import as_numbers
 from modelavg.errors import InputError, unknown
+from modelavg.weights.registry import users_of
 
 _MERGED_UP_TO = 100
 """Rows for each column up to which "auto" might draw folds, once equal rows are merged."""
 
 
-def _weights(sample_weight: Any, rows: int) -> Floats | None:
+def _weights(sample_weight: PerRow, rows: int) -> Floats | None:
     if sample_weight is None:
         return None
     weights = as_numbers(per_row(sample_weight, "sample_weight", rows), "sample_weight")
@@ -81,16 +82,13 @@ class _Averager(BaseEstimator):
         for name in [names] if isinstance(names, str) else names:
             if isinstance(name, str) and known and name not in known:
                 raise unknown("feature", name, known)
-            terms.append(
-                f"x{known.index(name)}"
-                if name in known
-                else name
-                if isinstance(name, str)
-                else f"x{name}"
-            )
+            if name in known:
+                terms.append(f"x{known.index(name)}")
+            else:
+                terms.append(name if isinstance(name, str) else f"x{name}")
         return terms
 
-    def _read(self, X: Any, y: Any, **checks: Any) -> tuple[Floats, Any]:
+    def _read(self, X: Table, y: PerRow, **checks: Any) -> tuple[Floats, Any]:
         # The core finds values that are not finite as it copies them, and names them.
         return validate_data(
             self,
@@ -103,27 +101,26 @@ class _Averager(BaseEstimator):
         )
 
     def _draws_folds(self, X: Floats) -> bool:
-        return self.method in ("cv", "arm", "arms") or (
+        return self.method in users_of("folds") or (
             self.method == "auto" and len(X) <= _MERGED_UP_TO * X.shape[1]
         )
 
-    def _fit(self, X: Floats, y: Floats, **beside: Any) -> Self:
+    def _method(self, X: Floats, frequency: Floats | None) -> str:
+        return self.method
+
+    def _fit(self, X: Floats, y: Floats, **row_data: Any) -> Self:
         options = self.get_params()
         if not isinstance(self.candidates, str | Rule):
             options["candidates"] = [self._terms(model) for model in self.candidates]
         options["keep"] = None if self.keep is None else self._terms(self.keep)
-        frequency = beside.get("frequency")
-        is_jackknife = self.method == "auto" and self._family == "gaussian"
-        if is_jackknife and frequency is not None and (frequency % 1).any():
-            # A fractional weight has no copy of its row to leave out.
-            options["method"] = "cv" if X.shape[1] > max(12, len(X) / 10) else "opt-aic"
-        self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **beside)
+        options["method"] = self._method(X, row_data.get("frequency"))
+        self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **row_data)
         coefficients = self.result_.coef.to_numpy()
         self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
         self.weights_ = self.result_.weights.copy()
         return self
 
-    def _fit_weighted(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
+    def _fit_weighted(self, X: Floats, y: Floats, sample_weight: PerRow) -> Self:
         weights = _weights(sample_weight, len(X))
         fractional = weights is not None and bool((weights % 1).any())
         if fractional and weights is not None:
@@ -133,11 +130,11 @@ class _Averager(BaseEstimator):
             X, y = rows[:, :-1], rows[:, -1]
         return self._fit(X, y, frequency=weights)
 
-    def _rows(self, X: Any) -> Floats:
+    def _rows(self, X: Table) -> Floats:
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
-    def _mean(self, X: Any) -> Floats:
+    def _mean(self, X: Table) -> Floats:
         rows = self._rows(X)
         return self.result_.predict(rows, rate=True)
 
@@ -151,7 +148,7 @@ class PoissonAverager(RegressorMixin, _Averager):
 
     _family = "poisson"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
         """Fit the counts `y * sample_weight` with the exposure `sample_weight`."""
         X, y = self._read(X, y, y_numeric=True)
         exposure = _weights(sample_weight, len(X))
@@ -169,11 +166,11 @@ class PoissonAverager(RegressorMixin, _Averager):
             X, exposure, counts = _distinct(X, exposure, counts)
         return self._fit(X, counts, exposure=exposure)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Table) -> Floats:
         """The mean per unit of exposure."""
         return self._mean(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> float:
         """The share of the Poisson deviance that is explained."""
         return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))
 
@@ -192,12 +189,18 @@ class GaussianAverager(RegressorMixin, _Averager):
 
     _family = "gaussian"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _method(self, X: Floats, frequency: Floats | None) -> str:
+        if self.method != "auto" or frequency is None or not (frequency % 1).any():
+            return self.method
+        # A fractional weight has no copy of its row for the jackknife to leave out.
+        return "cv" if X.shape[1] > max(12, len(X) / 10) else "opt-aic"
+
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
         """Fit the average."""
         X, y = self._read(X, y, y_numeric=True)
         return self._fit_weighted(X, np.asarray(y, dtype=np.float64), sample_weight)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Table) -> Floats:
         """The mean."""
         return self._mean(X)
 
@@ -210,7 +213,7 @@ class BinomialAverager(ClassifierMixin, _Averager):
 
     _family = "binomial"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
         """Fit the probability of `classes_[1]`."""
         X, y = self._read(X, y)
         check_classification_targets(y)
@@ -225,21 +228,21 @@ class BinomialAverager(ClassifierMixin, _Averager):
             raise InputError("sample_weight leaves only one class.")
         return self._fit_weighted(X, success.astype(np.float64), weights)
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Table) -> Floats:
         """The log odds of `classes_[1]`."""
         return self._rows(X) @ self.coef_ + self.intercept_
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Table) -> Floats:
         """The probability of each class."""
         success = self._mean(X)
         return np.column_stack([1 - success, success])
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Table) -> Any:
         """The likelier class."""
         likelier = (self.decision_function(X) > 0).astype(np.intp)
         return self.classes_[likelier]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> float:
         """The share of the binomial deviance that is explained."""
         return float(
             d2_log_loss_score(

@@ -8,14 +8,12 @@ import hashlib
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from modelavg import _core
 from modelavg._files import write_atomically
 from modelavg.errors import InputError
+from modelavg.inference.estimate import Estimate
 from modelavg.inference.record import Record
-from modelavg.inference.uncertainty import Uncertainty
-from modelavg.result import AveragedFit
 from modelavg.storage import format1, format2
 
 FORMAT = 2
@@ -23,13 +21,13 @@ _UPGRADES = {1: format1.upgrade}
 _KIND = "modelavg fit"
 
 
-def _checksum(body: Any) -> str:
+def _checksum(body: object) -> str:
     return hashlib.sha256(json.dumps(body, separators=(",", ":")).encode()).hexdigest()
 
 
-def save(record: Record, uncertainty: Uncertainty, path: str | PathLike[str]) -> None:
-    """See `AveragedFit.save`."""
-    body = format2.write(record, uncertainty.without_rows().settle())
+def write(record: Record, full_model: Estimate | str, path: str | PathLike[str]) -> None:
+    """Save a fit. `full_model` is its estimate, or why there is none."""
+    body = format2.write(record, full_model)
     head = {
         "kind": _KIND,
         "format": FORMAT,
@@ -45,11 +43,8 @@ def save(record: Record, uncertainty: Uncertainty, path: str | PathLike[str]) ->
     write_atomically(path, text + "\n")
 
 
-def load(path: str | PathLike[str]) -> AveragedFit:
-    """Read a fit that `save` wrote. No code in the file is run.
-
-    It predicts and reports as the original did. What needs the training rows says so.
-    """
+def read(path: str | PathLike[str]) -> tuple[Record, Estimate | str]:
+    """Undo `write`, from any format that has been released."""
     try:
         saved = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -69,7 +64,6 @@ def load(path: str | PathLike[str]) -> AveragedFit:
         body = saved["fit"]
         for version in range(saved["format"], FORMAT):
             body = _UPGRADES[version](body)
-        record, full_model = format2.read(body)
+        return format2.read(body)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not a valid saved fit: {error!r}.") from None
-    return AveragedFit(record, Uncertainty(record, None, full_model))

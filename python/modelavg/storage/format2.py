@@ -9,14 +9,18 @@ from modelavg.candidates.sets import CandidateSet
 from modelavg.covariance import Blocks, Covariance
 from modelavg.data.encoder import Encoder
 from modelavg.data.formula import Source
+from modelavg.data.new_rows import Reader
 from modelavg.data.schema import Schema, array_schema
 from modelavg.data.syntax import calls_in, parse, spelling
 from modelavg.errors import InputError, choice, listing
-from modelavg.families import FAMILIES
 from modelavg.fitting.predictor import Predictor
+from modelavg.fitting.scaling import Scaling
+from modelavg.fitting.smooth import SmoothPart
 from modelavg.inference.estimate import Estimate
 from modelavg.inference.record import Record
 from modelavg.inference.unbounded import Cone, Sparse
+from modelavg.likelihoods import FAMILIES
+from modelavg.likelihoods.fitted import Baseline, Curve
 from modelavg.weights.registry import METHODS
 
 Json: TypeAlias = dict[str, Any]
@@ -88,9 +92,9 @@ def _write_design(predictor: Predictor) -> Json:
         "family": predictor.family.name,
         "columns": predictor.schema.columns,
         "formula": None if encoder is None else _write_formula(encoder),
-        "needs": predictor.needs,
-        "from_arrays": predictor.from_arrays,
-        "names": predictor.names,
+        "needs": predictor.reader.needs,
+        "from_arrays": predictor.reader.from_arrays,
+        "names": predictor.reader.names,
     }
 
 
@@ -101,13 +105,13 @@ def _read_design(saved: Json) -> Predictor:
         schema = Schema.of_encoder(_read_formula(saved["formula"]))
     if list(schema.columns) != saved["columns"]:
         raise ValueError("its columns do not match its terms")
-    return Predictor(
+    reader = Reader(
         schema=schema,
-        family=FAMILIES[saved["family"]],
         needs=dict(saved["needs"]),
         from_arrays=saved["from_arrays"],
         names=None if saved["names"] is None else tuple(saved["names"]),
     )
+    return Predictor(reader, FAMILIES[saved["family"]]())
 
 
 def _write_candidates(candidates: CandidateSet) -> Json:
@@ -124,6 +128,32 @@ def _read_candidates(saved: Json, schema: Schema) -> CandidateSet:
     digits = np.frombuffer("".join(saved["members"]).encode(), np.uint8)
     members = digits.reshape(len(saved["members"]), len(terms)) == ord("1")
     return CandidateSet(terms, members, saved["description"])
+
+
+def _write_baseline(baseline: Baseline) -> Json:
+    curves = [{"times": own.times, "log_hazard": own.log_hazard} for own in baseline.curves]
+    return {"strata": baseline.strata, "curves": curves}
+
+
+def _read_baseline(saved: Json) -> Baseline:
+    return Baseline(
+        saved["strata"], [Curve(own["times"], own["log_hazard"]) for own in saved["curves"]]
+    )
+
+
+def _write_smooth(smooth: SmoothPart) -> Json:
+    return {
+        "by": smooth.by,
+        "varying": smooth.varying,
+        "df": smooth.freedom,
+        "chosen": smooth.is_chosen,
+        "range": [smooth.least, smooth.most],
+    }
+
+
+def _read_smooth(saved: Json) -> SmoothPart:
+    least, most = saved["range"]
+    return SmoothPart(saved["by"], saved["varying"], saved["df"], saved["chosen"], least, most)
 
 
 def _write_result(record: Record) -> Json:
@@ -150,8 +180,8 @@ def _write_result(record: Record) -> Json:
         "aliased": record.aliased,
         "separated": record.separated.tolist(),
         "separating": record.separating,
-        "baseline": record.baseline,
-        "smooth": record.smooth,
+        "baseline": record.baseline and _write_baseline(record.baseline),
+        "smooth": record.smooth and _write_smooth(record.smooth),
         "corrected": record.corrected,
         "imputations": record.imputations,
     }
@@ -184,8 +214,8 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         aliased=tuple(saved["aliased"]),
         separated=np.array(saved["separated"], dtype=np.intp),
         separating=tuple(saved["separating"]),
-        baseline=saved["baseline"],
-        smooth=saved["smooth"],
+        baseline=saved["baseline"] and _read_baseline(saved["baseline"]),
+        smooth=saved["smooth"] and _read_smooth(saved["smooth"]),
         corrected=tuple(saved["corrected"]),
         imputations=saved["imputations"],
     )
@@ -225,8 +255,8 @@ def _read_sparse(saved: list[Any], width: int) -> list[Sparse]:
 
 def _write_estimate(estimate: Estimate) -> Json:
     return {
-        "centre": _write_numbers(estimate.centre),
-        "scale": _write_numbers(estimate.scale),
+        "centre": _write_numbers(estimate.scaling.centre),
+        "scale": _write_numbers(estimate.scaling.scale),
         "theta": _write_numbers(estimate.theta),
         "model": _write_covariance(estimate.model),
         "sandwich": _write_covariance(estimate.sandwich),
@@ -251,8 +281,9 @@ def _read_estimate(saved: Json, width: int) -> Estimate:
         model, sandwich = (_read_covariance(own, width) for own in saved["estimable"])
         estimable = (model, sandwich)
     return Estimate(
-        centre=_read_numbers(saved["centre"], width),
-        scale=_read_numbers(saved["scale"], width),
+        scaling=Scaling(
+            _read_numbers(saved["centre"], width), _read_numbers(saved["scale"], width)
+        ),
         theta=_read_numbers(saved["theta"], width),
         model=_read_covariance(saved["model"], width),
         sandwich=_read_covariance(saved["sandwich"], width),

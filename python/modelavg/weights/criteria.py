@@ -28,14 +28,16 @@ PENALTIES: dict[str, Callable[[Floats, float], Floats]] = {
 
 
 def information(study: Study, criterion: str, fits: Fits) -> tuple[Floats, Floats]:
-    """Each candidate's criterion and its penalty. As in MuMIn, a variance or a dispersion
-    counts as a parameter, and a Cox model's n is its events."""
-    design, dispersion = study.design, study.dispersion()
-    parameters = study.sizes() + design.family.has_scale + (dispersion != 1)
-    count = study.engine().core.events if design.family.is_survival else design.observations
+    """Each candidate's criterion and its penalty. As in MuMIn, an estimated dispersion counts
+    as a parameter."""
+    dispersion = study.dispersion()
+    parameters = study.sizes() + study.likelihood.other_parameters
+    if dispersion != 1:
+        parameters = parameters + 1
+    count = study.likelihood.sample_size(study.sums)
     with np.errstate(over="ignore"):
         penalties = PENALTIES[criterion](parameters, count)
-    return -2 * study.engine().loglik(fits.loss) / dispersion + penalties, penalties
+    return -2 * study.engine.loglik(fits.loss) / dispersion + penalties, penalties
 
 
 def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]:
@@ -47,7 +49,7 @@ def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]
         require_any(scores, _UNDEFINED)
         weights = smooth(scores) if smoothed else select(scores)
         return Weighting(
-            study.engine(),
+            study.engine,
             study.candidates,
             fits,
             weights,
@@ -61,14 +63,14 @@ def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]
 
 
 def _unpenalised(engine: Engine, candidates: CandidateSet, fits: Fits) -> Weighting:
-    weights = (fits.usable) / (fits.usable).sum()
-    loglik = engine.loglik(np.array(engine.expand(weights @ fits.coefs, False)[0]))
+    weights = fits.usable / fits.usable.sum()
+    loglik = engine.loglik(engine.expand(weights @ fits.coefs, False).value)
     return Weighting(engine, candidates, fits, weights, np.zeros(len(weights)), -float(loglik))
 
 
 def equal(study: Study) -> Weighting:
     """The plain mean of the candidates."""
-    return _unpenalised(study.engine(), study.candidates, study.fits())
+    return _unpenalised(study.engine, study.candidates, study.fits())
 
 
 def full(study: Study) -> Weighting:

@@ -5,12 +5,10 @@ import math
 
 import numpy as np
 
-from modelavg._core import Hessian
+from modelavg._core import Expansion, Hessian
 from modelavg._types import Floats
-from modelavg.fitting.engine import Expansion
 from modelavg.fitting.focus import Focus
 from modelavg.fitting.study import Study
-from modelavg.progress import monitor
 from modelavg.weights.simplex import minimise, start_at
 from modelavg.weights.weighting import Weighting, select, smooth
 
@@ -19,23 +17,28 @@ class Risks:
     """For each candidate, the focus's estimated bias, and its variance above the narrow model's."""
 
     def __init__(self, study: Study, focus: object) -> None:
-        target = Focus.read(focus, study.design.predictor)
+        target = Focus.read(focus, study.regression.predictor)
         self._study, candidates = study, study.candidates
-        self._usable = study.fits().status == 0
+        self._usable = study.fits().usable
         full, schema = study.full("A focused method"), study.design.schema
-        (centre, scale), variance = full.engine.scaling, full.scale * study.dispersion()
+        scaling = full.engine.scaling
+        variance = full.scale * study.dispersion()
         beta = full.engine.unscale(full.theta)
-        errors = np.sqrt(full.inverse.to_array().diagonal() * variance) / scale
+        errors = np.sqrt(full.inverse.to_array().diagonal() * variance) / scaling.scale
         slope = target.slope(beta, errors) * target.derivative(beta)
-        direction = (slope - slope[0] * centre) / scale
+        direction = scaling.standardise(slope)
         narrow_and_full = (
-            np.isin(np.arange(len(schema.terms)), study.design.keep),
+            np.isin(np.arange(len(schema.terms)), study.regression.keep),
             np.ones(len(schema.terms), dtype=bool),
         )
         members = np.vstack([candidates.padded(len(schema.terms)), *narrow_and_full])
-        hessian = full._hessian / variance
-        forms = full.engine.core.forms(monitor(), members, hessian, direction, hessian @ full.theta)
-        own, estimate, explained = forms.first, forms.mixed, forms.second
+        hessian = full.hessian / variance
+        forms = full.engine.forms(members, hessian, direction, hessian @ full.theta)
+        # In each candidate: the focus's variance, its estimate, and the Wald statistic explained.
+        own = forms.first
+        estimate = forms.mixed
+        explained = forms.second
+        # The last two are the narrow model and the full one.
         self.bias = (estimate - estimate[-1])[:-2]
         self.variance = (own - own[-2])[:-2]
         self.spread = max(float(own[-1] - own[-2]), 1e-12 * float(own[-1]), 1e-290)
@@ -47,7 +50,7 @@ class Risks:
         """Criteria are n times the risk, as FIC is."""
         study, n = self._study, self._study.design.observations
         return Weighting(
-            study.engine(),
+            study.engine,
             study.candidates,
             study.fits(),
             weights,
@@ -81,25 +84,25 @@ class Risks:
 
 def fic(study: Study) -> Weighting:
     """The candidate of least estimated risk."""
-    risks = Risks(study, study.options.focus)
+    risks = Risks(study, study.settings.focus)
     return risks.weighting(select(risks.risk), float(risks.risk.min()))
 
 
 def sfic(study: Study) -> Weighting:
     """Weights that go as `exp(-risk / (2 v))`."""
-    risks = Risks(study, study.options.focus)
+    risks = Risks(study, study.settings.focus)
     return risks.weighting(smooth(risks.risk / risks.spread), float(risks.risk.min()))
 
 
 def focused_risk(study: Study) -> Weighting:
     """The fixed weights of least estimated risk."""
-    risks = Risks(study, study.options.focus)
+    risks = Risks(study, study.settings.focus)
     points = (risks.bias / math.sqrt(risks.spread))[:, None]
     linear = np.where(risks.risk < np.inf, 2 * risks.variance / risks.spread, np.inf)
 
     def objective(bias: Floats, hessian: bool) -> Expansion:
-        return float(bias @ bias), 2 * bias, Hessian(np.full((1, 1), 2.0))
+        return Expansion(float(bias @ bias), 2 * bias, Hessian(np.full((1, 1), 2.0)))
 
-    start = start_at(np.zeros(1), *objective(np.zeros(1), True)[1:], risks.risk)
+    start = start_at(np.zeros(1), objective(np.zeros(1), True), risks.risk)
     at = minimise(objective, points, linear, start, 1 + float((points**2).max()))
     return risks.weighting(at.weights, at.value * risks.spread, at.gap)

@@ -1,19 +1,29 @@
-"""Weights that minimise the loss of the average plus a multiple of its mean size."""
+"""Weights that minimise the loss of the averaged coefficients plus a penalty for each candidate.
+
+Under OPT the penalty is a multiple of the candidate's size. KL-MA has the same criterion with
+another penalty, and builds on `PenalisedLoss`.
+"""
 
 import math
+from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
 
-from modelavg._types import Floats
-from modelavg.fitting.engine import Engine, Expansion
+from modelavg._core import Expansion
+from modelavg._types import Flags, Floats
+from modelavg.fitting.engine import Engine
 from modelavg.fitting.fits import PRECISE, Fits
 from modelavg.fitting.study import Study
-from modelavg.weights.simplex import GAP, Solution, minimise, modelled, start_at
+from modelavg.weights.simplex import GAP, Solution, minimise, model_minimum, scaled, start_at
 from modelavg.weights.weighting import Weighting
+from modelavg.weights.working_set import WorkingSet
+
+_FIRST_GAP = 1e-2
+"""While all fits are approximate, solving the weights any further would tell nothing more."""
 
 
-def penalised(
+def minimise_penalised(
     engine: Engine,
     fits: Fits,
     linear: Floats,
@@ -24,52 +34,114 @@ def penalised(
     """Minimise the loss of the averaged coefficients, over `scale`, plus `linear' w`."""
 
     def objective(theta: Floats, hessian: bool) -> Expansion:
-        loss, gradient, curvature = engine.expand(theta, hessian)
-        return loss / scale, gradient / scale, curvature / scale
+        return scaled(engine.expand(theta, hessian), scale)
 
     if start is None:
-        at = engine.core.quadratic_model()
-        theta, gradient, hessian = engine.core.centre, at.gradient, at.hessian
-        start = start_at(theta, gradient / scale, hessian / scale, fits.loss / scale + linear)
-    # An earlier solution's value was under other penalties.
-    start, magnitude = replace(start, value=np.inf), engine.magnitude(scale)
-    return minimise(objective, fits.coefs, linear, start, magnitude, gap, engine.design.is_remote)
+        model = scaled(engine.quadratic_model(), scale)
+        start = start_at(engine.centre, model, fits.loss / scale + linear)
+    else:
+        # An earlier solution's value was under other penalties.
+        start = replace(start, value=np.inf)
+    magnitude = engine.likelihood.magnitude(engine, scale)
+    # On Dask a pass costs the same with a Hessian as without.
+    new_hessian = engine.regression.design.is_remote
+    return minimise(objective, fits.coefs, linear, start, magnitude, gap, new_hessian)
 
 
-def by_size(study: Study, fits: Fits, price: float, scale: float) -> Solution:
-    """Minimise the loss over `scale`, plus `price` times half the number of coefficients.
+class PenalisedLoss(WorkingSet):
+    """The search for weights of fits that are at first only approximate.
+
+    Every candidate's reduced cost follows from one gradient, so contenders are found without a
+    pass. While they are being refined, the weights follow the last quadratic model of the loss.
+    """
+
+    def __init__(self, engine: Engine, fits: Fits, scale: float, gap: float) -> None:
+        self.engine = engine
+        self.fits = fits
+        self.scale = scale
+        self._gap = gap
+        self.at = minimise_penalised(engine, fits, self.linear(), scale, gap=_FIRST_GAP)
+        """The weights as they stand."""
+        self._is_solved = False
+
+    @abstractmethod
+    def linear(self) -> Floats:
+        """Each candidate's penalty, as far as it is known."""
+
+    def reduced_costs(self) -> Floats:
+        """Those at the present weights."""
+        return self.at.reduced_costs(self.fits.coefs, self.linear())
+
+    def contenders(self, error_bounds: Floats) -> Flags:
+        """The candidates that have weight, or whose reduced cost might truly be zero."""
+        # Until the weights are solved, any cost may be off by the gap too.
+        return (self.reduced_costs() <= error_bounds + self.at.gap) | (self.at.weights > 0)
+
+    def follow_change(self) -> None:
+        """Move the weights after a change in some fits or penalties, without a pass."""
+        self.at = model_minimum(self.at, self.fits.coefs, self.linear())
+        self._is_solved = False
+
+    def solve(self) -> bool:
+        if self._is_solved:
+            return False
+        self.at = minimise_penalised(
+            self.engine, self.fits, self.linear(), self.scale, self.at, self._gap
+        )
+        self._is_solved = True
+        return True
+
+
+class _KnownPenalties(PenalisedLoss):
+    """Only the fits are approximate."""
+
+    def __init__(self, study: Study, fits: Fits, penalties: Floats, scale: float) -> None:
+        self._members = study.candidates.members
+        self._penalties = penalties
+        super().__init__(study.engine, fits, scale, GAP)
+
+    def linear(self) -> Floats:
+        return self._penalties
+
+    def refine_contenders(self) -> bool:
+        fits = self.fits
+        # The fits' errors are in standard errors at a dispersion of one event.
+        errors = fits.error / math.sqrt(self.scale / self.engine.likelihood.event_size)
+        contenders = self.contenders(self.at.gradient_length() * errors)
+        unfinished = (contenders & (fits.error > PRECISE)).nonzero()[0]
+        if not unfinished.size:
+            return False
+        self.engine.finish(self._members, fits, unfinished)
+        self._penalties[fits.loss == np.inf] = np.inf
+        self.follow_change()
+        return True
+
+
+def by_size(study: Study, fits: Fits, multiple: float, scale: float) -> Solution:
+    """Minimise the loss over `scale`, plus `multiple` times half the number of coefficients.
 
     Those of the `fits` that may have weight are finished on the way.
     """
-    engine, linear = study.engine(), np.where(fits.usable, price / 2 * study.sizes(), np.inf)
+    penalties = np.where(fits.usable, multiple / 2 * study.sizes(), np.inf)
     if fits.error.max() <= PRECISE:
-        return penalised(engine, fits, linear, scale)
-    at, is_solved = penalised(engine, fits, linear, scale, gap=1e-2), False
-    while True:
-        reach = at.pull() * fits.error / math.sqrt(scale / engine.design.event_size) + at.gap
-        near = (at.slack(fits.coefs, linear) <= reach) | (at.weights > 0)
-        if (loose := (near & (fits.error > PRECISE)).nonzero()[0]).size:
-            engine.finish(study.candidates.members, fits, loose)
-            linear[fits.loss == np.inf] = np.inf
-            at, is_solved = modelled(at, fits.coefs, linear), False
-        elif is_solved:
-            return at
-        else:
-            at, is_solved = penalised(engine, fits, linear, scale, start=at), True
+        return minimise_penalised(study.engine, fits, penalties, scale)
+    search = _KnownPenalties(study, fits, penalties, scale)
+    search.optimise()
+    return search.at
 
 
-def _optimal(study: Study, price: float) -> Weighting:
-    engine, fits = study.engine(), study.loose_fits()
+def _optimal(study: Study, multiple: float) -> Weighting:
+    fits = study.approximate_fits()
     scale = study.scale() * study.dispersion()
-    solution = by_size(study, fits, price, scale)
+    solution = by_size(study, fits, multiple, scale)
     return Weighting(
-        engine,
+        study.engine,
         study.candidates,
         fits,
         solution.weights,
-        price * scale * study.sizes(),
-        2 * (scale * solution.value + engine.constant),
-        solution.gap,
+        penalties=multiple * scale * study.sizes(),
+        criterion=2 * (scale * solution.value + study.engine.constant),
+        gap=solution.gap,
     )
 
 

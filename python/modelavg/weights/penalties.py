@@ -1,33 +1,48 @@
 """KL-MA's penalties as they are known so far, and how far each might still fall.
 
-A penalty is known in three degrees: from a Hessian borrowed from the full model; from the
-candidate's own Hessian, once it is polished; and from true refits of a sample of rows, which grows
-in stages. What each degree changes in the candidates that have reached it bounds what it would
-change in the others.
+A penalty is known in three degrees:
+
+1. its *first terms*, from a Hessian that the fit borrowed from a larger model;
+2. its *series*, from the candidate's own Hessian, once the fit has converged;
+3. that series corrected by true *refits* of a sample of rows, which grows in *stages*.
+
+What a degree has changed in the candidates that reached it bounds what it would change in the
+others. Only a fall matters, since a penalty that rises cannot give its candidate weight. The
+margins on these bounds are empirical: `benches/accuracy.py` tests them against refits of every row.
+Nothing here is multiplied by the dispersion.
 """
 
 import math
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from modelavg import _core
-from modelavg._types import Flags, Floats, Ints
-from modelavg.fitting.engine import Engine
-from modelavg.fitting.fits import Fits
-from modelavg.progress import monitor
+from modelavg._types import Floats, Ints
+from modelavg.fitting.lowered import LoweredRefits
 
 FAILED = "a lowered refit did not converge"
+
 _LEAST_DRIFT = 0.5
-"""Even a fit beside the reference has a series from a borrowed Hessian, and some error in it."""
-_SCREENING = 0.01
-"""The error allowed in a penalty that is only screened."""
+"""Even a fit at the centre of the model that lent its Hessian has some error from that Hessian."""
+_SCREENING_BUDGET = 0.01
+"""The error allowed in a penalty that is only screened. Most reduced costs are far more."""
+_FALL_PER_RISE = 1 / 3
+"""Where one penalty rose, another is taken to fall by at most this share of it."""
+_MARGIN = 2
+"""Where one changed by refits, another is taken to fall by at most this many times as much."""
+_WIDE_MARGIN = 3
+"""The same for the changes that are less regular: from a new Hessian, and from screening."""
+_IRREGULAR_FALL = 0.5
+"""How far one row that is separated once lowered can take a penalty below its series."""
 
 
 @cache
 def _signs() -> Floats:
-    """Signs for the errors of unfinished refits, which differ from candidate to candidate."""
-    return np.random.default_rng(0).choice([-1.0, 1.0], (251, 6))
+    """Signs for errors that differ from candidate to candidate. The rows are a prime number, so
+    that they repeat in no pattern that subsets have."""
+    return np.random.default_rng(0).choice([-1.0, 1.0], (251, _core.REPLICATES))
 
 
 def _most(values: Floats, at_least: float = 0.0) -> float:
@@ -35,114 +50,168 @@ def _most(values: Floats, at_least: float = 0.0) -> float:
     return float(np.fmax.reduce(values, initial=at_least))
 
 
-class Penalties:
-    """The dispersion plays no part here."""
+@dataclass(frozen=True)
+class PlausibleErrors:
+    """For some candidates, a row of errors that their penalties might have."""
 
-    def __init__(self, engine: Engine, members: Flags, fits: Fits) -> None:
-        self._members, self._fits = members, fits
-        self._core = _core.LoweredRefits(engine.core)
-        self.rows, self.squares = self._core.rows, self._core.squared_leverage
-        self.certain = self._core.certain_rows
+    candidates: Ints
+    sampling: Floats
+    """From refitting only a sample of the rows."""
+    stopping: Floats
+    """From stopping those refits early."""
+
+
+class Penalties:
+    """Each candidate's penalty, with the degree that it has reached and a bound on its error."""
+
+    def __init__(self, refits: LoweredRefits) -> None:
+        fits = refits.fits
+        count = len(fits.loss)
+        self._refits = refits
         self.values = np.where(fits.usable, fits.first_penalty, np.inf)
-        self.polished = fits.status != 0
-        self.refitted = fits.status != 0
+        """The best that is known; infinite for a candidate that has failed."""
+        self.has_converged = ~fits.usable
+        self.is_screened = np.zeros(count, dtype=bool)
+        self.is_refitted = ~fits.usable
         """Whether each has been refitted in this stage. One that failed needs no more."""
-        self.screened, self._screened_doubt = np.zeros(len(self.values), dtype=bool), 0.0
-        self._first_terms, self._series = fits.first_penalty.copy(), fits.first_penalty.copy()
-        self._overstatements = np.zeros(len(self.values))
+
+        # What the earlier degrees and stages gave.
+        self._first_terms = fits.first_penalty.copy()
+        self._series = fits.first_penalty.copy()
+        self._overstatements = np.zeros(count)
+        self._last_stage = np.full(count, np.nan)
         self._errors: dict[int, tuple[Floats, float]] = {}
-        # The first doubts are guesses, which decide how many are taken in the first round.
-        self._least_error_per_drift = 0.02 * math.sqrt(self.squares)
-        self._stale_doubts = self._least_error_per_drift * (fits.drift + _LEAST_DRIFT)
-        self._first_doubt = self._series_doubt = min(self.squares / 20, 0.01)
-        self._sample_doubts, self._stage_change = np.zeros(len(self.values)), 0.0
-        self._earlier = np.full(len(self.values), np.nan)
-        """The values that refits gave in earlier stages."""
+        """For each candidate refitted in this stage, its sampling errors and its stopping error."""
+
+        # How far a penalty might fall. These first bounds are guesses, which only decide how many
+        # candidates are taken in the first round. What those show then raises them.
+        self._least_fall_per_drift = 0.02 * math.sqrt(refits.squared_leverage)
+        self._fall_by_own_hessian = self._least_fall_per_drift * (fits.drift + _LEAST_DRIFT)
+        self._fall_from_first_terms = min(refits.squared_leverage / 20, 0.01)
+        self._fall_from_series = self._fall_from_first_terms
+        self._fall_from_screening = 0.0
+        self._fall_by_missed_stages = np.zeros(count)
+        self._change_in_this_stage = 0.0
 
     def _store(self, chosen: Ints, values: Floats) -> None:
-        self.values[chosen] = np.where(np.isnan(values), np.inf, values)
-        self.refitted[chosen] |= np.isnan(values)
+        has_failed = np.isnan(values)
+        self.values[chosen] = np.where(has_failed, np.inf, values)
+        self.is_refitted[chosen] |= has_failed
 
-    def polish(self, chosen: Ints, tolerance: float) -> None:
-        """Finish some fits, and take the series from their own Hessians."""
-        fits = self._fits
-        found = self._core.converge(
-            monitor(), chosen.tolist(), self._members[chosen], fits.coefs[chosen], tolerance
-        )
-        fits.improve(chosen, found.coefs, found.loss, tolerance)
-        self._series[chosen], self._first_terms[chosen] = found.series, found.first_terms
-        self._overstatements[chosen], self.polished[chosen] = found.overstatement, True
-        self._store(chosen, found.series)
-        changes = (self._first_terms - fits.first_penalty)[self.polished]
-        drift = fits.drift[self.polished]
-        # What changes even beside the reference, as separated rows do, does not grow with drift.
-        rise, fall = _most(changes[drift < 1]), _most(-changes[drift < 1])
-        beyond = np.maximum(changes - rise, -changes - fall) / (drift + _LEAST_DRIFT)
-        per_drift = _most(4 * beyond, self._least_error_per_drift)
-        self._stale_doubts = rise / 3 + 3 * fall + per_drift * (fits.drift + _LEAST_DRIFT)
-
-    def _doubt(self, changes: Floats, so_far: float) -> float:
-        """Rough rows nearly always raise a penalty, but a level's only event can lower it."""
-        return _most(np.maximum(changes / 3, -2 * changes) + self._core.irregular_rows / 2, so_far)
-
-    def refit(self, chosen: Ints, rows: int | None, budget: float) -> None:
-        """Refit `rows` sampled rows, or all, for some polished candidates. Stopping the refits
-        early may cost each penalty about `budget`."""
-        found = self._core.refit(monitor(), chosen.tolist(), rows, budget)
-        values, errors, unfinished = found.values, found.sampling_errors, found.stopping_errors
-        self._store(chosen, values)
-        self.refitted[chosen] = True
-        if rows is None:
-            return
-        self._errors.update(zip(chosen.tolist(), zip(errors, unfinished, strict=True), strict=True))
-        self._first_doubt = self._doubt(values - self._first_terms[chosen], self._first_doubt)
-        self._series_doubt = self._doubt(values - self._series[chosen], self._series_doubt)
-        self._stage_change = _most(np.abs(values - self._earlier[chosen]), self._stage_change)
-
-    def _sampled(self) -> list[int]:
+    def _sampled(self) -> Ints:
         """The usable candidates that have had a sample of rows refitted in this stage."""
-        return [k for k in self._errors if self.values[k] < np.inf]
+        return np.array([k for k in self._errors if self.values[k] < np.inf], dtype=np.intp)
 
-    def screen(self, chosen: Flags) -> None:
-        """Refit only the rough rows of some polished candidates, loosely. That shows of most that
-        they will have no weight."""
-        sampled, own = self._sampled(), chosen.nonzero()[0].tolist()
-        values = self._core.refit(monitor(), own + sampled, 0, _SCREENING).values
-        self._store(np.array(own), values[: len(own)])
-        changes = np.abs(self.values[sampled] - values[len(own) :])
-        self._screened_doubt = _most(3 * changes + _SCREENING, self._screened_doubt)
-        self.screened[own] = True
+    # Raising the degree.
 
-    def doubts(self) -> Floats:
-        """How far each candidate that is not refitted in this stage might fall if it were."""
-        # Both the series and its first terms bound the penalty. The later terms can overshoot.
-        later_terms = self._series - self._first_terms
-        unsampled = np.minimum(self._series_doubt, later_terms + self._first_doubt)
-        unsampled = np.where(self.polished, unsampled, self._first_doubt + self._stale_doubts)
-        unsampled[self.screened] = self._screened_doubt
-        sampled = self._sample_doubts + 2 * self._stage_change
-        return np.where(np.isnan(self._earlier), unsampled, 0) + sampled
+    def converge(self, chosen: Ints, tolerance: float) -> None:
+        """Take some candidates to the second degree."""
+        found = self._refits.converge(chosen, tolerance)
+        self._first_terms[chosen] = found.first_terms
+        self._series[chosen] = found.series
+        self._overstatements[chosen] = found.overstatement
+        self.has_converged[chosen] = True
+        self._store(chosen, found.series)
+        self._bound_fall_by_own_hessian()
 
-    def worst_falls(self) -> Floats:
-        """How far each might fall at its next degree, if the others were no guide at all."""
-        fits = self._fits
-        # A penalty is seldom far below the rank.
-        most = np.fmax(fits.first_penalty - fits.rank, 1.0)
-        stale = np.minimum(math.sqrt(self.squares) * (fits.drift / 2 + 2), most)
-        rough = self._overstatements + min(self.squares, 1.0) * (self.certain > 0)
-        return np.where(self.polished, rough, stale)
+    def _bound_fall_by_own_hessian(self) -> None:
+        """A borrowed Hessian is off in proportion to its drift: how far, in standard errors, it was
+        summed from the fit. Some changes, as from separated rows, come even without drift."""
+        fits = self._refits.fits
+        changes = (self._first_terms - fits.first_penalty)[self.has_converged]
+        drift = fits.drift[self.has_converged]
+        rise = _most(changes[drift < 1])
+        fall = _most(-changes[drift < 1])
+        without_drift = _FALL_PER_RISE * rise + _WIDE_MARGIN * fall
 
-    def errors(self) -> tuple[Ints, Floats, Floats]:
-        """The usable candidates refitted in this stage, each with a row of plausible errors from
-        the sampling of rows, and one from stopping the refits early."""
-        chosen = self._sampled()
-        sampling = np.array([self._errors[k][0] for k in chosen])
-        # The estimate of what is unfinished has a wide margin of its own.
-        unfinished = np.array([[self._errors[k][1] / 3] for k in chosen])
-        return np.array(chosen), sampling, unfinished * _signs().take(chosen, axis=0, mode="wrap")
+        by_drift = np.maximum(changes - rise, -changes - fall) / (drift + _LEAST_DRIFT)
+        # This is extrapolated to drifts far beyond those seen, so its margin is doubled.
+        per_drift = _most(2 * _MARGIN * by_drift, self._least_fall_per_drift)
+        self._fall_by_own_hessian = without_drift + per_drift * (fits.drift + _LEAST_DRIFT)
+
+    def refit(self, chosen: Ints, sampled: int | None, budget: float) -> None:
+        """Take some converged candidates to the third degree; see `LoweredRefits.refit`."""
+        found = self._refits.refit(chosen, sampled, budget)
+        values = found.values
+        self._store(chosen, values)
+        self.is_refitted[chosen] = True
+        if sampled is None:
+            return
+        errors = zip(found.sampling_errors, found.stopping_errors, strict=True)
+        self._errors.update(zip(chosen.tolist(), errors, strict=True))
+        self._fall_from_first_terms = self._raised(
+            self._fall_from_first_terms, values - self._first_terms[chosen]
+        )
+        self._fall_from_series = self._raised(self._fall_from_series, values - self._series[chosen])
+        self._change_in_this_stage = _most(
+            np.abs(values - self._last_stage[chosen]), self._change_in_this_stage
+        )
+
+    def _raised(self, bound: float, changes: Floats) -> float:
+        """A bound on a fall, after refits have made some `changes`. Rows of high leverage nearly
+        always raise a penalty, but a level's only event can lower it."""
+        falls = np.maximum(_FALL_PER_RISE * changes, -_MARGIN * changes)
+        return _most(falls + _IRREGULAR_FALL * self._refits.irregular_rows, bound)
+
+    def screen(self, chosen: Ints) -> None:
+        """Refit only the rows of high leverage of some converged candidates, and only roughly.
+
+        The candidates that have had their whole sample are screened too, to see what that misses.
+        """
+        sampled = self._sampled()
+        values = self._refits.refit(np.append(chosen, sampled), 0, _SCREENING_BUDGET).values
+        self._store(chosen, values[: len(chosen)])
+        self.is_screened[chosen] = True
+        missed = np.abs(self.values[sampled] - values[len(chosen) :])
+        self._fall_from_screening = _most(
+            _WIDE_MARGIN * missed + _SCREENING_BUDGET, self._fall_from_screening
+        )
 
     def next_stage(self) -> None:
         """Take the present values as the ones that a larger sample is to improve."""
-        self._sample_doubts = (self._sample_doubts + 2 * self._stage_change) * ~self.refitted
-        self._earlier[list(self._errors)] = self.values[list(self._errors)]
-        self.refitted, self._errors, self._stage_change = self.values == np.inf, {}, 0.0
+        self._fall_by_missed_stages = np.where(self.is_refitted, 0.0, self._fall_by_stages())
+        refitted = list(self._errors)
+        self._last_stage[refitted] = self.values[refitted]
+        self.is_refitted = self.values == np.inf
+        self._errors = {}
+        self._change_in_this_stage = 0.0
+
+    # How far off they may be.
+
+    def _fall_by_stages(self) -> Floats:
+        """How far each might fall by the stages that it has not had, this one among them."""
+        return self._fall_by_missed_stages + _MARGIN * self._change_in_this_stage
+
+    def error_bounds(self) -> Floats:
+        """How far each candidate that is not refitted in this stage might fall if it were."""
+        from_borrowed = self._fall_by_own_hessian + self._fall_from_first_terms
+        # The later terms of a series can overshoot, so its first terms give a second bound.
+        later_terms = self._series - self._first_terms
+        from_series = np.minimum(self._fall_from_series, later_terms + self._fall_from_first_terms)
+        by_first_refits = np.where(self.has_converged, from_series, from_borrowed)
+        by_first_refits[self.is_screened] = self._fall_from_screening
+        was_refitted = ~np.isnan(self._last_stage)
+        return np.where(was_refitted, 0, by_first_refits) + self._fall_by_stages()
+
+    def worst_falls(self) -> Floats:
+        """How far each might fall at its next degree, if the others were no guide to it at all."""
+        refits = self._refits
+        fits = refits.fits
+        # A move of d standard errors changes a row's mean by at most d times the root of its
+        # leverage. And a penalty is seldom far below the rank.
+        by_drift = math.sqrt(refits.squared_leverage) * (fits.drift / 2 + 2)
+        by_own_hessian = np.minimum(by_drift, np.fmax(fits.first_penalty - fits.rank, 1.0))
+        by_refits = self._overstatements
+        if refits.certain_rows:
+            by_refits = by_refits + min(refits.squared_leverage, 1.0)
+        return np.where(self.has_converged, by_refits, by_own_hessian)
+
+    def plausible_errors(self) -> PlausibleErrors:
+        """Those of the usable candidates that have been refitted in this stage."""
+        chosen = self._sampled()
+        sampling, stopping = zip(*(self._errors[k] for k in chosen.tolist()), strict=True)
+        # Newton's estimate of its own error is a bound, so a third of it is like the others.
+        sizes = np.array(stopping)[:, None] / 3
+        return PlausibleErrors(
+            chosen, np.array(sampling), sizes * _signs().take(chosen, axis=0, mode="wrap")
+        )

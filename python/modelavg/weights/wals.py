@@ -19,7 +19,9 @@ PRIORS = {
 }
 """Each goes as `abs(t)^-a exp(-c abs(t)^q)`, with these a, q and c."""
 _REACH = 10.0
+"""The likelihood is nothing beyond this many standard deviations."""
 _MOST_ITERATIONS = 500
+"""The fixed point is approached linearly, as a rule in tens of steps."""
 
 
 def posterior_mean(x: Floats, prior: str) -> Floats:
@@ -59,26 +61,30 @@ def wals(
     fixed point."""
     choice("prior", prior, PRIORS)
     full, design = study.full("method='wals'"), study.design
-    engine, kept = full.engine, np.array(full.kept)
-    is_focus = np.isin(design.schema.owners[kept], [-1, *study.design.keep])
+    engine, kept = full.engine, np.array(full.plan.kept)
+    is_focus = np.isin(design.schema.owners[kept], [-1, *study.regression.keep])
     focus, other = kept[is_focus], kept[~is_focus]
     sigma = math.sqrt(full.scale * study.dispersion())
+    if symmetric is None:
+        # As in the papers: that of least squares has the plain root, and that of GLMs this one.
+        symmetric = not engine.is_quadratic
     theta = full.theta
     for _ in range(_MOST_ITERATIONS):
-        _, gradient, curvature = engine.expand(theta)
-        hessian = curvature.to_array()
-        target, cross = hessian @ theta - gradient, hessian[np.ix_(focus, other)]
+        at = engine.expand(theta)
+        hessian = at.hessian.to_array()
+        target, cross = hessian @ theta - at.gradient, hessian[np.ix_(focus, other)]
         inverse = invert(hessian[np.ix_(focus, focus)])
         residual = hessian[np.ix_(other, other)] - cross.T @ inverse @ cross
         units = (
             1 / np.sqrt(np.maximum(residual.diagonal(), 1e-300))
             if prescale
-            else engine.scaling[1][other]
+            else engine.scaling.scale[other]
         )
         values, vectors = np.linalg.eigh(residual * units * units[:, None])
         root = units[:, None] * vectors / np.sqrt(np.maximum(values, 1e-16 * values.max(initial=0)))
-        if not design.family.has_scale if symmetric is None else symmetric:
+        if symmetric:
             root = root @ vectors.T
+        # The t-ratios of the orthogonalised columns, each of which is shrunk on its own.
         ratios = root.T @ (target[other] - cross.T @ inverse @ target[focus]) / sigma
         before, theta = theta, np.zeros(len(theta))
         theta[other] = sigma * root @ posterior_mean(ratios, prior)
@@ -91,7 +97,7 @@ def wals(
     nothing = CandidateSet(
         terms, np.zeros((0, len(terms)), dtype=bool), "none: every term is shrunk"
     )
-    loglik = engine.loglik(np.array(engine.expand(theta, False)[0]))
+    loglik = engine.loglik(engine.expand(theta, False).value)
     return Weighting(
         engine, nothing, full.fits, np.zeros(0), np.zeros(0), -float(loglik), theta=theta
     )

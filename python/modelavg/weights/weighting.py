@@ -56,11 +56,9 @@ class Weighting:
     def exclusions(self) -> dict[str, int]:
         """The number of candidates excluded for each reason."""
         usable = self.fits.usable
-        flags = (
-            {}
-            if usable.all()
-            else {reason: self.fits.status == code for code, reason in REASONS.items()}
-        )
+        flags = {}
+        if not usable.all():
+            flags = {reason: self.fits.status == status for status, reason in REASONS.items()}
         flags |= {reason: excluded & usable for reason, excluded in self.excluded.items()}
         return {
             reason: count for reason, excluded in flags.items() if (count := int(excluded.sum()))

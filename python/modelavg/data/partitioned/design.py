@@ -10,18 +10,17 @@ import dask
 import numpy as np
 import pandas as pd
 
-import modelavg
 from modelavg import _core
-from modelavg._types import Floats, Ints
+from modelavg._types import Floats, Ints, Label, PerRow
 from modelavg.data.blocks import Codes
 from modelavg.data.build import Recipe, UsedRows
-from modelavg.data.design import Design
+from modelavg.data.design import Design, Groups, LabelledColumn, Totals
 from modelavg.data.encoder import Encoder
 from modelavg.data.frames import Frame
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.partitioned import guards
 from modelavg.data.partitioned.survey import Survey, for_each, raise_first
-from modelavg.data.response import Extent, check_varies
+from modelavg.data.response import Extent
 from modelavg.data.stored import Placement
 from modelavg.data.values import as_labels
 from modelavg.errors import InputError, RowError, unknown
@@ -89,7 +88,7 @@ class _Description:
     placement: Placement
     """Were it the whole table."""
     extent: Extent
-    totals: tuple[float, float]
+    totals: Totals
     has_whole_frequencies: bool
     fingerprint: int
 
@@ -115,7 +114,7 @@ def _identify(partition: _Partition) -> tuple[int, int]:
 def _steady(partition: _Partition, fingerprint: int, version: str) -> _Partition:
     """The partition, if it is the one that was described. It may have been computed again, on a
     worker that has joined since."""
-    guards.check_version(version, modelavg.__version__)
+    guards.check_version(version, _core.__version__)
     if partition.fingerprint != fingerprint:
         raise guards.unsteady()
     return partition
@@ -145,7 +144,7 @@ def _ask(
 ) -> bytes:
     shared = dask.delayed(request, traverse=False)
     answers = [
-        dask.delayed(_answer)(partition, (fingerprint, modelavg.__version__), shared, frequency)
+        dask.delayed(_answer)(partition, (fingerprint, _core.__version__), shared, frequency)
         for partition, fingerprint in zip(partitions, fingerprints, strict=True)
     ]
     while len(answers) > 1:
@@ -189,6 +188,10 @@ def _fold_labels(partition: _Partition, column: str) -> set[Any]:
     return set(_folds_of(partition, column))
 
 
+def _sum(parts: list[Totals]) -> Totals:
+    return Totals(sum(part.observations for part in parts), sum(part.weight for part in parts))
+
+
 def _memory() -> float:
     if (cluster := guards.client()) is None:
         return _LOCAL_MEMORY
@@ -199,7 +202,7 @@ def _memory() -> float:
 def _needed_columns(recipe: Recipe, table: Any, folds: Any) -> Any:
     """The table without the columns that the fit does not read, and with their names as text."""
     frame, wanted = Frame(table._meta), recipe.columns()
-    for option, value in {**recipe.beside, "folds": folds}.items():
+    for option, value in {**recipe.row_options, "folds": folds}.items():
         if value is not None and len(frame.columns_named(value)) != 1:
             raise InputError(f"With a Dask table, {option} is one column's name.")
         wanted += frame.columns_named(value)
@@ -225,7 +228,7 @@ class PartitionedDesign(Design):
     """The input rows from the start of each partition in use to that of the next; first, those
     before any."""
     has_whole_frequencies: bool
-    known_totals: list[tuple[float, float]]
+    known_totals: list[Totals]
     frequency: Frequency | None = None
     passes: Any = field(default_factory=lambda: itertools.count(1))
 
@@ -240,7 +243,7 @@ class PartitionedDesign(Design):
         lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
         raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
         extent = Extent.merged([part.extent for part in described])
-        check_varies(recipe.family, recipe.formula.response.text, extent)
+        recipe.rules.check_varies(recipe.formula.response.text, extent)
         placement = Placement(
             first_row=0,
             centres=np.median([part.placement.centres for part in described], axis=0),
@@ -267,7 +270,7 @@ class PartitionedDesign(Design):
             raise guards.unsteady()
         like = _Partition(survey.exemplar[:1], coding, 0).design
         design = cls(
-            predictor=like.predictor,
+            reader=like.reader,
             sample=like.sample,
             name=like.name,
             success=like.success,
@@ -275,17 +278,15 @@ class PartitionedDesign(Design):
             dropped=survey.dropped,
             missing=survey.missing,
             extent=extent,
-            noise=None,
             partitions=partitions,
             fingerprints=[fingerprint for _, fingerprint in identities],
             lengths=lengths,
             has_whole_frequencies=all(part.has_whole_frequencies for part in described),
             known_totals=[],
         )
-        totals = np.sum([part.totals for part in described], axis=0)
-        return design._under(None, [tuple(totals.tolist())])
+        return design._under(None, [_sum([part.totals for part in described])])
 
-    def _under(self, frequency: Frequency | None, totals: list[Any]) -> "PartitionedDesign":
+    def _under(self, frequency: Frequency | None, totals: list[Totals]) -> "PartitionedDesign":
         ask = partial(_ask, self.partitions, self.fingerprints, self.passes)
         sample = _core.distribute(
             self.sample, self.rows, partial(ask, None), frequency and partial(ask, frequency)
@@ -297,32 +298,35 @@ class PartitionedDesign(Design):
         raise_first([None, *found], self.lengths)
         return found
 
-    def totals(self) -> tuple[float, float]:
+    def totals(self) -> Totals:
         if not self.known_totals:
             found = self._each(
                 lambda part, frequency: part.design.with_frequency(frequency(part)).totals(),
                 self.frequency,
             )
-            self.known_totals.append(tuple(np.sum(found, axis=0).tolist()))
+            self.known_totals.append(_sum(found))
         return self.known_totals[0]
 
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
         if not (self.extent.is_whole if what == "y" else self.has_whole_frequencies):
             self._each(lambda part: MemoryDesign.require_whole(part.design, what, remedy))
 
-    def groups(self, values: Any, option: str) -> tuple[str, list[Any]]:
-        """The column's name and its labels."""
+    def groups(self, values: PerRow, option: str) -> LabelledColumn:
         column = values if isinstance(values, str) else values[0]
         labels = sorted(set().union(*self._each(_fold_labels, column)))
         if len(labels) < 2:
             raise InputError(f"{option} needs at least two different labels.")
-        return column, labels
+        return LabelledColumn(column, labels)
 
     def can_fold(self) -> bool:
         return self.rows >= 50
 
-    def folds(self, count: int, seed: int, given: Any) -> list[tuple[Design, Design]]:
-        column, labels = given or (None, range(count))
+    def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
+        column = None
+        labels: Sequence[Label] = range(count)
+        if isinstance(given, LabelledColumn):
+            column = given.name
+            labels = given.labels
         fold = partial(_in_fold, column, count, seed)
         return [
             (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import modelavg
+from modelavg import _core
 from modelavg.errors import InputError
 
 
@@ -34,11 +34,11 @@ def check_workers() -> None:
     def version() -> str:
         from importlib import import_module
 
-        return import_module("modelavg").__version__
+        return import_module("modelavg._core").__version__
 
     if (cluster := client()) is not None:
         for found in cluster.run(version).values():
-            check_version(modelavg.__version__, found)
+            check_version(_core.__version__, found)
 
 
 def fingerprint(columns: Iterable[Any], rows: int) -> int:

@@ -116,7 +116,9 @@ def _measured(table: Any, recipe: Recipe) -> tuple[int, Any]:
 
 def _gather(table: Any, recipe: Recipe, names: list[str]) -> tuple[Any, Any]:
     rows = UsedRows.of(recipe, Frame(table))
-    return _used(table, rows)[names], rows.beside.get("frequency", np.ones(rows.scope.rows))
+    return _used(table, rows)[names], rows.row_data.numbers.get(
+        "frequency", np.ones(rows.scope.rows)
+    )
 
 
 def _learn_states(parts: Sequence[Any], recipe: Recipe, rows: int) -> dict[str, Any]:

@@ -18,8 +18,10 @@ from modelavg._types import Floats, Ints
 from modelavg.covariance import invert
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.schema import array_schema
-from modelavg.families import BINOMIAL
 from modelavg.fitting.full_model import FullModel
+from modelavg.fitting.regression import Regression
+from modelavg.likelihoods.base import Likelihood, RowLosses
+from modelavg.progress import monitor
 
 _BURN_IN, _THINNING = 15, 5
 """Rounds before the first table, and between tables. Their correlation is about the share of the
@@ -27,61 +29,27 @@ information that is missing, to the power of the rounds between them."""
 _GRID = np.linspace(-6, 6, 49)
 """Where a missing value's density is tabulated, in its standard deviations."""
 _ZOOMS = 2
-
-Loss = Callable[[Ints, Floats], Floats]
-"""The negative log-likelihood of the rows with some positions, at columns of linear predictors."""
-
-
-def _variance_of_counts(
-    y: Floats, mean: Floats, copies: Floats, least: float
-) -> tuple[float, float]:
-    """The a and b of a variance `a mu + b mu^2`, where a is at least `least`."""
-    from scipy.optimize import nnls
-
-    # The squared residuals are weighted by their rough size, so that no row decides alone.
-    root = np.sqrt(copies) / (mean + mean.mean()) ** 1.5
-    columns = np.column_stack([mean, mean**2]) * root[:, None]
-    sizes = np.linalg.norm(columns, axis=0)
-    extra, b = nnls(columns / sizes, ((y - mean) ** 2 - least * mean) * root)[0] / sizes
-    return least + extra, b
-
-
-def _loss(design: MemoryDesign, eta: Floats, dispersion: float) -> Loss:
-    y, trials = design.response.y[:, None], design.response.trials
-    if design.family.has_scale:
-        return lambda rows, eta: (y[rows] - eta) ** 2 / (2 * dispersion)
-    if design.family is BINOMIAL:
-        weight = np.ones_like(y) if trials is None else trials[:, None]
-        return lambda rows, eta: weight[rows] * (np.logaddexp(0, eta) - y[rows] * eta) / dispersion
-    # The negative binomial's, which lets an overdispersed count say no more than it knows.
-    mean = design.family.mean(eta)
-    a, b = _variance_of_counts(y[:, 0], mean, design.frequency, design.event_size)
-    b = max(b, 1e-9 * a / mean.max())
-    return lambda rows, eta: (
-        (y[rows] / a + 1 / b) * np.logaddexp(0, eta + np.log(b / a)) - y[rows] / a * eta
-    )
+"""Times that the grid is narrowed to the density, which a large count can make very sharp."""
 
 
 def _draw_regression(
-    design: MemoryDesign, x: Floats, rng: np.random.Generator
-) -> tuple[Floats, Floats, Loss]:
+    design: MemoryDesign, family: Likelihood, x: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats, RowLosses]:
     """Slopes from their large-sample posterior, with the linear predictor and the loss."""
-    predictor = replace(design.predictor, schema=array_schema(x.shape[1]))
-    own = MemoryDesign.of_blocks(predictor, [x], design.response, design.origin)
-    full, response = FullModel(own, "Imputing"), design.response
-    offset = 0.0 if response.offset is None else response.offset
-    centre, scale = full.engine.scaling
-    standardised = (np.column_stack([np.ones(len(x)), x]) - centre) / scale
-    eta = standardised @ full.theta + offset
-    dispersion = full.dispersion
-    if design.family.has_scale:
-        dispersion *= full.freedom / rng.chisquare(full.freedom)
-    weight = design.frequency * design.family.variance(eta)
-    weight *= 1.0 if response.trials is None else response.trials
+    response = design.response
+    reader = replace(design.reader, schema=array_schema(x.shape[1]))
+    own = MemoryDesign.of_blocks(reader, [x], response, design.origin)
+    full = FullModel(Regression.of(own, family), "Imputing")
+    scaling = full.engine.scaling
+    standardised = scaling.standardise(np.column_stack([np.ones(len(x)), x]))
+    dispersion = full.likelihood.draw_dispersion(full, rng)
     # Noise on the rows, not on the coefficients, makes a draw ignore how the columns are coded.
-    score = standardised.T @ (np.sqrt(weight * dispersion) * rng.standard_normal(len(x)))
+    variances = full.core.row_information(monitor(), full.theta) * dispersion
+    score = standardised.T @ (np.sqrt(variances) * rng.standard_normal(len(x)))
     theta = full.theta + full.inverse.times(score[None])[0]
-    return (theta / scale)[1:], standardised @ theta + offset, _loss(design, eta, dispersion)
+    fitted = standardised @ full.theta + response.offsets()
+    losses = full.likelihood.row_losses(own, response, fitted, dispersion)
+    return (theta / scaling.scale)[1:], standardised @ theta + response.offsets(), losses
 
 
 def _draw_covariate_law(
@@ -117,7 +85,9 @@ def _draw_by_table(
     return points[:, 0] + step * (cells_below.sum(axis=1) - 0.5)
 
 
-def draws(design: MemoryDesign, gaps: Floats, others: Floats, seed: int) -> Iterator[Floats]:
+def draws(
+    design: MemoryDesign, family: Likelihood, gaps: Floats, others: Floats, seed: int
+) -> Iterator[Floats]:
     """Copies of the standardised columns `gaps` with their missing values drawn, without end.
 
     `design` has the response, and `others` the complete covariates, of full rank.
@@ -125,7 +95,7 @@ def draws(design: MemoryDesign, gaps: Floats, others: Floats, seed: int) -> Iter
     rng, lacking = np.random.default_rng(seed), np.isnan(gaps)
     x = np.hstack([np.where(lacking, 0.0, gaps), others])
     for done in itertools.count(1):
-        slopes, eta, loss = _draw_regression(design, x, rng)
+        slopes, eta, loss = _draw_regression(design, family, x, rng)
         for k, rows in enumerate(map(np.flatnonzero, lacking.T)):
             mean, deviation = _draw_covariate_law(
                 x[:, k], np.delete(x, k, 1), design.frequency, rng
@@ -139,7 +109,7 @@ def draws(design: MemoryDesign, gaps: Floats, others: Floats, seed: int) -> Iter
 
 
 def _log_density(
-    loss: Loss,
+    loss: RowLosses,
     rows: Ints,
     rest: Floats,
     slope: float,

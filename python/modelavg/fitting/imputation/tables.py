@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._types import Floats
+from modelavg._types import Floats, Table
 from modelavg.data.blocks import as_matrix
 from modelavg.data.build import Recipe, UsedRows, check_rows_left
 from modelavg.data.encoder import Encoder
@@ -16,8 +16,8 @@ from modelavg.data.frames import Frame
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.values import Labels, as_numbers, is_dates, is_pandas, missing
 from modelavg.errors import InputError
-from modelavg.families import BINOMIAL, POISSON
 from modelavg.fitting.imputation import gibbs
+from modelavg.likelihoods.base import Likelihood
 
 
 def _columns_with_gaps(recipe: Recipe, frame: Frame) -> list[str]:
@@ -41,7 +41,7 @@ def _known(recipe: Recipe, frame: Frame, gaps: list[str]) -> tuple[MemoryDesign,
     """The design of the rows that lack nothing else, and its columns."""
     terms = tuple(term for term in recipe.formula.terms if term[0].text not in gaps)
     formula = replace(recipe.formula, terms=terms)
-    rows = UsedRows.of(replace(recipe, formula=formula, error_cov=None), frame)
+    rows = UsedRows.of(replace(recipe, formula=formula), frame)
     check_rows_left(len(frame), rows.origin.dropped)
     encoder, blocks = Encoder.learn(formula, rows.scope)
     design = rows.design(encoder, blocks)
@@ -64,15 +64,6 @@ def _orthogonal(columns: Floats) -> Floats:
     return vectors[:, sizes > 1e-7 * sizes.max(initial=0)] * np.sqrt(len(columns))
 
 
-def _response_columns(design: MemoryDesign) -> list[Floats]:
-    """The response on the scale on which the model is linear."""
-    y, offset = design.response.y, design.response.offset
-    offset = np.zeros(design.rows) if offset is None else offset
-    if design.family is BINOMIAL:
-        return [y, offset]
-    return [(np.log(y + design.event_size / 2) if design.family is POISSON else y) - offset]
-
-
 def _seeded(imputer: Any, state: int, centre: Floats, scale: Floats) -> Any:
     """A copy that draws from its posterior, with any bounds in standardised units."""
     from sklearn.base import clone
@@ -90,12 +81,10 @@ def _seeded(imputer: Any, state: int, centre: Floats, scale: Floats) -> Any:
 
 
 def _imputer_draws(
-    imputer: Any, design: MemoryDesign, given: Floats, others: Floats, seed: int
+    imputer: Any, response: list[Floats], given: Floats, others: Floats, seed: int
 ) -> Iterator[Floats]:
     """A scikit-learn imputer's draws. Its penalty or distance must not depend on any units."""
-    columns, centre, scale = _standardised(
-        np.column_stack([given, *_response_columns(design), others])
-    )
+    columns, centre, scale = _standardised(np.column_stack([given, *response, others]))
     gaps, rng = columns[:, : given.shape[1]], np.random.default_rng(seed)
     observed = ~np.isnan(gaps)
     while True:
@@ -116,7 +105,9 @@ def _ridge_imputer(gaps: int) -> Any:
     return IterativeImputer(skip_complete=True, max_iter=1 if gaps == 1 else 10)
 
 
-def impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> list[Any]:
+def impute(
+    recipe: Recipe, family: Likelihood, data: Table, imputer: Any, count: int, seed: int
+) -> list[Table]:
     """Tables in which the covariates are filled in, given the other terms and the response."""
     if not is_pandas(data, "DataFrame") or not (
         imputer is None or hasattr(imputer, "fit_transform")
@@ -125,6 +116,7 @@ def impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> li
             "Imputing needs a pandas table, and any imputer must be scikit-learn's. "
             "Or pass a list of imputed tables."
         )
+    family = family.without_corrections()
     frame = Frame(data)
     if not (gaps := _columns_with_gaps(recipe, frame)):
         return [data]
@@ -141,9 +133,10 @@ def impute(recipe: Recipe, data: Any, imputer: Any, count: int, seed: int) -> li
         imputer = _ridge_imputer(len(gaps))
     standardised, centre, scale = _standardised(given)
     if imputer is None:
-        draws = gibbs.draws(design, standardised, _orthogonal(others), seed)
+        draws = gibbs.draws(design, family, standardised, _orthogonal(others), seed)
     else:
-        draws = _imputer_draws(imputer, design, given, others, seed)
+        response = family.given(design).linearised(design.response)
+        draws = _imputer_draws(imputer, response, given, others, seed)
     tables = []
     for drawn in islice(draws, count):
         filled = original.copy()

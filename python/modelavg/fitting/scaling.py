@@ -1,0 +1,24 @@
+"""Between coefficients of standardised columns, `theta`, and those in their own units, `beta`."""
+
+from dataclasses import dataclass
+
+from modelavg._types import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """A standardised column is the original less its centre, over its scale. The first column is
+    the intercept. Arrays of coefficients or gradients have the columns along their last axis."""
+
+    centre: Floats
+    scale: Floats
+
+    def unscale(self, theta: Floats) -> Floats:
+        """The coefficients in the columns' own units."""
+        beta = theta / self.scale
+        beta[..., 0] -= beta @ self.centre
+        return beta
+
+    def standardise(self, gradients: Floats) -> Floats:
+        """Gradients in `beta`, as gradients in `theta`."""
+        return (gradients - gradients[..., :1] * self.centre) / self.scale

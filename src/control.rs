@@ -70,7 +70,8 @@ fn share<T: Send, U: Send>(
     work: impl Fn(T) -> U + Sync,
 ) -> Vec<U> {
     let helpers = pool.current_num_threads().min(items.len() - 1);
-    let (queue, done) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let done = Mutex::new(Vec::new());
     let next = || queue.lock().expect("taking an item cannot panic").next();
     let take_turns = || {
         let own: Vec<_> = std::iter::from_fn(next).map(|(k, item)| (k, work(item))).collect();
@@ -125,7 +126,9 @@ pub fn runs(
     budget: usize,
     cost: impl Fn(usize) -> usize,
 ) -> Vec<std::ops::Range<usize>> {
-    let (mut runs, mut start, mut spent) = (Vec::new(), 0, 0);
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut spent = 0;
     for item in 0..count {
         spent += cost(item);
         if spent >= budget || item + 1 == count {

@@ -49,7 +49,8 @@ impl Distinct {
         if !(FEWEST_ROWS..u32::MAX as usize).contains(&storage.rows) || !has_repeats(storage) {
             return None;
         }
-        let (mut seen, mut firsts) = (FxHashMap::default(), Vec::new());
+        let mut seen = FxHashMap::default();
+        let mut firsts = Vec::new();
         let mut groups = Vec::with_capacity(storage.rows);
         for row in 0..storage.rows {
             let group = match seen.entry(hash(storage, row)) {

@@ -69,7 +69,8 @@ impl Layout {
     /// Lays out the columns at some positions of the sample's view.
     pub fn new(sample: &Sample, columns: &[usize]) -> Self {
         let stored = &sample.table.storage.factors;
-        let (mut dense, mut used) = (Vec::new(), Vec::new());
+        let mut dense = Vec::new();
+        let mut used = Vec::new();
         for &column in columns {
             match sample.columns[column] {
                 Column::Dense(stored) => dense.push(stored),
@@ -81,7 +82,8 @@ impl Layout {
         used.dedup();
         let (mut factors, mut starts, mut width) = (Vec::new(), vec![0; stored.len()], dense.len());
         for factor in used {
-            let (levels, slope) = (stored[factor].levels, stored[factor].slope);
+            let levels = stored[factor].levels;
+            let slope = stored[factor].slope;
             factors.push(FactorSlots { factor, start: width, levels, slope });
             starts[factor] = width;
             width += levels;
@@ -149,13 +151,15 @@ impl Layout {
 
     /// The same for a quadratic function.
     pub fn quadratic_cost(&self) -> usize {
-        let (dense, factors) = (self.dense.len(), self.factors.len());
+        let dense = self.dense.len();
+        let factors = self.factors.len();
         dense * (dense + 6) / 2 + 6 * factors * (2 * dense + factors)
     }
 
     /// The same for a cubic function.
     pub fn cubic_cost(&self) -> usize {
-        let (dense, all) = (self.dense.len(), self.dense.len() + self.factors.len());
+        let dense = self.dense.len();
+        let all = self.dense.len() + self.factors.len();
         (dense + 3).pow(3) / 6 + 2 * (all.pow(3) - dense.pow(3))
     }
 
@@ -178,7 +182,8 @@ impl Layout {
         scratch: &mut [Lane; TILE],
         out: &mut [f64],
     ) {
-        let (x, stride) = (block.dense(self), self.stride());
+        let x = block.dense(self);
+        let stride = self.stride();
         kernels::gram(x, weight, scratch, out, stride);
         if self.factors.is_empty() {
             return;
@@ -215,7 +220,9 @@ impl Layout {
     /// Where [`Self::add_gram`] sums the product of two slots, unless that is always zero.
     #[inline]
     pub fn place(&self, a: usize, b: usize) -> Option<usize> {
-        let (later, earlier, stride) = (a.max(b), a.min(b), self.stride());
+        let later = a.max(b);
+        let earlier = a.min(b);
+        let stride = self.stride();
         if a != b {
             return (earlier + 1 < stride).then_some(later * stride + earlier);
         }

@@ -160,7 +160,8 @@ impl Sample {
 
     /// The same rows with only some of the terms in view.
     pub fn select(&self, terms: &[usize]) -> Self {
-        let (mut columns, mut ranges) = (vec![self.columns[0]], Vec::new());
+        let mut columns = vec![self.columns[0]];
+        let mut ranges = Vec::new();
         for &term in terms {
             let start = columns.len();
             columns.extend_from_slice(&self.columns[self.terms[term].clone()]);

@@ -63,7 +63,8 @@ impl Storage {
     fn allocate(rows: usize, width: usize, factors: Vec<Factor>) -> Result<Self> {
         let height = rows.next_multiple_of(PADDING).min(BLOCK);
         let bytes = rows.next_multiple_of(height) * width * size_of::<f64>();
-        let (mut options, large) = (MmapOptions::new(), bytes >= 4 << 20);
+        let mut options = MmapOptions::new();
+        let large = bytes >= 4 << 20;
         if !large {
             options.populate();
         }
@@ -100,7 +101,8 @@ impl Storage {
                 let (mut extremes, mut centres) =
                     (vec![[f64::INFINITY, f64::NEG_INFINITY, 0.0]; columns_in_task], Vec::new());
                 for (k, values) in values.chunks_mut(height).enumerate() {
-                    let (top, column) = ((block + k / width) * height, first + k % width);
+                    let top = (block + k / width) * height;
+                    let column = first + k % width;
                     let values = &mut values[..height.min(rows - top)];
                     let Some(source) = column.checked_sub(1).map(|column| &sources[column]) else {
                         values.fill(1.0);
@@ -149,7 +151,8 @@ impl Storage {
         let scalings = storage.scalings.clone();
         map(storage.tasks(blocks_in_task, columns_in_task), |(block, first, values)| {
             for (k, values) in values.chunks_mut(height).enumerate() {
-                let (top, column) = ((block + k / width) * height, first + k % width);
+                let top = (block + k / width) * height;
+                let column = first + k % width;
                 standardise(
                     &mut values[..height.min(rows - top)],
                     scalings[column].centre,
@@ -162,7 +165,8 @@ impl Storage {
 
     /// Pieces of the values, each with its first block and first column.
     fn tasks(&mut self, blocks: usize, columns: usize) -> Vec<(usize, usize, &mut [f64])> {
-        let (height, width) = (self.height, self.scalings.len());
+        let height = self.height;
+        let width = self.scalings.len();
         let groups = bytemuck::cast_slice_mut(&mut self.values).chunks_mut(blocks * height * width);
         groups
             .enumerate()
@@ -179,7 +183,8 @@ impl Storage {
             .map(|f| Factor { codes: crate::linalg::gather(&f.codes, rows), ..*f });
         let mut copy = Self::allocate(rows.len(), self.scalings.len(), factors.collect())?;
         copy.scalings.clone_from(&self.scalings);
-        let (height, width) = (copy.height, self.scalings.len());
+        let height = copy.height;
+        let width = self.scalings.len();
         map(copy.tasks(1, width), |(block, _, values)| {
             for (column, values) in values.chunks_mut(height).enumerate() {
                 for (value, &row) in values.iter_mut().zip(&rows[block * height..]) {

@@ -64,21 +64,25 @@ impl<S: Simd, const N: usize> Pack<S, N> {
     /// The lesser of each lane and `limit`.
     #[inline(always)]
     pub fn at_most(self, limit: f64) -> Self {
-        let (simd, most) = (self.0, self.splat(limit));
+        let simd = self.0;
+        let most = self.splat(limit);
         each!(self, k => simd.min_f64s(most.1[k], self.1[k]))
     }
 
     /// The nearest value within `limit` of zero.
     #[inline(always)]
     pub fn clamp(self, limit: f64) -> Self {
-        let (simd, least, capped) = (self.0, self.splat(-limit), self.at_most(limit));
+        let simd = self.0;
+        let least = self.splat(-limit);
+        let capped = self.at_most(limit);
         each!(self, k => simd.max_f64s(least.1[k], capped.1[k]))
     }
 
     /// `yes` in the lanes that are above zero, and `no` in the others.
     #[inline(always)]
     pub fn if_positive(self, yes: Self, no: Self) -> Self {
-        let (simd, zero) = (self.0, self.0.splat_f64s(0.0));
+        let simd = self.0;
+        let zero = self.0.splat_f64s(0.0);
         each!(self, k => simd.select_f64s(simd.greater_than_f64s(self.1[k], zero), yes.1[k], no.1[k]))
     }
 }

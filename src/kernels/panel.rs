@@ -23,7 +23,8 @@ pub struct Wide(pub [f64; PANEL]);
 static KEPT: [Wide; 1 << PANEL] = {
     let (mut table, mut k) = ([Wide([0.0; PANEL]); 1 << PANEL], 0);
     while k < PANEL << PANEL {
-        let (bits, lane) = (k / PANEL, k % PANEL);
+        let bits = k / PANEL;
+        let lane = k % PANEL;
         table[bits].0[lane] = (1 - (bits >> lane & 1)) as f64;
         k += 1;
     }
@@ -72,7 +73,8 @@ impl<S: Simd> Part<S> {
     /// The weights of some rows, with zeros in the lanes that leave them out.
     #[inline(always)]
     fn weights(self, weight: &[f64], excluded: &[u8], first: usize) -> Pack<S, ROWS> {
-        let (mut pack, excluded) = (self.spread(weight, first), &excluded[first..first + ROWS]);
+        let mut pack = self.spread(weight, first);
+        let excluded = &excluded[first..first + ROWS];
         if excluded != [0; ROWS] {
             for (lane, &bits) in pack.1.iter_mut().zip(excluded) {
                 *lane = self.0.mul_f64s(*lane, self.load(&KEPT[bits as usize]));
@@ -252,13 +254,15 @@ kernel! {
         simd, models: usize, x: Covariates<'a>, coefficients: &'a [Wide], entries: &'a [Wide],
         stride: usize, out: [&'a mut [Wide]; 2],
     ) -> () {
-        let (dense, [predictors, forms]) = (x.dense.chosen.len(), out);
+        let dense = x.dense.chosen.len();
+        let [predictors, forms] = out;
         for part in 0..models.div_ceil(S::F64_LANES) {
             let part = Part(simd, part);
             let zero = part.repeat(&Wide::default());
             for first in (0..x.dense.rows).step_by(ROWS) {
                 part.store_rows(predictors, first, part.predict(x, first, coefficients, zero));
-                let (column, mut form) = (|slot| x.dense.get(slot), zero);
+                let column = |slot| x.dense.get(slot);
+                let mut form = zero;
                 for a in 0..dense {
                     let mut line = zero;
                     for (b, entry) in entries[a * stride..][..=a].iter().enumerate() {
@@ -268,7 +272,8 @@ kernel! {
                 }
                 for (k, factor) in x.factors.iter().enumerate() {
                     let entries = &entries[factor.slots.start * stride..];
-                    let (lines, mut line) = (places(factor, first, stride), zero);
+                    let lines = places(factor, first, stride);
+                    let mut line = zero;
                     for b in 0..dense {
                         line = part.spread(column(b), first).mul_add(part.look_up(&entries[b..], lines), line);
                     }
@@ -307,7 +312,8 @@ kernel! {
                 }
                 for (k, factor) in x.factors.iter().enumerate() {
                     let sums = &mut sums[factor.slots.start * stride..];
-                    let (lines, left) = (places(factor, first, stride), part.sloped(factor, first, weight));
+                    let lines = places(factor, first, stride);
+                    let left = part.sloped(factor, first, weight);
                     for b in 0..dense {
                         part.tally(&mut sums[b..], lines, left * part.spread(x.dense.get(b), first));
                     }

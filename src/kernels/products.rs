@@ -203,7 +203,8 @@ pub fn gram(
     stride: usize,
 ) {
     // The short tile goes first, where the triangle is narrow.
-    let (mut first, mut end) = (0, (x.chosen.len() + TILE - 1) % TILE + 1);
+    let mut first = 0;
+    let mut end = (x.chosen.len() + TILE - 1) % TILE + 1;
     while end <= x.chosen.len() {
         for (lane, column) in scratch.iter_mut().zip(first..end) {
             multiply(weight, x.get(column), lane);

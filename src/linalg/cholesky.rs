@@ -148,8 +148,9 @@ impl Cholesky {
     /// The inverse matrix, without its entries between two different levels. No row of the table
     /// meets those, so leverages and traces never need them.
     pub fn inverse(&self) -> Matrix {
-        let (count, others, within) =
-            (self.levels.len(), self.within.size(), self.within.inverse());
+        let count = self.levels.len();
+        let others = self.within.size();
+        let within = self.within.inverse();
         if count == 0 {
             return Matrix::dense(others, within);
         }
@@ -161,7 +162,8 @@ impl Cholesky {
         let mut inverse = Matrix::zeros(self.size(), vec![self.levels.clone()]);
         let mut diagonal: Vec<f64> = scales.iter().map(|scale| scale * scale).collect();
         for (k, row) in inverse.full_rows().enumerate() {
-            let (pulls, line) = (&pulls[k * count..][..count], &mut inverse[row]);
+            let pulls = &pulls[k * count..][..count];
+            let line = &mut inverse[row];
             let (before, after) = within[k * others..][..others].split_at(self.levels.start);
             line[..self.levels.start].copy_from_slice(before);
             add_scaled(&mut line[self.levels.clone()], -1.0, pulls);
@@ -178,7 +180,9 @@ impl Cholesky {
 
     /// The whole inverse matrix.
     pub fn dense_inverse(&self) -> Matrix {
-        let (partial, size, count) = (self.inverse(), self.size(), self.levels.len());
+        let partial = self.inverse();
+        let size = self.size();
+        let count = self.levels.len();
         if count == 0 {
             return partial;
         }

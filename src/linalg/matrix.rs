@@ -48,7 +48,8 @@ pub fn runs_by<T: PartialEq>(
     count: usize,
     group: impl Fn(usize) -> Option<T>,
 ) -> Vec<Range<usize>> {
-    let (mut runs, mut start) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut start = 0;
     for end in 1..=count {
         if end == count || group(end).is_none() || group(end) != group(start) {
             if end - start >= SHORTEST_RUN {
@@ -80,7 +81,8 @@ impl Matrix {
         for pair in vectors.flat_map(|entries| entries.windows(2)) {
             earliest[pair[1].0] = earliest[pair[1].0].max(pair[0].0 + 1);
         }
-        let (mut run, mut start) = (0..0, 0);
+        let mut run = 0..0;
+        let mut start = 0;
         for (column, &earliest) in earliest.iter().enumerate() {
             start = start.max(earliest);
             if column + 1 - start > run.len() {
@@ -199,8 +201,8 @@ impl Matrix {
     pub fn for_each_pair(&self, mut visit: impl FnMut(usize, usize, f64)) {
         self.levels().zip(&self.diagonal).for_each(|(level, &entry)| visit(level, level, entry));
         for row in self.full_rows() {
-            let (line, later_levels) =
-                (&self[row], self.levels.start.max(row + 1)..self.levels.end);
+            let line = &self[row];
+            let later_levels = self.levels.start.max(row + 1)..self.levels.end;
             (0..=row).chain(later_levels).for_each(|column| visit(row, column, line[column]));
         }
     }

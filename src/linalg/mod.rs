@@ -19,7 +19,8 @@ pub type Sparse = Vec<(usize, f64)>;
 
 /// The product of two matrices, row after row.
 pub fn product(left: MatRef<f64>, right: MatRef<f64>) -> Vec<f64> {
-    let (rows, columns) = (left.nrows(), right.ncols());
+    let rows = left.nrows();
+    let columns = right.ncols();
     let mut values = memory::zeros(rows * columns);
     let out = MatMut::from_row_major_slice_mut(&mut values, rows, columns);
     faer::linalg::matmul::matmul(out, Accum::Replace, left, right, 1.0, Par::Seq);

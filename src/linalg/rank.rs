@@ -27,9 +27,12 @@ fn dependent(
 ) -> Vec<(usize, Sparse)> {
     let rounding = 1e-14 * ((rows as f64).sqrt() / 10.0).max(2.0);
     let (elimination, within) = Elimination::new(gram, levels, others);
-    let (mut factor, mut kept, mut dropped) = (Triangle::default(), Vec::new(), Vec::new());
+    let mut factor = Triangle::default();
+    let mut kept = Vec::new();
+    let mut dropped = Vec::new();
     for (place, &column) in others.iter().enumerate() {
-        let (line, diagonal) = (&within[place * others.len()..], gram.get(column, column));
+        let line = &within[place * others.len()..];
+        let diagonal = gram.get(column, column);
         let mut entries = gather(line, &kept);
         let pivot = factor.pivot(&mut entries, line[place]);
         if pivot <= 1e-6 * diagonal {
@@ -90,8 +93,9 @@ impl Basis {
         let (present, empty): (Vec<usize>, Vec<usize>) =
             columns.iter().partition(|&&column| gram.get(column, column) > 0.0);
         let run = longest(&gram.runs_among(&present));
-        let (before, levels, after) =
-            (&present[..run.start], &present[run.clone()], &present[run.end..]);
+        let before = &present[..run.start];
+        let levels = &present[run.clone()];
+        let after = &present[run.end..];
         let mut repeats = dependent(gram, levels, &[before, after].concat(), rows);
         // The levels were taken first, but the columns before them have the better claim.
         let wronged = repeats.iter().filter(|(column, _)| before.contains(column));
@@ -159,7 +163,8 @@ mod tests {
             let [found, expected] = [Some(2..22), None].map(|run| {
                 let mut gram = Matrix::zeros(24, Vec::from_iter(run));
                 for i in (0..210usize).filter(|i| i % 21 != 6 && i % 21 >= baseline) {
-                    let (level, x) = (i % 21, i as f64);
+                    let level = i % 21;
+                    let x = i as f64;
                     let mut row = vec![(0, 1.0), (1, x.sin()), (22, x.cos()), (23, level as f64)];
                     row.extend((level > 0).then_some((level + 1, 1.0)));
                     gram.add_outer(1.0, &row);
@@ -179,7 +184,8 @@ mod tests {
     fn the_later_of_dependent_columns_is_dropped() {
         let mut gram = Matrix::zeros(4, Vec::new());
         for i in 0..9 {
-            let (a, b) = (f64::from(i).sin(), f64::from(i).cos());
+            let a = f64::from(i).sin();
+            let b = f64::from(i).cos();
             gram.add_outer(1.0, &[(0, a), (1, b), (2, 2.0 * a - b), (3, a * b)]);
         }
         let basis = Basis::of_all(&gram, 9);

@@ -37,7 +37,8 @@ impl LeastSquares {
         };
         let scalings = &sample.table.storage.scalings;
         let standardise = |entry: &ErrorCovariance| {
-            let (a, b) = (stored(entry.columns[0])?, stored(entry.columns[1])?);
+            let a = stored(entry.columns[0])?;
+            let b = stored(entry.columns[1])?;
             let value = entry.value / scalings[a].scale() / scalings[b].scale();
             Some(ErrorCovariance { columns: [a, b], value })
         };

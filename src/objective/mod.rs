@@ -85,7 +85,8 @@ pub trait Objective: Send + Sync {
 
     /// About the information on the intercept in that fit.
     fn null_information(&self, totals: &Totals) -> f64 {
-        let (family, mean) = (self.family(), totals.all.response / totals.all.weight);
+        let family = self.family();
+        let mean = totals.all.response / totals.all.weight;
         totals.all.weight * family.terms_of_row(family.link(mean), mean).variance
     }
 

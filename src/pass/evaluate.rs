@@ -149,7 +149,8 @@ impl<'a> Tile<'a> {
     }
 
     fn add_panel(&self, block: &Block, scratch: &mut Scratch, sums: &mut Aligned) {
-        let (layout, models) = (&self.predictor.layout, self.predictor.models());
+        let layout = &self.predictor.layout;
+        let models = self.predictor.models();
         let mut excluded = [0; BLOCK];
         for (k, rows) in self.excluded.iter().enumerate() {
             rows[block.among(rows)].iter().for_each(|row| excluded[row - block.first] |= 1 << k);

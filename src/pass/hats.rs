@@ -71,7 +71,8 @@ impl<'a> Hats<'a> {
     ) {
         match self {
             Self::Panel { predictor, inverses } => {
-                let (layout, models) = (&predictor.layout, predictor.models());
+                let layout = &predictor.layout;
+                let models = predictor.models();
                 let x = Covariates { dense: block.dense(layout), factors: &layout.codes(block) };
                 let out = scratch.wide.each_mut().map(|wide| &mut wide[..]);
                 predict_with_forms(models, x, predictor.panel(), &inverses.0, layout.stride(), out);

@@ -39,7 +39,8 @@ struct Crossing {
 
 impl Form {
     fn coded(layout: &Layout, factor: &Cholesky) -> Self {
-        let (inverse, columns) = (factor.inverse(), layout.columns_by_slot());
+        let inverse = factor.inverse();
+        let columns = layout.columns_by_slot();
         // A slot without a column, such as a baseline's, has zeros.
         let entry =
             |a: usize, b: usize| columns[a].zip(columns[b]).map_or(0.0, |(a, b)| inverse.get(a, b));
@@ -101,7 +102,8 @@ impl<'a> Leverage<'a> {
                 }
             }
             Form::Coded { dense, diagonal, crossings } => {
-                let (x, codes) = (block.dense(&self.layout), self.layout.codes(block));
+                let x = block.dense(&self.layout);
+                let codes = self.layout.codes(block);
                 for (tile, first) in dense.iter().zip((0..).step_by(TILE)) {
                     let count = TILE.min(x.chosen.len() - first);
                     combine(x, tile, &Lane::ZERO, &mut scratch[..count]);

@@ -50,13 +50,15 @@ impl Moment<'_> {
     /// One entry of a third moment, by column.
     pub fn entry(&self, sums: &[f64], columns: [usize; 3]) -> f64 {
         let [a, b, c] = columns.map(|column| self.submodel.layout.slots[column]);
-        let (most, least) = (a.max(b).max(c), a.min(b).min(c));
+        let most = a.max(b).max(c);
+        let least = a.min(b).min(c);
         sums[layer(most) + (a + b + c - most - least) * (most + 1) + least]
     }
 
     fn add_cubic(&self, block: &Block, scratch: &mut Scratch, sums: &mut [f64]) {
         let layout = &self.submodel.layout;
-        let (x, weight) = (block.dense(layout), &scratch.weights[0][..block.rows]);
+        let x = block.dense(layout);
+        let weight = &scratch.weights[0][..block.rows];
         for a in 0..layout.dense.len() {
             kernels::multiply(weight, x.get(a), &mut scratch.eta[0]);
             kernels::gram(

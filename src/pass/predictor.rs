@@ -81,7 +81,8 @@ impl<'a> Predictor<'a> {
 
     /// Sets `eta[k]` to `start` plus the linear predictor of a tile's model k.
     pub fn predict(&self, block: &Block, start: &[f64], eta: &mut [Lane; TILE]) {
-        let (coefficients, eta) = (self.coefficients.as_chunks().0, &mut eta[..self.models()]);
+        let coefficients = self.coefficients.as_chunks().0;
+        let eta = &mut eta[..self.models()];
         combine(block.dense(&self.layout), coefficients, start, eta);
         if !self.layout.factors.is_empty() {
             look_up(&self.layout.codes(block), coefficients, eta);

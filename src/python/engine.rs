@@ -204,7 +204,8 @@ impl PyEngine {
         tolerance: f64,
         starts: Option<PyReadonlyArray2<f64>>,
     ) -> PyResult<PyFits> {
-        let (py, sample) = (monitor.py(), self.engine.sample());
+        let py = monitor.py();
+        let sample = self.engine.sample();
         let members = members_of(sample, &members)?;
         let starts = starts.as_ref().map(|starts| betas_of(sample, members, starts)).transpose()?;
         let penalty =
@@ -253,8 +254,10 @@ impl PyEngine {
         first: PyReadonlyArray1<f64>,
         second: PyReadonlyArray1<f64>,
     ) -> PyResult<PyForms> {
-        let (py, sample) = (monitor.py(), self.engine.sample());
-        let (members, hessian) = (members_of(sample, &members)?, hessian.single()?);
+        let py = monitor.py();
+        let sample = self.engine.sample();
+        let members = members_of(sample, &members)?;
+        let hessian = hessian.single()?;
         let vectors = [coefficients(sample, &first)?, coefficients(sample, &second)?];
         let forms =
             self.run(monitor, members.count / 8, |engine| engine.forms(members, hessian, vectors))?;
@@ -273,7 +276,8 @@ impl PyEngine {
         meat: &Hessian,
     ) -> PyResult<Vector<'py>> {
         let members = members_of(self.engine.sample(), &members)?;
-        let (hessian, meat) = (hessian.single()?, meat.single()?);
+        let hessian = hessian.single()?;
+        let meat = meat.single()?;
         let traces =
             self.run(monitor, members.count / 8, |engine| engine.traces(members, hessian, meat))?;
         Ok(traces.into_pyarray(monitor.py()))

@@ -184,8 +184,10 @@ pub fn estimate_totals(
     chances: PyReadonlyArray1<f64>,
     signs: PyReadonlyArray1<u8>,
 ) -> PyResult<Estimates> {
-    let (py, values) = (values.py(), values.as_array());
-    let (chances, signs) = (chances.as_slice()?, signs.as_slice()?);
+    let py = values.py();
+    let values = values.as_array();
+    let chances = chances.as_slice()?;
+    let signs = signs.as_slice()?;
     require(values.ncols() == chances.len() && signs.len() == chances.len(), "the sample")?;
     let mut estimates = vec![Estimate::default(); values.nrows()];
     for ((total, row), &value) in values.indexed_iter() {

@@ -92,7 +92,8 @@ pub fn solve_subproblem<'py>(
     weights: PyReadonlyArray1<f64>,
     tolerance: f64,
 ) -> PyResult<Vector<'py>> {
-    let (centre, weights) = (centre.as_slice()?, weights.as_slice()?);
+    let centre = centre.as_slice()?;
+    let weights = weights.as_slice()?;
     let problem = Subproblem {
         points: rows_of(&points, centre.len())?,
         linear: linear.as_slice()?,
@@ -100,7 +101,8 @@ pub fn solve_subproblem<'py>(
         gradient: gradient.as_slice()?,
         curve: &|vector| hessian.times(vector),
     };
-    let (count, size) = (weights.len(), centre.len());
+    let count = weights.len();
+    let size = centre.len();
     let lengths =
         [problem.points.len(), problem.linear.len(), problem.gradient.len(), hessian.size()];
     require(lengths == [count * size, count, size, size], "the subproblem")?;
@@ -126,7 +128,8 @@ pub fn predict<'py>(
     offset: Option<PyReadonlyArray1<f64>>,
     exponentiate: bool,
 ) -> PyResult<Option<Vector<'py>>> {
-    let (x, coefficients) = (x.as_array(), coefficients.as_slice()?);
+    let x = x.as_array();
+    let coefficients = coefficients.as_slice()?;
     let offset = offset.as_ref().map(|offset| offset.as_array());
     require(
         coefficients.len() == 1 + x.ncols()

@@ -26,8 +26,8 @@ static CORES: LazyLock<usize> =
 static POOLS: Mutex<Vec<(u32, &'static ThreadPool)>> = Mutex::new(Vec::new());
 
 fn pool(_gil: Python, threads: usize) -> PyResult<&'static ThreadPool> {
-    let (mut pools, process) =
-        (POOLS.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
+    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let process = std::process::id();
     if let Some(found) = pools
         .iter()
         .find(|(owner, pool)| *owner == process && pool.current_num_threads() == threads)

@@ -91,9 +91,11 @@ impl PyPenalties {
         betas: PyReadonlyArray2<f64>,
         tolerance: f64,
     ) -> PyResult<Converged> {
-        let (py, sample) = (monitor.py(), self.0.lowering.engine.sample());
+        let py = monitor.py();
+        let sample = self.0.lowering.engine.sample();
         let members = members_of(sample, &members)?;
-        let (betas, width) = (betas_of(sample, members, &betas)?, sample.width());
+        let betas = betas_of(sample, members, &betas)?;
+        let width = sample.width();
         require(members.count == numbers.len(), "the candidates")?;
         let found = self
             .run(monitor, members.count, |own| own.converge(&numbers, members, betas, tolerance))?;

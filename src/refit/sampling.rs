@@ -219,10 +219,13 @@ mod tests {
 
     #[test]
     fn the_estimate_has_no_bias_and_its_errors_have_its_variance() {
-        let (rows, samples) = (200, 4_000);
+        let rows = 200;
+        let samples = 4_000;
         let leverage = |row: usize| 1e-4 * (1 + row) as f64;
         let truth: f64 = (0..rows).map(|row| leverage(row).powi(3)).sum();
-        let (mut bias, mut squares, mut claimed) = (0.0, 0.0, 0.0);
+        let mut bias = 0.0;
+        let mut squares = 0.0;
+        let mut claimed = 0.0;
         for sample in 0..samples {
             let mut priorities = Priorities::default();
             for row in 0..rows {

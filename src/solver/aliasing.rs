@@ -57,7 +57,9 @@ impl Pass for Remainders<'_> {
 /// assumed, unless the columns are all far from zero and show more digits, as powers of a year do.
 fn rounding(sample: &Sample, null: &[f64]) -> f64 {
     let is_single = |x: f64| (f64::from(x as f32) - x).abs() <= DOUBLE * x.abs();
-    let (mut size, mut all_single, mut all_far) = (0.0, true, true);
+    let mut size = 0.0;
+    let mut all_single = true;
+    let mut all_far = true;
     // The intercept, which comes first, is exact.
     for (&column, entry) in sample.columns.iter().zip(null).skip(1) {
         let scaling = sample.table.scaling(column);
@@ -80,7 +82,8 @@ pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<V
     if dropped.is_empty() {
         return Ok(Vec::new());
     }
-    let (full, factor) = (Submodel::full(sample), Cholesky::of(gram, &kept));
+    let full = Submodel::full(sample);
+    let factor = Cholesky::of(gram, &kept);
     for _ in 0..MOST_REFINEMENTS {
         let models: Vec<_> = dropped.iter().map(|(_, null)| (&full, &null[..])).collect();
         let passes = models.chunks(TILE).map(|tile| Remainders(Predictor::new(sample, tile)));

@@ -83,7 +83,8 @@ impl Inseparable {
             ..Problem::default()
         }];
         newton::solve(regression, null.totals.magnitude, &mut problem)?;
-        let (beta, known) = (scatter(&problem[0].beta, &kept, sample.width()), perfect.len());
+        let beta = scatter(&problem[0].beta, &kept, sample.width());
+        let known = perfect.len();
         perfect.extend(
             sample.rows_where(std::slice::from_ref(&beta), Test::Escaped(bounds, ESCAPED))?,
         );

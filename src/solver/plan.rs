@@ -56,7 +56,8 @@ impl Plan {
         columns: Vec<usize>,
         emptied: Option<usize>,
     ) -> Result<Self> {
-        let (sample, bounds) = (&regression.sample, regression.family().bounds());
+        let sample = &regression.sample;
+        let bounds = regression.family().bounds();
         let regular = |columns, aliased| Self {
             submodel: Arc::new(Submodel::new(sample, columns, Vec::new())),
             aliased,
@@ -92,7 +93,8 @@ impl Plan {
             return Ok(regular(kept, aliased));
         }
         let open = ByColumn::new(&directions(&basis.dropped), sample.width());
-        let (mut unpinned, mut escapes) = (Vec::new(), Vec::new());
+        let mut unpinned = Vec::new();
+        let mut escapes = Vec::new();
         for row in suspects.filter(|row| escape(row) != 0.0) {
             let mut moves = open.moves(row);
             if !moves.is_empty() {
@@ -224,7 +226,8 @@ impl Plan {
         intercept: f64,
         beta: &mut [f64],
     ) -> Result<bool> {
-        let (sample, family) = (&regression.sample, regression.family());
+        let sample = &regression.sample;
+        let family = regression.family();
         let free = directions(&self.free[self.shifting..]);
         let by_column = ByColumn::new(&free, sample.width());
         let reduced = gather(beta, &self.submodel.columns);

@@ -105,7 +105,8 @@ impl QuadraticModel {
     }
 
     fn minimise(&self, expansion: &Evaluation, columns: &[usize]) -> Projection {
-        let (Evaluation { loss, gradient, hessian }, columns) = (expansion, &self.places(columns));
+        let Evaluation { loss, gradient, hessian } = expansion;
+        let columns = &self.places(columns);
         let mut shift: Vec<f64> = self.beta.iter().map(|beta| -beta).collect();
         columns.iter().for_each(|&column| shift[column] = 0.0);
         let pull = hessian.times(&shift);

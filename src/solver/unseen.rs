@@ -12,7 +12,8 @@ fn spread(sample: &Sample, whole: &Matrix, present: &Matrix, vector: &[f64]) -> 
     let mut out = vec![0.0; vector.len()];
     for term in sample.terms.iter() {
         let part = &vector[term.clone()];
-        let (centre, total) = (dot(&mean[term.clone()], part), dot(&whole[0][term.clone()], part));
+        let centre = dot(&mean[term.clone()], part);
+        let total = dot(&whole[0][term.clone()], part);
         let is_diagonal =
             longest(&whole.runs_among(&Vec::from_iter(term.clone()))).len() == term.len();
         for a in term.clone() {

@@ -85,7 +85,8 @@ impl Pass for Residuals<'_> {
 
 /// `log(exp(a) + exp(b))`.
 fn log_sum(a: f64, b: f64) -> f64 {
-    let (least, most) = (a.min(b), a.max(b));
+    let least = a.min(b);
+    let most = a.max(b);
     if least == f64::NEG_INFINITY { most } else { most + (least - most).exp().ln_1p() }
 }
 
@@ -123,7 +124,8 @@ impl RiskSets {
 
     /// What the Poisson Hessian exceeds the Cox one by: the squares of the risk sets' means.
     fn mean_squares(&self, sample: &Sample, query: &Query) -> Result<Vec<f64>> {
-        let (slots, columns) = (&query.submodel.layout.slots, query.beta.len());
+        let slots = &query.submodel.layout.slots;
+        let columns = query.beta.len();
         let sums = Risks::new(self, sample, &[(query.submodel, query.beta)])?.sum(sample, true)?;
         let parts = map(runs(self.times(), TIMES_IN_TASK, |_| 1), |times| {
             let mut means = Vec::new();

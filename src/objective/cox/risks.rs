@@ -98,7 +98,8 @@ impl<'a> Risks<'a> {
         let stride = 2 * width + 1;
         for edge @ (node, parent) in self.sets.edges() {
             let (above, below) = values.split_at_mut(node * stride);
-            let (own, inherited) = (&mut below[..width], &above[parent * stride..]);
+            let own = &mut below[..width];
+            let inherited = &above[parent * stride..];
             if by_slot {
                 add_scaled(own, self.ratio(edge, 0), inherited);
             } else {
@@ -215,7 +216,8 @@ impl Pass for AtRisk<'_> {
         let predictor = &self.risks.predictor;
         predictor.predict(block, block.offset, &mut scratch.eta);
         self.risks.prepare(block, &mut scratch.eta);
-        let (width, mut entries) = (self.width(), Vec::new());
+        let width = self.width();
+        let mut entries = Vec::new();
         let stride = 2 * width + 1;
         let sets = self.risks.sets;
         for (row, span) in sets.at_risk(block) {

@@ -146,7 +146,8 @@ impl RiskSets {
     pub(super) fn meat(&self, sample: &Sample, beta: &[f64]) -> Result<Matrix> {
         let full = Submodel::full(sample);
         let sums = sample.run_in_memory(Meat(Scores::new(self, sample, &full, beta)?))?;
-        let (slots, width) = (&full.layout.slots, full.layout.width);
+        let slots = &full.layout.slots;
+        let width = full.layout.width;
         let entry =
             |a: usize, b: usize| sums[slots[a].max(slots[b]) * width + slots[a].min(slots[b])];
         Ok(Matrix::from_fn(slots.len(), Vec::new(), entry))

@@ -64,7 +64,8 @@ impl RiskSets {
             }
             return;
         }
-        let (mut left, mut right) = (self.times() + first, self.times() + end);
+        let mut left = self.times() + first;
+        let mut right = self.times() + end;
         while left < right {
             if left % 2 == 1 {
                 visit(left);

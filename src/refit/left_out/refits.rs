@@ -104,7 +104,8 @@ pub fn refit(
     let factors: Vec<_> = fits.iter().map(|fit| levels.effects(engine.sample(), fit)).collect();
     let can_run_off = !engine.regression().objective.is_quadratic();
     let start = |k: usize| {
-        let (owner, place) = (k / rows.len(), k % rows.len());
+        let owner = k / rows.len();
+        let place = k % rows.len();
         Ok(start(engine, levels, fits[owner], &factors[owner], &rows[place], allowed[place]))
     };
     solve_refits(engine, fits.len() * rows.len(), start, |_, problem, started| {

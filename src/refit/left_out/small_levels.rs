@@ -91,7 +91,8 @@ pub struct Change {
 impl SmallLevels {
     /// For an engine's fits.
     pub fn new(engine: &Engine) -> Result<Self> {
-        let (sample, totals) = (engine.sample(), &engine.null.totals);
+        let sample = engine.sample();
+        let totals = &engine.null.totals;
         let fits_totals = engine.regression().objective.fits_level_totals();
         // Closed forms for levels that can be separated need their pseudo-counts, as totals.
         let is_tied = if fits_totals || engine.regression().family().bounds().lower.is_none() {

@@ -144,7 +144,8 @@ impl Pass for Leverages<'_> {
             sums.higher.add(events[row], split.higher);
             // The spread is not known yet, but it matters only up to the level's own leverage.
             if is_high(split.remaining, forms[row] - split.remaining) {
-                let (smallest, remaining) = (split.smallest, split.remaining);
+                let smallest = split.smallest;
+                let remaining = split.remaining;
                 sums.suspects.push(Suspect {
                     row: block.first + row,
                     events: events[row],

@@ -134,7 +134,8 @@ impl Series {
         rows: usize,
         borrowed: bool,
     ) -> bool {
-        let (sample, priorities) = (lowering.engine.sample(), lowering.priorities());
+        let sample = lowering.engine.sample();
+        let priorities = lowering.priorities();
         if priorities.certain().saturating_add(rows) >= priorities.count {
             // Refits of every row need no series.
             return false;

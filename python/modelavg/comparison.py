@@ -64,7 +64,9 @@ def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> 
     """The loss per held-out observation of each row of coefficients."""
     if loss == "kl":
         return engine.loss_on(test).at_each(thetas) / test.observations
-    response, held, total = test.response, test.frequency, np.zeros(len(thetas))
+    response = test.response
+    held = test.frequency
+    total = np.zeros(len(thetas))
     offsets = response.offsets()
     rows = held.nonzero()[0]
     for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):

@@ -39,7 +39,9 @@ class Blocks:
     def of(cls, hessian: Hessian) -> "Blocks":
         """From the core's matrix."""
         parts = hessian.parts()
-        first, diagonal, rows = parts.first_level, parts.diagonal, parts.other_rows
+        first = parts.first_level
+        diagonal = parts.diagonal
+        rows = parts.other_rows
         levels = slice(first, first + len(diagonal))
         return cls(first, diagonal, rows[:, levels].T, np.delete(rows, levels, axis=1))
 
@@ -84,14 +86,17 @@ class Covariance:
 
     def variances(self, gradients: Floats) -> Floats:
         """The variance of the linear function with each row of `gradients`."""
-        blocks, (levels, others) = self.blocks, self._centred(gradients)
+        blocks = self.blocks
+        (levels, others) = self._centred(gradients)
         variances = ((others @ blocks.rest + 2 * (levels @ blocks.cross)) * others).sum(axis=1)
         return np.maximum(variances + np.einsum("ij,ij,j->i", levels, levels, blocks.diagonal), 0)
 
     def times(self, vectors: Floats) -> Floats:
         """The product of each row of `vectors` with the matrix."""
-        blocks, (levels, others) = self.blocks, self._centred(vectors)
-        product, in_others = np.empty(vectors.shape), others @ blocks.rest + levels @ blocks.cross
+        blocks = self.blocks
+        (levels, others) = self._centred(vectors)
+        product = np.empty(vectors.shape)
+        in_others = others @ blocks.rest + levels @ blocks.cross
         product[:, blocks.others] = in_others
         product[:, blocks.levels] = (
             levels * blocks.diagonal + others @ blocks.cross.T - in_others @ self.means.T
@@ -111,14 +116,17 @@ class Covariance:
         is_kept[list(kept)] = True
         variances = is_kept[hessian.levels] / np.maximum(hessian.diagonal, 1e-300)
         means = hessian.cross * variances[:, None]
-        within, own = hessian.rest - hessian.cross.T @ means, np.ix_(*[is_kept[hessian.others]] * 2)
+        within = hessian.rest - hessian.cross.T @ means
+        own = np.ix_(is_kept[hessian.others], is_kept[hessian.others])
         rest = np.zeros_like(within)
         rest[own] = invert(within[own])
         return cls(Blocks(hessian.first, variances, np.zeros_like(means), rest), means)
 
     def around(self, meat: Blocks) -> "Covariance":
         """The sandwich of which this inverse Hessian is the bread. They have the same levels."""
-        variances, bread, means = self.blocks.diagonal, self.blocks.rest, self.means
+        variances = self.blocks.diagonal
+        bread = self.blocks.rest
+        means = self.means
         cross = meat.cross - meat.diagonal[:, None] * means
         rest = meat.rest - means.T @ cross - meat.cross.T @ means
         blocks = Blocks(

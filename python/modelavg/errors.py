@@ -69,7 +69,9 @@ class NoUsableCandidate(EstimationError):
 def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, quoted."""
     shown = [repr(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" * (len(shown) > most))
+    if len(shown) <= most:
+        return ", ".join(shown)
+    return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
 
 
 def unknown(kind: str, name: object, known: Collection[str], where: str = "") -> InputError:

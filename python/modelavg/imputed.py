@@ -44,7 +44,8 @@ def _pool_records(records: list[Record]) -> Record:
     def union(name: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(item for record in records for item in getattr(record, name)))
 
-    first, seen = records[0], np.bincount(group.ravel(), minlength=len(distinct))
+    first = records[0]
+    seen = np.bincount(group.ravel(), minlength=len(distinct))
     return replace(
         first,
         beta=np.mean([record.beta for record in records], axis=0),

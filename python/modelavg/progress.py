@@ -5,9 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from modelavg._core import Monitor
+
+if TYPE_CHECKING:
+    from tqdm.auto import tqdm
+
 
 DELAY = 1.0
 _UNWATCHED = Monitor()
@@ -34,9 +38,11 @@ class Job:
     otherwise."""
 
     def __init__(self, threads: int | None, show: bool | None, unit: str = "fits") -> None:
-        self._threads, self._show, self._unit = threads, show, unit
+        self._threads = threads
+        self._show = show
+        self._unit = unit
         self._started = time.monotonic()
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     def report(self, done: int, total: int) -> None:
         """Record that `done` of `total` units of the present stage are finished."""

@@ -183,7 +183,7 @@ class AveragedFit:
         rate: bool = False,
         interval: float | bool | None = None,
         cluster: PerRow = None,
-    ) -> Any:
+    ) -> Table:
         """The mean of each row of `data`, in order; NaN where a row has a missing value.
 
         A pandas table gives a Series with its index, a Dask table a lazy one, and anything else

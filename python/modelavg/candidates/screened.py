@@ -51,7 +51,8 @@ class Nested(Rule):
             check_size(1, len(schema.columns))
 
     def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
-        schema, n = given.schema, given.observations
+        schema = given.schema
+        n = given.observations
         if like is not None:
             added = _ranked(given, self.ranking, self.min_terms + len(like) - 1)
         elif self._is_too_wide(schema, n):

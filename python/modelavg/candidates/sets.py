@@ -77,8 +77,10 @@ def check_size(count: int, columns: int, at_least: bool = False) -> None:
     most = min(limits.CANDIDATES, limits.COEFFICIENTS // columns)
     if count > most:
         shown = f"{count:,}" if count < 10**18 else f"about 2^{count.bit_length() - 1}"
+        if at_least:
+            shown = f"at least {shown}"
         raise LimitError(
-            f"That is {'at least ' * at_least}{shown} candidates, and the limit on {columns:,} "
+            f"That is {shown} candidates, and the limit on {columns:,} "
             f"columns is {most:,}. {ALTERNATIVES}"
         )
 
@@ -155,7 +157,8 @@ class Models(Sequence[tuple[str, ...]]):
     """Each candidate's terms, named when they are asked for."""
 
     def __init__(self, schema: Schema, candidates: CandidateSet) -> None:
-        self._names, self._candidates = schema.terms, candidates
+        self._names = schema.terms
+        self._candidates = candidates
 
     def __len__(self) -> int:
         return len(self._candidates)

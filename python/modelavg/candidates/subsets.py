@@ -30,16 +30,19 @@ def _enumerate(
 ) -> Flags:
     """Each term doubles the list so far, so neighbours differ little and can share a pass."""
     room = min(_count(terms - len(keep), most), limits.CANDIDATES, limits.COEFFICIENTS // columns)
-    members, sizes = np.zeros((room, terms), dtype=bool), np.zeros(room, dtype=np.intp)
+    members = np.zeros((room, terms), dtype=bool)
+    sizes = np.zeros(room, dtype=np.intp)
     members[0, list(keep)] = True
-    needs, count = dict(parents), 1
+    needs = dict(parents)
+    count = 1
     for term in sorted(set(range(terms)) - set(keep)):
         able = sizes[:count] < most
         for parent in needs.get(term, ()):
             able &= members[:count, parent]
         added = slice(count, count + int(able.sum()))
         check_size(added.stop, columns, at_least=True)
-        members[added], sizes[added] = members[:count][able], sizes[:count][able] + 1
+        members[added] = members[:count][able]
+        sizes[added] = sizes[:count][able] + 1
         members[added, term] = True
         count = added.stop
     members = members[:count][sizes[:count] >= least] if least else members[:count]
@@ -68,7 +71,8 @@ class Subsets(Rule):
 
     def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
         schema = given.schema
-        terms, columns = len(schema.terms), len(schema.columns)
+        terms = len(schema.terms)
+        columns = len(schema.columns)
         most = terms if self.max_terms is None else int(self.max_terms)
         unconditional = terms - len({*given.keep, *schema.parents})
         self.check_columns(schema, given.observations)

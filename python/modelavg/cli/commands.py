@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from modelavg import api, comparison
 from modelavg._files import write_atomically
 from modelavg.cli.files.formats import MISSING
@@ -91,7 +93,7 @@ def _needs_of_prediction(arguments: Namespace, result: AveragedFit) -> Needs:
     )
 
 
-def _read_for_fitting(arguments: Namespace) -> Any:
+def _read_for_fitting(arguments: Namespace) -> pd.DataFrame:
     return read_table(arguments, _needs_of_model(arguments))[0].dropna(how="all")
 
 
@@ -103,7 +105,7 @@ def _reading() -> Iterator[None]:
         raise with_remedy(error) from None
 
 
-def _by_name(values: Any) -> dict[str, Any]:
+def _by_name(values: pd.Series) -> dict[str, float | None]:
     """A Series as JSON holds it: null for what is not finite."""
     return {
         name: value if abs(value) < float("inf") else None

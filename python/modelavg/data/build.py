@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from modelavg.data.risk_sets import never_at_risk
 from modelavg.data.rows import array_columns, as_table, column_names, scope_of
 from modelavg.data.schema import Schema, array_schema
 from modelavg.data.stored import Placement
+from modelavg.data.transforms import State
 from modelavg.data.values import (
     Basis,
     Column,
@@ -39,6 +40,9 @@ from modelavg.data.values import (
 )
 from modelavg.errors import InputError, RowError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -48,7 +52,7 @@ class Recipe:
     formula: Formula
     row_options: Mapping[str, PerRow]
     """The options with a value for each row that were given."""
-    extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    extra: Mapping[str, Callable[..., object]] = field(default_factory=dict)
     check: Callable[[Schema, float], None] | None = None
     """Given the schema and the observations, this may refuse before the columns are made."""
 
@@ -80,7 +84,7 @@ def _choose_rows(
     read: Mapping[str, Column],
     row_data: RowData,
     y: Callable[[], Column],
-    index: Any,
+    index: "pd.Index | None",
 ) -> Origin:
     """Drop and count the rows that are incomplete or that stand for no observation.
 
@@ -165,9 +169,10 @@ class UsedRows:
     scope: Scope
 
     @classmethod
-    def of(cls, recipe: Recipe, frame: Frame, states: dict[str, Any] | None = None) -> "UsedRows":
+    def of(cls, recipe: Recipe, frame: Frame, states: dict[str, State] | None = None) -> "UsedRows":
         """Choose the rows. `states` are those of stateful functions, if they are already known."""
-        formula, count = recipe.formula, len(frame)
+        formula = recipe.formula
+        count = len(frame)
         if formula.response.is_column and any(formula.response in term for term in formula.terms):
             raise InputError(
                 f"The response {formula.response.text!r} is also a term. Remove it there."
@@ -219,7 +224,7 @@ class UsedRows:
 
 
 def from_formula(
-    recipe: Recipe, frame: Frame, states: dict[str, Any] | None = None
+    recipe: Recipe, frame: Frame, states: dict[str, State] | None = None
 ) -> MemoryDesign:
     """The design of a table."""
     rows = UsedRows.of(recipe, frame, states)
@@ -242,7 +247,8 @@ def _refuse_missing(column: Column, name: str, origin: Origin) -> None:
 def _encode_factors(
     matrix: Floats, factors: Iterable[int], origin: Origin
 ) -> tuple[Schema, list[Block]]:
-    plain, columns = array_schema(matrix.shape[1]), array_columns(matrix)
+    plain = array_schema(matrix.shape[1])
+    columns = array_columns(matrix)
     chosen = plain.find([f"x{k}" for k in factors], "factors")
     for k in chosen:
         _refuse_missing(columns[plain.terms[k]], repr(plain.terms[k]), origin)
@@ -265,7 +271,8 @@ def from_arrays(
     factors: Iterable[int] | None,
 ) -> MemoryDesign:
     """The design of arrays, in which nothing may be missing."""
-    matrix, index = as_table(x), x.index if is_pandas(x, "DataFrame") else None
+    matrix = as_table(x)
+    index = x.index if is_pandas(x, "DataFrame") else None
 
     def read(value: PerRow, name: str) -> Column:
         if isinstance(value, str) or (name == "y" and np.ndim(value) == 0):

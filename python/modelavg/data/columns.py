@@ -4,24 +4,31 @@ Each library's column first becomes a pandas Series, so that its type is interpr
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from modelavg._types import Label, PerRow
 from modelavg.data.values import Column, Labels, is_from, is_pandas, plain, sorted_order
 from modelavg.errors import InputError, RowError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 _MISSING_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")
 """What converting a column to text makes of a missing value."""
 
 
-def keeps_level_order(schema: Any) -> bool:
+def keeps_level_order(schema: "pa.Schema") -> bool:
     """Whether an Arrow schema's dictionaries were categoricals of pandas or factors of R."""
     return bool({b"pandas", b"r"} & set(schema.metadata or ()))
 
 
-def _from_arrow(array: Any, has_levels: bool) -> Any:
+def _from_arrow(array: "pa.Array", has_levels: bool) -> "pd.Series":
     series = array.to_pandas(date_as_object=False)
     if hasattr(series, "cat") and not (series.cat.ordered or has_levels):
         # The order of such a dictionary is only that in which its values first appeared.
@@ -29,16 +36,19 @@ def _from_arrow(array: Any, has_levels: bool) -> Any:
     return series
 
 
-def _from_polars(series: Any) -> Any:
+def _from_polars(series: "pl.Series") -> "pd.Series":
     """This goes through NumPy, since polars' own conversion needs pyarrow."""
     import pandas as pd
     import polars as pl
 
     dtype = series.dtype
     if dtype in (pl.String, pl.Categorical, pl.Enum):
-        ordered = dtype == pl.Enum
+        ordered = isinstance(dtype, pl.Enum)
         text = series.cast(pl.String)
-        labels = (dtype.categories if ordered else text.drop_nulls().unique().sort()).to_list()
+        if isinstance(dtype, pl.Enum):
+            labels = dtype.categories.to_list()
+        else:
+            labels = text.drop_nulls().unique().sort().to_list()
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)
         return pd.Series(pd.Categorical.from_codes(codes.to_numpy(), labels, ordered=ordered))
     if dtype.is_integer() and dtype != pl.UInt64:
@@ -49,7 +59,7 @@ def _from_polars(series: Any) -> Any:
     return pd.Series(series.to_numpy(), copy=False)
 
 
-def _as_series(values: Any, has_levels: bool) -> Any:
+def _as_series(values: PerRow, has_levels: bool) -> "pd.Series":
     import pandas as pd
 
     if is_from("polars", "Series", values):
@@ -66,14 +76,14 @@ def _as_series(values: Any, has_levels: bool) -> Any:
     return series
 
 
-def _times(series: Any) -> Column:
+def _times(series: "pd.Series") -> Column:
     """Dates or durations in one unit. A time zone's are instants, in UTC."""
     if getattr(series.dtype, "tz", None) is not None:
         series = series.dt.tz_convert(None)
     return series.to_numpy().astype(f"{series.dtype.kind}8[us]")
 
 
-def _from_objects(series: Any, name: str) -> Column:
+def _from_objects(series: "pd.Series", name: str) -> Column:
     """Text, or whatever else Python objects turn out to be."""
     import pandas as pd
 
@@ -92,14 +102,14 @@ def _from_objects(series: Any, name: str) -> Column:
     return Labels(codes, labels, declared=False).rearranged(sorted_order(labels))
 
 
-def _from_categories(series: Any) -> Labels:
+def _from_categories(series: "pd.Series") -> Labels:
     labels = [plain(label) for label in series.cat.categories]
     # Sorted categories are what pandas makes when no order is given.
     ordered = series.cat.ordered or sorted_order(labels) != list(range(len(labels)))
     return Labels(series.cat.codes.to_numpy(np.intp), labels, declared=True, ordered=ordered)
 
 
-def is_placeholder(label: Any) -> bool:
+def is_placeholder(label: Label) -> bool:
     """Whether a label is blank, or is a missing value that became text."""
     return isinstance(label, str) and (not label.strip() or label in _MISSING_AS_TEXT)
 
@@ -119,7 +129,7 @@ def without_placeholders(column: Column, name: str) -> Column:
     return column.rearranged([k for k, x in enumerate(column.labels) if not is_placeholder(x)])
 
 
-def read_column(values: Any, name: str, has_levels: bool = False) -> Column:
+def read_column(values: PerRow, name: str, has_levels: bool = False) -> Column:
     """A column of pandas, polars, Arrow or NumPy.
 
     With `has_levels`, the order of an Arrow dictionary stands even if it is not marked as ordered.

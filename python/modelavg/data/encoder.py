@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Floats
+from modelavg._types import Floats, Label
 from modelavg.data.blocks import Block, Codes, interact
 from modelavg.data.expression import Scope
 from modelavg.data.factors import find_levels, learn_levels
 from modelavg.data.formula import Formula, Source
+from modelavg.data.transforms import State
 from modelavg.data.values import (
     Basis,
     Column,
@@ -38,7 +39,9 @@ def finite_numbers(source: Source, value: Column | Basis, scope: Scope) -> Float
         value.matrix if isinstance(value, Basis) else as_numbers(value, repr(source.text))[:, None]
     )
     if not np.isfinite(matrix).all():
-        remedy = f"Mend or drop the row{', or use log1p' * ('log(' in source.text)}."
+        remedy = "Mend or drop the row."
+        if "log(" in source.text:
+            remedy = "Mend or drop the row, or use log1p."
         worst = matrix[np.arange(len(matrix)), np.isfinite(matrix).argmin(axis=1)]
         refuse_rows(
             ~np.isfinite(matrix).all(axis=1), worst, scope.positions, repr(source.text), remedy
@@ -52,18 +55,18 @@ class Encoder:
 
     terms: tuple[tuple[Source, ...], ...]
     offsets: tuple[Source, ...]
-    levels: dict[str, list[Any]] = field(default_factory=dict)
+    levels: dict[str, list[Label]] = field(default_factory=dict)
     """Each factor's levels, the baseline first."""
     fields: dict[str, list[str]] = field(default_factory=dict)
     """The names of the columns of each function that makes several."""
-    states: dict[str, Any] = field(default_factory=dict)
+    states: dict[str, State] = field(default_factory=dict)
     text: list[str] = field(default_factory=list)
     """The input columns that held text, whose spelling a reader of files must keep."""
     dates: list[str] = field(default_factory=list)
     """The input columns that held dates."""
-    compared: dict[str, list[Any]] = field(default_factory=dict)
+    compared: dict[str, list[Label]] = field(default_factory=dict)
     """The labels of each column that an expression compares with one."""
-    extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    extra: Mapping[str, Callable[..., object]] = field(default_factory=dict)
 
     @classmethod
     def learn(
@@ -86,7 +89,8 @@ class Encoder:
                 factor = learn_levels(
                     source.text, value, rows or scope.rows, named=not formula.has_dot
                 )
-                encoder.levels[source.text], values[source] = factor.labels, factor.codes
+                encoder.levels[source.text] = factor.labels
+                values[source] = factor.codes
                 continue
             if isinstance(value, Basis):
                 encoder.fields[source.text] = value.names

@@ -4,21 +4,25 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Floats, Ints
+from modelavg._types import Floats, Ints, Label
 from modelavg.data import functions
 from modelavg.data.factors import check_spellings, find_levels, is_alike
 from modelavg.data.frames import per_row
 from modelavg.data.syntax import column_name, columns_in, dotted, parse, spelling
-from modelavg.data.transforms import TRANSFORMS
+from modelavg.data.transforms import TRANSFORMS, State
 from modelavg.data.values import Basis, Column, Labels, as_floats, as_labels, as_numbers, is_dates
 from modelavg.errors import InputError, ModelAvgError, listing, unknown
 
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+Operand: TypeAlias = Any
+"""Whatever a part of a user's expression comes to: a column, a number, a label or a list."""
+
+
+_ARITHMETIC: dict[type, Callable[[Operand, Operand], Operand]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -34,7 +38,7 @@ _LOGIC: dict[type, np.ufunc] = {
     ast.Or: np.logical_or,
 }
 _SIGNS: dict[type, np.ufunc] = {ast.USub: np.negative, ast.UAdd: np.positive}
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+_COMPARISONS: dict[type, Callable[[Operand, Operand], Operand]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -48,7 +52,7 @@ _TREATMENT = ("contr.treatment", "Treatment")
 _MOST_REPEATED = 20_000_000
 
 
-def _days(side: Any) -> Any:
+def _days(side: Operand) -> Operand:
     """One side of a comparison with dates. The formula writes a date as '2020-01-31'."""
     if isinstance(side, Labels):
         raise TypeError("dates cannot be compared with a column of text")
@@ -65,9 +69,9 @@ class Scope:
     rows: int
     positions: Ints | None
     """Each row's position in the input."""
-    extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    extra: Mapping[str, Callable[..., Operand]] = field(default_factory=dict)
     """The caller's own functions."""
-    states: dict[str, Any] = field(default_factory=dict)
+    states: dict[str, State] = field(default_factory=dict)
     """What each stateful call learned. Those that are absent learn from these rows."""
     frequency: Floats | None = None
     whole: bool = True
@@ -75,7 +79,7 @@ class Scope:
     among them."""
     training: bool = True
     """Whether these are training rows, and not rows to predict."""
-    compared: dict[str, list[Any]] = field(default_factory=dict)
+    compared: dict[str, list[Label]] = field(default_factory=dict)
     """The training labels of each column that is compared with a label."""
 
     def evaluate(self, text: str) -> Column | Basis:
@@ -98,7 +102,7 @@ class Scope:
             raise InputError(f"{text!r} must give one value for each row.")
         return value
 
-    def _number(self, node: ast.expr) -> Any:
+    def _number(self, node: ast.expr) -> Operand:
         value = self._visit(node)
         if isinstance(value, Basis | list) or value is None:
             raise TypeError(f"{spelling(node)} is not a single column or number")
@@ -110,7 +114,7 @@ class Scope:
             else as_floats(value, "A value")
         )
 
-    def _truth(self, node: ast.expr) -> Any:
+    def _truth(self, node: ast.expr) -> Operand:
         """An operand of and, or and not. Taking any number for true would hide a mistake."""
         value = self._number(node)
         if self.training and not np.isin(value, (0, 1)).all():
@@ -120,7 +124,7 @@ class Scope:
             )
         return value
 
-    def _visit(self, node: ast.expr) -> Any:
+    def _visit(self, node: ast.expr) -> Operand:
         if (name := column_name(node)) is not None:
             return self.column(name)
         match node:
@@ -148,14 +152,15 @@ class Scope:
             "columns, arithmetic, comparisons and the listed functions."
         )
 
-    def _constant(self, node: ast.expr) -> Any:
+    def _constant(self, node: ast.expr) -> Operand:
         if any(columns_in(node)):
             raise TypeError(f"{spelling(node)} must be a constant")
         value = self._visit(node)
         return value.item() if isinstance(value, np.generic) else value
 
-    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Any:
-        compare, sides = _COMPARISONS[type(op)], [self._visit(left), self._visit(right)]
+    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Operand:
+        compare = _COMPARISONS[type(op)]
+        sides = [self._visit(left), self._visit(right)]
         if any(map(is_dates, sides)):
             return compare(*map(_days, sides))
         textual = [
@@ -193,7 +198,7 @@ class Scope:
             if len(labels) <= limits.LEVELS:
                 self.compared[key] = list(dict.fromkeys([*labels, *named]))
 
-    def _call(self, name: str, node: ast.Call) -> Any:
+    def _call(self, name: str, node: ast.Call) -> Operand:
         if name in self.extra:
             return self._call_extra(name, node)
         name = name.removeprefix("np.").removeprefix("numpy.")
@@ -204,7 +209,7 @@ class Scope:
         if name in functions.ELEMENTWISE:
             arity, function = functions.ELEMENTWISE[name]
             if len(node.args) != arity or node.keywords:
-                raise TypeError(f"{name}() takes {arity} argument{'s' * (arity > 1)}")
+                raise TypeError(f"{name}() takes {arity} argument{'s' if arity > 1 else ''}")
             return function(*map(self._number, node.args))
         if name in TRANSFORMS and node.args:
             return self._transform(name, node)
@@ -214,7 +219,8 @@ class Scope:
         raise InputError(f"{unknown('function', name, known)} Pass your own through functions=.")
 
     def _transform(self, name: str, node: ast.Call) -> Floats | Basis:
-        transform, x = TRANSFORMS[name], self._number(node.args[0])
+        transform = TRANSFORMS[name]
+        x = self._number(node.args[0])
         settings = transform.settings(
             name,
             [self._constant(arg) for arg in node.args[1:]],
@@ -234,8 +240,8 @@ class Scope:
             return x
         return np.repeat(x, copies.astype(np.intp))
 
-    def _call_extra(self, name: str, node: ast.Call) -> Any:
-        def argument(node: ast.expr) -> Any:
+    def _call_extra(self, name: str, node: ast.Call) -> Operand:
+        def argument(node: ast.expr) -> Operand:
             value = self._visit(node)
             if isinstance(value, Labels):
                 return np.array(value.labels, dtype=object)[value.codes]

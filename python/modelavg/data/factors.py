@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-from typing import Any
 
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Ints
+from modelavg._types import Ints, Label
 from modelavg.data.syntax import quoted
 from modelavg.data.values import Labels
 from modelavg.errors import DatesAsText, InputError, LimitError, NumbersAsText, UnseenLevel, listing
@@ -24,25 +23,27 @@ _DATE_LIKE = re.compile(
     re.IGNORECASE,
 )
 _FEW_CODES = 20
+"""Up to this many labels of digits alone may be meant as codes."""
+
 _FEW_CLASSES = 12
 """Up to this many labels such as '2 doors' are classes. More of them are measurements."""
 
 
-def _spelling(label: Any) -> str:
+def _spelling(label: Label) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).rstrip(".")
 
 
-def is_alike(label: Any, other: Any) -> bool:
+def is_alike(label: Label, other: Label) -> bool:
     """Whether two labels differ at most in case, spacing or form."""
     return _spelling(label) == _spelling(other)
 
 
-def looks_like_dates(labels: list[Any]) -> bool:
+def looks_like_dates(labels: list[Label]) -> bool:
     """Whether most of some labels are dates written as text."""
     return 2 * sum(bool(_DATE_LIKE.fullmatch(str(label))) for label in labels) > len(labels)
 
 
-def _number_as_text(labels: list[Any], named: bool) -> Any:
+def _number_as_text(labels: list[Label], named: bool) -> Label | None:
     """A label that shows the column to be numbers misread, or None."""
     units = [match for label in labels if (match := _WITH_UNIT.fullmatch(str(label)))]
     if len(units) > max(_FEW_CLASSES, len(labels) / 2) and len({m[1] for m in units}) <= 2:
@@ -54,9 +55,9 @@ def _number_as_text(labels: list[Any], named: bool) -> Any:
     return (odd or [x for x in labels if not str(x).replace(".", "", 1).isdigit()] or labels)[0]
 
 
-def check_spellings(name: str, labels: list[Any], remedy: str = "") -> None:
+def check_spellings(name: str, labels: list[Label], remedy: str = "") -> None:
     """Refuse two labels that seem to be one."""
-    spellings: dict[str, Any] = {}
+    spellings: dict[str, Label] = {}
     for label in labels:
         if (other := spellings.setdefault(_spelling(label), label)) != label:
             raise InputError(
@@ -65,7 +66,7 @@ def check_spellings(name: str, labels: list[Any], remedy: str = "") -> None:
             )
 
 
-def _check_text(name: str, labels: list[Any], rows: int, named: bool) -> None:
+def _check_text(name: str, labels: list[Label], rows: int, named: bool) -> None:
     """Refuse a column of text that cannot be meant as a factor."""
     declared = f"C({quoted(name)})"
     remedy = f"Leave it out, or write {declared} if it is a factor."
@@ -101,7 +102,7 @@ def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
     return factor
 
 
-def _loosely(label: Any) -> Any:
+def _value_of(label: Label) -> Label:
     """What a level is, whether it arrives as a number or as text."""
     if isinstance(label, str) and label.lower() in ("true", "false"):
         return float(label.lower() == "true")
@@ -111,25 +112,29 @@ def _loosely(label: Any) -> Any:
         return label
 
 
-def find_levels(name: str, factor: Labels, levels: list[Any], positions: Ints | None) -> Ints:
+def find_levels(name: str, factor: Labels, levels: list[Label], positions: Ints | None) -> Ints:
     """Each row's position among the `levels` that the fit has seen."""
     # Format 1 files spell a day with its midnight.
-    exact = {x.removesuffix(" 00:00:00"): k for k, x in enumerate(levels) if isinstance(x, str)}
+    exact: dict[Label, int] = {
+        x.removesuffix(" 00:00:00"): k for k, x in enumerate(levels) if isinstance(x, str)
+    }
     exact |= {level: code for code, level in enumerate(levels)}
-    loose: dict[Any, int] = {}
+    by_value: dict[Label, int] = {}
     if not all(label in exact for label in factor.labels):
         for code, level in enumerate(levels):
-            loose[_loosely(level)] = -1 if _loosely(level) in loose else code
-    same_kind = {isinstance(level, str) for level in levels}
-    recode = [
-        exact.get(
-            label,
-            -1
-            if same_kind == {True} and isinstance(label, str)
-            else loose.get(_loosely(label), -1),
-        )
-        for label in factor.labels
-    ]
+            is_ambiguous = _value_of(level) in by_value
+            by_value[_value_of(level)] = -1 if is_ambiguous else code
+    are_all_text = all(isinstance(level, str) for level in levels)
+
+    def code_of(label: Label) -> int:
+        if label in exact:
+            return exact[label]
+        # Among levels that are text, '01' is not '1'.
+        if are_all_text and isinstance(label, str):
+            return -1
+        return by_value.get(_value_of(label), -1)
+
+    recode = [code_of(label) for label in factor.labels]
     codes = np.array(recode, dtype=np.intp)[factor.codes]
     if (unseen := codes < 0).any():
         first = int(unseen.argmax())

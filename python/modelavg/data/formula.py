@@ -6,12 +6,17 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from modelavg import limits
 from modelavg.data.idioms import advice_on_operators
 from modelavg.data.syntax import column_name, columns_in, hide, hide_quoted, parse, quoted, reveal
 from modelavg.errors import InputError, LimitError, ModelAvgError, unknown
+
+if TYPE_CHECKING:
+    from formulaic.formula import SimpleFormula
+    from formulaic.parser.types import ASTNode, Factor, Term
+
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RANDOM_EFFECT = re.compile(r"(?<![\w.])\(([\w\s+]*)\|\|?[^()]*\)")
@@ -45,12 +50,12 @@ class Formula:
         return list(dict.fromkeys([self.response, *self.offsets, *parts]))
 
 
-def _symbol(node: Any) -> str | None:
+def _symbol(node: "ASTNode") -> str | None:
     """The operator of a node of formulaic's syntax tree; None for a name, a call or a number."""
     return getattr(getattr(node, "operator", None), "symbol", None)
 
 
-def _nodes(tree: Any) -> Iterator[Any]:
+def _nodes(tree: "ASTNode") -> "Iterator[ASTNode]":
     pending = [tree]
     while pending:
         node = pending.pop()
@@ -58,9 +63,10 @@ def _nodes(tree: Any) -> Iterator[Any]:
         pending.extend(getattr(node, "args", ()))
 
 
-def _count_terms(tree: Any, columns: int) -> float:
+def _count_terms(tree: "ASTNode", columns: int) -> float:
     """An upper bound on the products that expanding a formula goes through."""
-    total, pending = 0.0, [tree]
+    total = 0.0
+    pending = [tree]
     while pending:
         node = pending.pop()
         symbol = _symbol(node)
@@ -73,13 +79,15 @@ def _count_terms(tree: Any, columns: int) -> float:
             )
         elif symbol in ("*", ":"):
             left, right = (_count_terms(arg, columns) for arg in node.args)
-            total += left * right + (left + right) * (symbol == "*")
+            total += left * right
+            if symbol == "*":
+                total += left + right
         else:
             pending.extend(node.args)
     return total
 
 
-def _source(factor: Any) -> Source:
+def _source(factor: "Factor") -> Source:
     if factor.eval_method.value == "literal":
         raise InputError(
             f"The number {factor.expr} cannot be part of a term. Write I(2 * x) to scale x."
@@ -88,11 +96,13 @@ def _source(factor: Any) -> Source:
     return Source(reveal(factor.expr, "" if is_column else "`"), is_column)
 
 
-def _spelled(term: Any) -> str:
+def _spelled(term: "Term") -> str:
     return ":".join(_source(factor).text for factor in term.factors)
 
 
-def _check_operation(node: Any, context: dict[str, Any], names: Collection[str]) -> None:
+def _check_operation(
+    node: "ASTNode", context: dict[str, list[str]], names: Collection[str]
+) -> None:
     """Refuse arithmetic outside I(). There the operators act on terms, and would do nothing."""
     symbol = _symbol(node)
     if symbol not in ("-", "**", "^", "*", ":"):
@@ -102,7 +112,8 @@ def _check_operation(node: Any, context: dict[str, Any], names: Collection[str])
     if symbol == "-":
         present = set(left[0]) if left else set()
         for term in (term for term in right if term not in present):
-            name, is_column = _spelled(term), _source(term.factors[0]).is_column
+            name = _spelled(term)
+            is_column = _source(term.factors[0]).is_column
             if is_column and len(term.factors) == 1 and name not in names:
                 raise unknown("column", name, names, " after a minus")
             if not (has_dot and name in names):
@@ -121,7 +132,7 @@ def _check_operation(node: Any, context: dict[str, Any], names: Collection[str])
         )
 
 
-def _sides(text: str) -> tuple[Any, Any]:
+def _sides(text: str) -> "tuple[SimpleFormula, SimpleFormula]":
     """The syntax trees of the response and of the terms."""
     from formulaic.parser import DefaultFormulaParser
 
@@ -160,7 +171,8 @@ def _offset(source: Source) -> Source | None:
 
 def _expand(text: str, names: tuple[str, ...], reserved: frozenset[str]) -> Formula:
     left, right = _sides(text)
-    response, nodes = _source(left.to_factor()), list(_nodes(right))
+    response = _source(left.to_factor())
+    nodes = list(_nodes(right))
     has_dot = any(_symbol(node) == "." for node in nodes)
     calls = (_source(n.to_factor()) for n in nodes if not _symbol(n) and n.kind.value == "python")
     in_use = [response, *filter(None, map(_offset, calls))]
@@ -175,7 +187,8 @@ def _expand(text: str, names: tuple[str, ...], reserved: frozenset[str]) -> Form
     expanded = sorted(right.to_terms(context=context), key=lambda term: len(term.factors))
     for node in nodes:
         _check_operation(node, context, names)
-    terms, offsets = {}, []
+    terms = {}
+    offsets = []
     for term in (term for term in expanded if str(term) != "1"):
         sources = tuple(dict.fromkeys(map(_source, term.factors)))
         if not any(map(_offset, sources)):
@@ -241,11 +254,13 @@ class Written:
         """Those of a formula."""
         with _parsing(text):
             left, right = _sides(text)
-        response, nodes = _source(left.to_factor()), list(_nodes(right))
+        response = _source(left.to_factor())
+        nodes = list(_nodes(right))
         terms = [
             _source(n.to_factor()) for n in nodes if not _symbol(n) and n.kind.value != "value"
         ]
-        factors, labelled = [], []
+        factors = []
+        labelled = []
         for source in terms:
             if source.is_column:
                 labelled.append(source.text)

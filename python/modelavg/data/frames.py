@@ -4,15 +4,20 @@ import copy
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from modelavg._types import PerRow, Table
+from modelavg._types import Label, PerRow, Table
 from modelavg.data.columns import keeps_level_order, read_column, without_placeholders
 from modelavg.data.values import Column, Labels, as_labels, is_from, is_pandas
 from modelavg.errors import InputError, listing, not_on_dask, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 _ROW_LABELS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|rownames|\.\.\.1")
 """What pandas, Arrow, Dask and R call a column of row labels that has no name of its own."""
@@ -25,11 +30,11 @@ def is_dask(data: Table) -> bool:
     return is_from("dask.dataframe", "DataFrame", data)
 
 
-def _as_pandas(columns: Any) -> Any:
+def _as_pandas(columns: Table) -> "pd.DataFrame":
     """A mapping of columns, or of one row's values, as a table."""
     import pandas as pd
 
-    def column(name: Any, values: Any) -> Any:
+    def column(name: object, values: PerRow) -> PerRow:
         if type(values).__module__.partition(".")[0] not in ("polars", "pyarrow"):
             return values
         read = read_column(values, str(name))
@@ -75,7 +80,7 @@ class Frame:
         self.row_labels = {*map(str, indexed), *filter(_ROW_LABELS.fullmatch, self.names)}
         """The columns that only label the rows. A dot leaves them out."""
 
-    def _read_arrow_metadata(self, data: Any) -> list[str]:
+    def _read_arrow_metadata(self, data: Table) -> list[str]:
         """Note what an Arrow table was made from, and return the columns that were an index."""
         if not is_from("pyarrow", "Table", data):
             return []
@@ -84,7 +89,7 @@ class Frame:
         return [name for name in stored if isinstance(name, str)]
 
     @staticmethod
-    def _wrap(data: Any) -> Any:
+    def _wrap(data: Table) -> Table:
         import narwhals as nw
 
         try:
@@ -103,7 +108,7 @@ class Frame:
     def __contains__(self, name: object) -> bool:
         return name in self._keys
 
-    def _native(self, key: Any) -> Any:
+    def _native(self, key: Hashable) -> PerRow:
         if self.index is None:
             return self._data[key].to_native()
         return self._data[key] if key in self._data else self.index.get_level_values(key)
@@ -156,7 +161,7 @@ class Frame:
 def _combinations(factors: list[Labels]) -> Labels:
     """A label such as 'f, 2' for each combination that occurs; missing where any part is."""
 
-    def spelled(label: Any) -> str:
+    def spelled(label: Label) -> str:
         # Whole numbers arrive as floats wherever their column has a missing value.
         text = str(int(label) if not isinstance(label, str) and label % 1 == 0 else label)
         return repr(text) if "," in text else text
@@ -166,14 +171,14 @@ def _combinations(factors: list[Labels]) -> Labels:
     distinct, found = np.unique(parts[complete], axis=0, return_inverse=True)
     codes = np.full(len(parts), -1, dtype=np.intp)
     codes[complete] = found.ravel()
-    labels = [
+    labels: list[Label] = [
         ", ".join(spelled(factor.labels[code]) for factor, code in zip(factors, row, strict=True))
         for row in distinct.tolist()
     ]
     return Labels(codes, labels, declared=True)
 
 
-def _aligned(series: Any, name: str, index: Any) -> Any:
+def _aligned(series: "pd.Series", name: str, index: "pd.Index | None") -> "pd.Series":
     """A Series is matched to a pandas table by label, never by position."""
     if index is None or series.index.equals(index):
         return series
@@ -185,7 +190,7 @@ def _aligned(series: Any, name: str, index: Any) -> Any:
     return series.reindex(index)
 
 
-def _one_dimensional(value: Any, name: str, rows: int) -> Any:
+def _one_dimensional(value: PerRow, name: str, rows: int) -> NDArray[np.generic]:
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
@@ -204,11 +209,11 @@ def _one_dimensional(value: Any, name: str, rows: int) -> Any:
     return array
 
 
-def _is_column(value: Any) -> bool:
+def _is_column(value: object) -> bool:
     return hasattr(value, "__len__") and not hasattr(value, "columns")
 
 
-def per_row(value: PerRow, name: str, rows: int, index: Any = None) -> Column:
+def per_row(value: PerRow, name: str, rows: int, index: "pd.Index | None" = None) -> Column:
     """One value for each row, from a column of any library, a list or a single value."""
     if is_pandas(value, "DataFrame") and value.shape[1] == 1:
         value = value.iloc[:, 0]

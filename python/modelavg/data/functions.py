@@ -1,12 +1,13 @@
 """The functions that a formula may call on each row alone."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from modelavg._types import Floats
+
 # Arity is fixed here, because a further argument to a NumPy function is an array to write to.
-UNARY: dict[str, Callable[[Any], Any]] = {
+UNARY: dict[str, Callable[[Floats], Floats]] = {
     "I": np.asarray,
     "abs": np.abs,
     "arcsinh": np.arcsinh,
@@ -27,7 +28,7 @@ UNARY: dict[str, Callable[[Any], Any]] = {
     "sqrt": np.sqrt,
     "tanh": np.tanh,
 }
-ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
+ELEMENTWISE: dict[str, tuple[int, Callable[..., Floats]]] = {
     **{name: (1, function) for name, function in UNARY.items()},
     "minimum": (2, np.minimum),
     "maximum": (2, np.maximum),

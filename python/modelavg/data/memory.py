@@ -1,7 +1,7 @@
 """A design whose rows are in this process."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from modelavg.data.stored import Placement, StoredColumns
 from modelavg.data.values import as_labels, refuse_rows
 from modelavg.errors import EstimationError, InputError, RowError, not_on_dask
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -29,7 +32,7 @@ class Origin:
     """The number of rows dropped for each reason."""
     missing: dict[str, int]
     """For each column, the rows dropped in which it is missing."""
-    index: Any = None
+    index: "pd.Index | None" = None
     """A pandas table's index."""
     frame: Frame | None = None
     """The table as it was, for columns that are named later."""
@@ -77,7 +80,8 @@ class MemoryDesign(Design):
 
     @lazy
     def _totals(self) -> Totals:
-        frequency, trials = self.response.frequency, self.response.trials
+        frequency = self.response.frequency
+        trials = self.response.trials
         observations = float(self.rows if frequency is None else frequency.sum())
         return Totals(
             observations, observations if trials is None else float(self.frequency @ trials)
@@ -100,7 +104,9 @@ class MemoryDesign(Design):
         )
 
     def without(self, row: int) -> "MemoryDesign":
-        return self.with_frequency(self.frequency - (np.arange(self.rows) == row))
+        frequency = self.frequency.copy()
+        frequency[row] -= 1
+        return self.with_frequency(frequency)
 
     def groups(self, values: PerRow, option: str) -> Ints:
         """A code for each used row, from a column's name or a label for each row of the input."""

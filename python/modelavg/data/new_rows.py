@@ -43,7 +43,8 @@ class Rows:
 
     def linear(self, beta: Floats) -> Floats:
         """The linear predictor of the complete rows, with the offset."""
-        eta, first = np.full(len(self), beta[0]), 1
+        eta = np.full(len(self), beta[0])
+        first = 1
         for block in self.blocks:
             own = beta[first : first + width_of(block)]
             first += len(own)

@@ -77,7 +77,8 @@ class RiskSets:
             )
         times = np.array([np.full(len(time), -np.inf) if entry is None else entry, time])
         times[np.isfinite(times)] = _tied(times[np.isfinite(times)])
-        entry, time = times[0], times[1]
+        entry = times[0]
+        time = times[1]
         refuse_rows(~(entry < time), entry, rows, "entry", "It must come before the row's time.")
         distinct = np.unique(time[event == 1])
         row_strata = np.zeros(len(time), dtype=np.intp) if strata is None else strata.codes

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._types import Flags, Floats, Ints
+from modelavg._types import Flags, Floats, Ints, Table
 from modelavg.data.expression import Scope
 from modelavg.data.frames import Frame
 from modelavg.data.schema import array_schema
@@ -28,11 +28,11 @@ def scope_of(
     return Scope(lambda name: frame[name][used], len(used), used, **options)
 
 
-def _is_plainly_numeric(table: Any) -> bool:
+def _is_plainly_numeric(table: Table) -> bool:
     return is_pandas(table, "DataFrame") and all(dtype.kind in "biuf" for dtype in table.dtypes)
 
 
-def as_table(x: Any) -> Floats:
+def as_table(x: Table) -> Floats:
     """An array with a row for each observation."""
     if hasattr(x, "columns") and not _is_plainly_numeric(x):
         frame = Frame(x)
@@ -44,7 +44,7 @@ def as_table(x: Any) -> Floats:
     return matrix if matrix.ndim == 2 else matrix[:, None]
 
 
-def column_names(x: Any) -> tuple[str, ...] | None:
+def column_names(x: Table) -> tuple[str, ...] | None:
     """The names of a table's columns; None for an array, or for columns that are only numbered."""
     names = tuple(getattr(x, "column_names", getattr(x, "columns", ())))
     return names if names and all(isinstance(name, str) for name in names) else None

@@ -55,7 +55,8 @@ def _learn_b_spline(x: Floats, settings: Settings) -> State:
 
 
 def _apply_b_spline(x: Floats, settings: Settings, state: State) -> Basis:
-    knots, repeats = state["knot_vector"], settings["degree"] + 1
+    knots = state["knot_vector"]
+    repeats = settings["degree"] + 1
     if settings["extrapolation"] == "raise" and (outside := (x < knots[0]) | (x > knots[-1])).any():
         raise ValueError(
             f"{x[outside][0]:g} is outside its range, {knots[0]:g} to {knots[-1]:g}. Set "
@@ -83,7 +84,8 @@ def _apply_cubic_spline(x: Floats, settings: Settings, state: State) -> Basis:
 
 def _next_polynomial(x: Floats, earlier: list[Floats], state: State) -> Floats:
     """The three-term recurrence of orthogonal polynomials."""
-    degree, squares = len(earlier) - 1, state["sums_of_squares"]
+    degree = len(earlier) - 1
+    squares = state["sums_of_squares"]
     polynomial = (x - state["centres"][degree]) * earlier[-1]
     if degree > 0:
         polynomial -= squares[degree] / squares[degree - 1] * earlier[-2]

@@ -2,13 +2,14 @@
 
 import datetime
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from modelavg._types import Flags, Floats, Ints
+from modelavg._types import Flags, Floats, Ints, Label, Table
 from modelavg.errors import InputError, NumbersAsText, RowError
 
 
@@ -17,13 +18,13 @@ class Labels:
     """A column of categories. A code of -1 is missing."""
 
     codes: Ints
-    labels: list[Any]
+    labels: list[Label]
     declared: bool
     """Whether the user marked it as categorical, so that it cannot be numbers misread."""
     ordered: bool = False
     """Whether the user chose the order of the labels."""
 
-    def __getitem__(self, rows: Any) -> "Labels":
+    def __getitem__(self, rows: Ints | Flags | slice) -> "Labels":
         return replace(self, codes=self.codes[rows])
 
     def __len__(self) -> int:
@@ -55,7 +56,7 @@ class Basis:
 Column: TypeAlias = NDArray[Any] | Labels
 
 
-def plain(label: Any) -> Any:
+def plain(label: object) -> Label:
     """A label as text or a number, which JSON can hold."""
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, datetime.date):
@@ -64,12 +65,12 @@ def plain(label: Any) -> Any:
     return label if isinstance(label, str | int | float) else str(label)
 
 
-def sorted_order(labels: list[Any]) -> list[int]:
+def sorted_order(labels: list[Label]) -> list[int]:
     """The positions of some labels in sorted order, numbers before text."""
     return sorted(range(len(labels)), key=lambda k: (isinstance(labels[k], str), labels[k]))
 
 
-def sorted_labels(codes: Ints, uniques: Any, declared: bool) -> Labels:
+def sorted_labels(codes: Ints, uniques: Iterable[object], declared: bool) -> Labels:
     """Labels in sorted order, from codes in any order."""
     labels = [plain(label) for label in uniques]
     return Labels(codes, labels, declared).rearranged(sorted_order(labels))
@@ -113,22 +114,22 @@ def missing(column: Column) -> Flags | None:
     return flags if flags.any() else None
 
 
-def is_from(library: str, kind: str, value: Any) -> bool:
+def is_from(library: str, kind: str, value: object) -> bool:
     """Whether `value` is a `kind` of some library, without importing that to find out."""
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
-def is_pandas(value: Any, kind: str) -> bool:
+def is_pandas(value: object, kind: str) -> bool:
     """Whether `value` is a pandas `kind`."""
     return is_from("pandas", kind, value)
 
 
-def is_dates(column: Any) -> bool:
+def is_dates(column: object) -> bool:
     """Whether a column holds dates."""
     return isinstance(column, np.ndarray) and column.dtype.kind == "M"
 
 
-def as_floats(values: Any, name: str) -> Floats:
+def as_floats(values: Table, name: str) -> Floats:
     """An array or table of real numbers as float64, with NaN for what is missing.
 
     A duration counts in days, and a date in days since 1970.
@@ -169,12 +170,13 @@ def as_numbers(column: Column, name: str) -> Floats:
 
 
 def refuse_rows(
-    bad: Flags | np.bool_, values: Any, rows: Ints | None, name: str, remedy: str
+    bad: Flags | np.bool_, values: Floats, rows: Ints | None, name: str, remedy: str
 ) -> None:
     """Raise for the first bad row. `rows` gives each value's position in the input."""
     if not bad.any():
         return
-    first, count = int(bad.argmax()), int(bad.sum())
+    first = int(bad.argmax())
+    count = int(bad.sum())
     others = f" (and {count - 1:,} more rows)" if count > 1 else ""
     row = first if rows is None else rows[first]
     raise RowError(f"{name} is {values[first]:.12g}", row, f"{others}. {remedy}")

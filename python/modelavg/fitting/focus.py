@@ -24,7 +24,8 @@ class Focus:
     @classmethod
     def read(cls, focus: object, predictor: Predictor) -> "Focus":
         """From a coefficient's name, one row of data, or a function of the `coef` Series."""
-        columns, public = predictor.schema.columns, predictor.family.shown
+        columns = predictor.schema.columns
+        public = predictor.family.shown
         if focus is None:
             raise InputError(
                 "This needs focus=: a coefficient's name, one row of data, "
@@ -50,10 +51,8 @@ class Focus:
                 "focus must be one complete row of data, "
                 f"not {rows.count} rows or one with missing values."
             )
-        x, offset = (
-            rows.matrix(slice(None))[0],
-            0.0 if rows.offset is None else float(rows.offset[0]),
-        )
+        x = rows.matrix(slice(None))[0]
+        offset = 0.0 if rows.offset is None else float(rows.offset[0])
         return cls("mean", lambda beta: float(x @ beta) + offset, x, predictor.family.link.mean)
 
     def slope(self, beta: Floats, errors: Floats) -> Floats:

@@ -44,7 +44,8 @@ class _WaldTests:
     def __init__(self, regression: Regression) -> None:
         full = FullModel(regression, "This ranking")
         kept = np.array([column for column in full.plan.kept if column], dtype=np.intp)
-        self._owners, self._theta = regression.schema.owners[kept], full.theta[kept]
+        self._owners = regression.schema.owners[kept]
+        self._theta = full.theta[kept]
         self.freedom = np.bincount(self._owners, minlength=len(regression.schema.terms))
         # The dispersion matters only in comparing terms of different sizes.
         scale = full.scale
@@ -67,7 +68,8 @@ class _WaldTests:
             pull = self._covariance[column] / max(self._covariance[column, column], 1e-300)
             self._theta = self._theta - pull * self._theta[column]
             self._covariance -= np.outer(pull, self._covariance[column])
-        self._theta[self._owners == term], self.freedom[term] = 0, 0
+        self._theta[self._owners == term] = 0
+        self.freedom[term] = 0
 
 
 def _by_wald(regression: Regression) -> Ints:
@@ -80,7 +82,8 @@ def _by_elimination(regression: Regression) -> Ints:
     """Backward elimination in the full model's quadratic approximation: the term of least Wald
     statistic goes, and the others' are updated. The last to go ranks first. Of two terms that
     stand in for each other, one thus ranks high, where Wald statistics would put both low."""
-    tests, gone = _WaldTests(regression), []
+    tests = _WaldTests(regression)
+    gone = []
     standing = np.ones(len(tests.freedom), dtype=bool)
     while standing.any():
         scores = np.where(tests.freedom > 0, _strength(tests.statistics(), tests.freedom), -np.inf)

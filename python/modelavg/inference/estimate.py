@@ -127,10 +127,13 @@ class Estimate:
     @classmethod
     def pooled(cls, estimates: list["Estimate"]) -> "Estimate":
         """By Rubin's rules."""
-        first, count, identity = estimates[0], len(estimates), np.eye(len(estimates[0].theta))
+        first = estimates[0]
+        count = len(estimates)
+        identity = np.eye(len(estimates[0].theta))
         # Each table has centres and scales of its own.
+        common = first.scaling.standardise(identity)
         moves = [
-            np.linalg.solve(first.scaling.standardise(identity), own.scaling.standardise(identity))
+            np.linalg.solve(common, own.scaling.standardise(identity)).astype(np.float64)
             for own in estimates
         ]
         pairs = list(zip(moves, estimates, strict=True))
@@ -213,7 +216,8 @@ class Estimate:
             is_coefficient = np.count_nonzero(gradients, axis=1) == 1
             known = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
             at_most = np.where(is_coefficient, known, np.inf)
-        floor, sandwich = self._floor(a, at_most), self.sandwich.variances(a)
+        floor = self._floor(a, at_most)
+        sandwich = self.sandwich.variances(a)
         if self.estimable is not None:
             own = self.cone.is_estimable(a)
             faded = floor[own] / np.maximum(self.model.variances(a[own]), 1e-300)
@@ -224,7 +228,8 @@ class Estimate:
             return np.sqrt(within) * size, self.freedom
         # Barnard and Rubin (1999).
         total = within + self.between.variances(a)
-        lost, complete = 1 - within / np.maximum(total, 1e-300), self.freedom or 1e12
+        lost = 1 - within / np.maximum(total, 1e-300)
+        complete = self.freedom or 1e12
         observed = np.maximum(complete * (complete + 1) / (complete + 3) * (1 - lost), 1)
         return np.sqrt(total) * size, 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
 

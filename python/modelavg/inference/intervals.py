@@ -56,7 +56,8 @@ def around_full_model(
 
 def _own_covariance(found: Weighting, candidate: int, dispersion: float) -> Covariance:
     """That of one candidate's coefficients, were it the true model."""
-    engine, fits = found.engine, found.fits
+    engine = found.engine
+    fits = found.fits
     freedom = engine.observations - fits.rank[candidate]
     scale = float(engine.likelihood.scale_of(fits.loss[candidate], freedom, engine))
     hessian = Blocks.of(engine.hessian_at(fits.coefs[candidate]))

@@ -18,7 +18,8 @@ def repeat(work: Callable[[np.random.Generator], T], count: int, seed: int, job:
     """`count` results, each from a generator of its own, so that threads change none of them."""
     whole("seed", seed, 0)
     results: dict[int, T] = {}
-    numbers, stop = iter(range(count)), threading.Event()
+    numbers = iter(range(count))
+    stop = threading.Event()
 
     def check(done: int, total: int) -> None:
         if stop.is_set():

@@ -6,12 +6,16 @@ separated rows. Each empty level adds a direction and a face to it, so both are 
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 
 Sparse: TypeAlias = list[tuple[int, float]]
 """A vector's non-zero entries, each after its position."""
@@ -27,7 +31,7 @@ def sparse_rows(matrix: Floats) -> list[Sparse]:
     return [[(k, value) for k, value in enumerate(row) if value] for row in matrix.tolist()]
 
 
-def as_array(rows: list[Sparse], width: int) -> Any:
+def as_array(rows: list[Sparse], width: int) -> "csr_array":
     """SciPy's sparse array of some rows."""
     from scipy.sparse import csr_array
 
@@ -77,16 +81,19 @@ class Cone:
         return replace(self, faces=[face for face in self.faces if len(face) == 1])
 
     @lazy
-    def _split(self) -> tuple[Any, Any, Any]:
+    def _split(self) -> "tuple[csr_array, csr_array, csr_array]":
         """Most faces are alone along some direction, which fixes their share of any vector.
 
         Returns what multiplies a vector to give those shares, those faces, and all the others.
         """
         users = Counter(k for face in self.faces for k, _ in face)
-        solvers, alone, shared = [], [], []
+        solvers = []
+        alone = []
+        shared = []
         for face in self.faces:
-            k, value = max(face, key=lambda entry: abs(entry[1]) * (users[entry[0]] == 1))
-            if users[k] == 1 and abs(value) > _OUTSIDE:
+            own = [(k, value) for k, value in face if users[k] == 1]
+            k, value = max(own, key=lambda entry: abs(entry[1]), default=(0, 0.0))
+            if abs(value) > _OUTSIDE:
                 solvers.append([(k, 1 / value)])
                 alone.append(face)
             else:
@@ -123,7 +130,8 @@ class Cone:
 
     def unbounded(self, gradients: Floats) -> Flags:
         """For each function, whether the data leave it unbounded below, and above."""
-        sides, along = np.zeros((len(gradients), 2), dtype=bool), self._along(gradients)
+        sides = np.zeros((len(gradients), 2), dtype=bool)
+        along = self._along(gradients)
         if (moving := along.any(axis=1)).any():
             units = along[moving] / np.linalg.norm(along[moving], axis=1, keepdims=True)
             sides[moving] = np.column_stack([self._outside(units), self._outside(-units)])

@@ -1,17 +1,16 @@
 """Reads `error_cov=`, the covariance of the errors with which some covariates are measured."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from modelavg._types import Floats
+from modelavg._types import Floats, Table
 from modelavg.data.schema import Schema
 from modelavg.data.values import as_floats, is_pandas
 from modelavg.errors import InputError, listing, unknown
 
 
-def _named_matrix(error_cov: Any) -> tuple[list[str], Floats]:
+def _named_matrix(error_cov: Table) -> tuple[list[str], Floats]:
     if is_pandas(error_cov, "DataFrame") and set(error_cov.index) == set(error_cov.columns):
         return list(error_cov.columns), as_floats(error_cov.loc[error_cov.columns], "error_cov")
     if isinstance(error_cov, Mapping) and all(np.ndim(own) == 0 for own in error_cov.values()):

@@ -44,7 +44,8 @@ def text(title: str, tables: list[Table], notes: list[str]) -> str:
     for table in tables:
         rows = [[*map(printable, row)] for row in [table.heads, *table.rows] if row]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", table.caption] * bool(table.caption)
+        if table.caption:
+            lines += ["", table.caption]
         for row in rows:
             cells = [
                 c.ljust(w) if a == "l" else c.rjust(w)
@@ -79,7 +80,7 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
             "l": "text-align:left;overflow-wrap:break-word",
             "r": "text-align:right;white-space:nowrap",
         }
-        rule = ";border-bottom:1px solid" * (tag == "th")
+        rule = ";border-bottom:1px solid" if tag == "th" else ""
         cells = (
             f'<{tag} style="padding:2px '
             f'10px;vertical-align:top;{styles[a]}{rule}">{escape(printable(c))}</{tag}>'
@@ -89,7 +90,8 @@ def html(title: str, tables: list[Table], notes: list[str]) -> str:
 
     parts = [f"<h3>{escape(title)}</h3>"]
     for table in tables:
-        parts += [f"<h4>{escape(table.caption)}</h4>"] * bool(table.caption)
+        if table.caption:
+            parts.append(f"<h4>{escape(table.caption)}</h4>")
         parts.append(
             "<table "
             'style="border-collapse:collapse;font-variant-numeric:tabular-nums;margin-left:0;table-layout:auto">'
@@ -122,7 +124,8 @@ def markdown(title: str, tables: list[Table], notes: list[str]) -> str:
         rows = [table.heads or [""] * len(table.align), *table.rows]
         cells = [[*map(plain, row)] for row in rows]
         cells.insert(1, [":--" if side == "l" else "--:" for side in table.align])
-        lines += ["", f"**{table.caption}**"] * bool(table.caption)
+        if table.caption:
+            lines += ["", f"**{table.caption}**"]
         lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
     return "\n".join([*lines, *(f"\n{plain(note)}" for note in notes)]) + "\n"
 
@@ -143,7 +146,9 @@ def latex(title: str, tables: list[Table], notes: list[str]) -> str:
     lines = [rf"\noindent\textbf{{{plain(title)}}}"]
     for table in tables:
         long = max((len(row[0]) for row in table.rows), default=0) > 40
-        kind = "longtable" if len(table.rows) * (1 + long) > 40 else "tabular"
+        # A page holds about 40 lines, and long labels wrap onto two.
+        lines_needed = 2 * len(table.rows) if long else len(table.rows)
+        kind = "longtable" if lines_needed > 40 else "tabular"
         first = r"p{0.42\linewidth}" if long else table.align[0]
         last = r"p{0.55\linewidth}" if table.align[-1] == "l" else "r"
         lines += [

@@ -24,7 +24,8 @@ _LONGEST_LABEL = 48
 
 def _label(name: str) -> str:
     """Shortened in the middle, since a level stands at the end; and never read as mathematics."""
-    name, half = printable(name), _LONGEST_LABEL // 2
+    name = printable(name)
+    half = _LONGEST_LABEL // 2
     return (name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}").replace(
         "$", r"\$"
     )
@@ -74,7 +75,8 @@ class Plots:
 
     def models(self, ax: "Axes | None" = None, top: int = 15, max_rows: int = 50) -> "Axes":
         """The heaviest models against the terms that they have, each with its weight."""
-        table, terms = self._findings.model_table(whole("top", top, 1)), self._terms(max_rows).index
+        table = self._findings.model_table(whole("top", top, 1))
+        terms = self._terms(max_rows).index
         table = table[table["weight"] > 0]
         if table.empty:
             raise InputError(f"method={self._record.method!r} has no models to plot.")
@@ -84,7 +86,7 @@ class Plots:
             shade = 0.25 + 0.75 * model.weight / table["weight"].max()
             ax.barh(rows, 0.88, 0.8, column - 0.44, color=_BLUE, alpha=min(shade, 1.0))
         weights = [f"{weight:.3f}" if weight >= 5e-4 else "<0.001" for weight in table["weight"]]
-        ax.set_xticks(range(len(table)), weights, rotation=90 * (len(table) > 10))
+        ax.set_xticks(range(len(table)), weights, rotation=90 if len(table) > 10 else 0)
         ax.set(xlabel="weight of each model", xlim=(-0.5, len(table) - 0.5))
         return ax
 
@@ -111,7 +113,8 @@ class Plots:
         `standardise` shows each in units of its standard error. Other options go to `conf_int`.
         """
         table = self._uncertainty.table(level, **options).drop(index="Intercept", errors="ignore")
-        is_ratio, full = options.get("exponentiate"), self._uncertainty.estimate().beta[1:]
+        is_ratio = options.get("exponentiate")
+        full = self._uncertainty.estimate().beta[1:]
         if options.get("focus") is not None or (is_ratio and standardise):
             raise InputError("This plot takes no focus=, and ratios cannot be standardised.")
         table = table.assign(full=np.exp(full) if is_ratio else full)
@@ -121,12 +124,13 @@ class Plots:
             np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
         ]
         table = table.div(table["se"], axis=0) if standardise else table
-        ax, rows = _axes(ax, table.index), np.arange(len(table))
+        ax = _axes(ax, table.index)
+        rows = np.arange(len(table))
         finite = table[["coef", "full", "lower", "upper"]].to_numpy()
         finite = np.append(finite[np.isfinite(finite)], no_effect)
-        low, high = np.array([finite.min(), finite.max()]) + np.array([-0.06, 0.06]) * (
-            np.ptp(finite) or 1
-        )
+        margin = 0.06 * (np.ptp(finite) or 1)
+        low = finite.min() - margin
+        high = finite.max() + margin
         ax.axvline(no_effect, color=_GREY, linewidth=0.8)
         ax.hlines(
             rows,
@@ -155,7 +159,8 @@ class Plots:
 
     def survival(self, data: Table, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """A Cox fit's survival curve for each row of `data`. Options go to `predict_survival`."""
-        curves, ax = survival_curves(self._record, data, **options), _axes(ax)
+        curves = survival_curves(self._record, data, **options)
+        ax = _axes(ax)
         for name, curve in curves.items():
             ax.step(
                 [min(0, curve.index[0]), *curve.index],
@@ -173,7 +178,8 @@ class Plots:
     ) -> "Axes":
         """The smooth intercept, or the coefficient of the column `varying`, with its
         pointwise band."""
-        curve, ax = smooth_curve(self._uncertainty, None, varying, level), _axes(ax)
+        curve = smooth_curve(self._uncertainty, None, varying, level)
+        ax = _axes(ax)
         ax.fill_between(
             curve.index, curve["lower"], curve["upper"], color=_BLUE, alpha=0.2, linewidth=0
         )
@@ -207,7 +213,8 @@ class Plots:
             np.diff([0.0, *(frequency @ at_most(edge - 1, mean) for edge in edges[1:])]).clip(0)
         )
         observed = np.sqrt(np.histogram(response.y, edges - 0.5, weights=frequency)[0])
-        ax, middles = _axes(ax), edges[:-1] + (width - 1) / 2
+        ax = _axes(ax)
+        middles = edges[:-1] + (width - 1) / 2
         ax.use_sticky_edges = False
         ax.bar(
             middles,
@@ -241,7 +248,8 @@ def bootstrap(
         if name not in draws:
             raise unknown("coefficient", name, draws.columns)
     units = errors[names].replace(0, 1) if len(names) > 1 else 1
-    draws, estimates = draws[names].dropna() / units, coef[names] / units
+    draws = draws[names].dropna() / units
+    estimates = coef[names] / units
     ax = _axes(ax, names, 0.34 if len(names) > 3 else 2.4 / len(names))
     for row, name in enumerate(names):
         counts, edges = np.histogram(draws[name], 30)

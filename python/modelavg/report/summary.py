@@ -29,9 +29,11 @@ def _number(value: float) -> str:
 def _runs(numbers: list[int]) -> str:
     """Ascending numbers as runs, such as "1-4, 9"."""
     runs = [list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    shown = [f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs[:_MOST_RUNS]]
+    shown = ", ".join(
+        f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else f"{run[0][1]}" for run in runs[:_MOST_RUNS]
+    )
     rest = sum(map(len, runs[_MOST_RUNS:]))
-    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
+    return f"{shown} and {rest:,} more" if rest else shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +51,14 @@ class Summary:
     """The number of each term, and of each column's term."""
 
     def _coefficient_table(self, numbered: bool) -> Table:
-        shown, hidden = self.coefficients, 0
+        shown = self.coefficients
+        hidden = 0
         if self._max_rows is not None and len(shown) > self._max_rows:
             kept = np.sort(
                 np.argsort(-shown["inclusion"].to_numpy(), kind="stable")[: self._max_rows]
             )
-            shown, hidden = shown.iloc[kept], len(shown) - self._max_rows
+            hidden = len(shown) - self._max_rows
+            shown = shown.iloc[kept]
         share = f"{100 * self._level:g}%"
         heads = [f"{name} {share}" if name in ("lower", "upper") else name for name in shown]
         rows = [
@@ -62,13 +66,11 @@ class Summary:
             for name, *row in shown.itertuples()
         ]
         if numbered:
-            heads, rows = (
-                [*heads, "term"],
-                [[*row, str(self._numbers[row[0]] or "")] for row in rows],
-            )
-        caption = "Coefficients" + f" ({hidden:,} more of lower inclusion are not shown)" * (
-            hidden > 0
-        )
+            heads = [*heads, "term"]
+            rows = [[*row, str(self._numbers[row[0]] or "")] for row in rows]
+        caption = "Coefficients"
+        if hidden:
+            caption += f" ({hidden:,} more of lower inclusion are not shown)"
         return Table(caption, ["", *heads], rows, "l" + "r" * len(heads))
 
     def _model_table(self, numbered: bool) -> Table:
@@ -91,7 +93,7 @@ class Summary:
             )
         return Table(
             "Heaviest models",
-            ["weight", "rank", "loglik", "penalty", "terms" + ", by number" * numbered],
+            ["weight", "rank", "loglik", "penalty", "terms, by number" if numbered else "terms"],
             rows,
             "rrrrl",
         )

@@ -1,11 +1,13 @@
 """Model averaging for each GLM family, as an estimator."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import d2_log_loss_score, d2_tweedie_score
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,6 +19,10 @@ from modelavg.data.response import check_size
 from modelavg.data.values import as_numbers
 from modelavg.errors import InputError, unknown
 from modelavg.weights.registry import users_of
+
+Features: TypeAlias = str | Iterable[str | int]
+"""Some columns of `X`, by name or by position."""
+
 
 _MERGED_UP_TO = 100
 """Rows for each column up to which "auto" might draw folds, once equal rows are merged."""
@@ -38,8 +44,9 @@ def _distinct(keys: Floats, weights: Floats | None, *values: Floats) -> list[Flo
     weighted."""
     weights = np.ones(len(keys)) if weights is None else weights
     distinct, group = np.unique(keys[weights > 0], axis=0, return_inverse=True)
-    totals: list[Any] = [
-        np.bincount(group.ravel(), column[weights > 0]) for column in (weights, *values)
+    totals = [
+        np.bincount(group.ravel(), column[weights > 0]).astype(np.float64)
+        for column in (weights, *values)
     ]
     return [distinct, *totals]
 
@@ -60,23 +67,24 @@ class _Averager(BaseEstimator):
         self,
         *,
         method: str = "auto",
-        candidates: Any = "auto",
-        keep: Any = None,
+        candidates: str | Rule | Iterable[Features] = "auto",
+        keep: Features | None = None,
         refit: str = "auto",
         dispersion: float | str = "auto",
-        method_options: Mapping[str, Any] | None = None,
+        method_options: Mapping[str, object] | None = None,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self.method, self.candidates, self.keep, self.refit = method, candidates, keep, refit
-        self.dispersion, self.method_options, self.seed, self.threads = (
-            dispersion,
-            method_options,
-            seed,
-            threads,
-        )
+        self.method = method
+        self.candidates = candidates
+        self.keep = keep
+        self.refit = refit
+        self.dispersion = dispersion
+        self.method_options = method_options
+        self.seed = seed
+        self.threads = threads
 
-    def _terms(self, names: Any) -> list[str]:
+    def _terms(self, names: Features) -> list[str]:
         known = list(getattr(self, "feature_names_in_", ()))
         terms = []
         for name in [names] if isinstance(names, str) else names:
@@ -88,7 +96,7 @@ class _Averager(BaseEstimator):
                 terms.append(name if isinstance(name, str) else f"x{name}")
         return terms
 
-    def _read(self, X: Table, y: PerRow, **checks: Any) -> tuple[Floats, Any]:
+    def _read(self, X: Table, y: PerRow, **checks: bool) -> tuple[Floats, PerRow]:
         # The core finds values that are not finite as it copies them, and names them.
         return validate_data(
             self,
@@ -108,7 +116,7 @@ class _Averager(BaseEstimator):
     def _method(self, X: Floats, frequency: Floats | None) -> str:
         return self.method
 
-    def _fit(self, X: Floats, y: Floats, **row_data: Any) -> Self:
+    def _fit(self, X: Floats, y: Floats, **row_data: PerRow) -> Self:
         options = self.get_params()
         if not isinstance(self.candidates, str | Rule):
             options["candidates"] = [self._terms(model) for model in self.candidates]
@@ -116,7 +124,8 @@ class _Averager(BaseEstimator):
         options["method"] = self._method(X, row_data.get("frequency"))
         self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **row_data)
         coefficients = self.result_.coef.to_numpy()
-        self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
+        self.intercept_ = float(coefficients[0])
+        self.coef_ = coefficients[1:].copy()
         self.weights_ = self.result_.weights.copy()
         return self
 
@@ -127,7 +136,8 @@ class _Averager(BaseEstimator):
             weights = weights / weights[weights > 0].mean()
         if self._draws_folds(X):
             rows, weights = _distinct(np.column_stack([X, y]), weights)
-            X, y = rows[:, :-1], rows[:, -1]
+            X = rows[:, :-1]
+            y = rows[:, -1]
         return self._fit(X, y, frequency=weights)
 
     def _rows(self, X: Table) -> Floats:
@@ -174,7 +184,7 @@ class PoissonAverager(RegressorMixin, _Averager):
         """The share of the Poisson deviance that is explained."""
         return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = True
         return tags
@@ -221,9 +231,10 @@ class BinomialAverager(ClassifierMixin, _Averager):
         if len(self.classes_) != 2:
             raise InputError(
                 "Only binary classification is supported, "
-                f"but y has {len(self.classes_)} class{'es' * (len(self.classes_) > 1)}."
+                f"but y has {len(self.classes_)} class{'es' if len(self.classes_) > 1 else ''}."
             )
-        success, weights = y == self.classes_[1], _weights(sample_weight, len(X))
+        success = y == self.classes_[1]
+        weights = _weights(sample_weight, len(X))
         if weights is not None and not (weights[success].any() and weights[~success].any()):
             raise InputError("sample_weight leaves only one class.")
         return self._fit_weighted(X, success.astype(np.float64), weights)
@@ -237,7 +248,7 @@ class BinomialAverager(ClassifierMixin, _Averager):
         success = self._mean(X)
         return np.column_stack([1 - success, success])
 
-    def predict(self, X: Table) -> Any:
+    def predict(self, X: Table) -> NDArray[np.generic]:
         """The likelier class."""
         likelier = (self.decision_function(X) > 0).astype(np.intp)
         return self.classes_[likelier]
@@ -250,7 +261,7 @@ class BinomialAverager(ClassifierMixin, _Averager):
             )
         )
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags

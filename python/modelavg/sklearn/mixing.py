@@ -1,7 +1,7 @@
 """Adaptive regression by mixing of whole procedures (Yang 2001; Yuan and Yang 2005)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, indexable
 
-from modelavg._types import Floats
+from modelavg._types import Floats, Ints, PerRow, Table
 from modelavg.errors import InputError, choice, whole
 
 _DENSITIES: dict[str, Callable[[Floats], Floats]] = {
@@ -42,17 +42,22 @@ class MixingRegressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimators: Sequence[Any],
+        estimators: Sequence[BaseEstimator],
         *,
         form: str = "split",
         density: str | Callable[[Floats], Floats] = "normal",
         prior: Sequence[float] | None = None,
         screen: int | None = None,
         splits: int = 20,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.estimators, self.form, self.density, self.prior = estimators, form, density, prior
-        self.screen, self.splits, self.random_state = screen, splits, random_state
+        self.estimators = estimators
+        self.form = form
+        self.density = density
+        self.prior = prior
+        self.screen = screen
+        self.splits = splits
+        self.random_state = random_state
 
     def _log_prior(self) -> Floats:
         prior = (
@@ -70,7 +75,9 @@ class MixingRegressor(RegressorMixin, BaseEstimator):
             )
         return np.log(prior)
 
-    def _errors(self, X: Any, y: Floats, train: Any, test: Any) -> tuple[list[Any], Floats]:
+    def _errors(
+        self, X: Table, y: Floats, train: Ints, test: Ints
+    ) -> tuple[list[BaseEstimator], Floats]:
         fitted = [
             clone(estimator).fit(_safe_indexing(X, train), y[train])
             for estimator in self.estimators
@@ -79,7 +86,7 @@ class MixingRegressor(RegressorMixin, BaseEstimator):
             [np.ravel(model.predict(_safe_indexing(X, test))) for model in fitted]
         )
 
-    def _weigh(self, X: Any, y: Floats, order: Any) -> tuple[list[Any], Floats]:
+    def _weigh(self, X: Table, y: Floats, order: Ints) -> tuple[list[BaseEstimator], Floats]:
         first, second = np.split(order, [len(order) // 2])
         a, b = np.array_split(first, 2)
         inner = np.hstack([self._errors(X, y, a, b)[1], self._errors(X, y, b, a)[1]])
@@ -102,15 +109,16 @@ class MixingRegressor(RegressorMixin, BaseEstimator):
         weights = softmax(evidence, axis=0)
         return fitted, weights[:, -1] if self.form == "split" else weights[:, :-1].mean(axis=1)
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Table, y: PerRow) -> Self:
         """Fit and weigh the regressors. `X` reaches them as it is, so pipelines can take tables."""
         X, y = indexable(X, column_or_1d(y, dtype=np.float64))
         choice("form", self.form, ("split", "sequential"))
         self._log_prior()
         if len(y) < 8 or not np.isfinite(y).all():
             raise InputError(f"Mixing needs at least 8 rows, not {len(y)}, and a finite y in each.")
-        rng, count = check_random_state(self.random_state), whole("splits", self.splits, 1)
-        self.estimators_: list[Any] = []
+        rng = check_random_state(self.random_state)
+        count = whole("splits", self.splits, 1)
+        self.estimators_: list[BaseEstimator] = []
         shares = np.zeros((count, len(self.estimators)))
         for share in shares:
             fitted, share[:] = self._weigh(X, y, rng.permutation(len(y)))
@@ -121,7 +129,7 @@ class MixingRegressor(RegressorMixin, BaseEstimator):
             self.estimators_ = [clone(estimator).fit(X, y) for estimator in self.estimators]
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Table) -> Floats:
         """The weighted mean of the regressors' predictions."""
         check_is_fitted(self)
         pairs = zip(self._shares, self.estimators_, strict=True)

@@ -1,9 +1,9 @@
 """Turns the contents of a format 1 file into those of format 2."""
 
-from typing import Any
+from modelavg._types import Json
 
 
-def _upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_state(state: Json) -> Json:
     """Format 1 has the private state of formulaic 1.2, whose keys tell which function it is."""
     if "cyclic" in state:
         return {"knots": state["knots"], "constraints": state["constraints"]}
@@ -19,7 +19,7 @@ def _upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def _upgrade_full_model(model: dict[str, Any]) -> None:
+def _upgrade_full_model(model: Json) -> None:
     # Without a thinness, the floor under the sandwich stays whole.
     model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
     model["estimable"] = None
@@ -37,7 +37,7 @@ def _upgrade_full_model(model: dict[str, Any]) -> None:
         model[key] = [row for row in rows if row or key == "loose"]
 
 
-def upgrade(body: dict[str, Any]) -> dict[str, Any]:
+def upgrade(body: Json) -> Json:
     """What format 1 lacks is filled in so that the fit answers as it always did."""
     if (formula := body["design"]["formula"]) is not None:
         formula["states"] = {call: _upgrade_state(s) for call, s in formula["states"].items()}

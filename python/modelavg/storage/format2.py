@@ -1,10 +1,10 @@
 """The contents of a format 2 file. Every key is spelled out here, so no rename changes a file."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from modelavg._types import Floats
+from modelavg._types import Floats, Json
 from modelavg.candidates.sets import CandidateSet
 from modelavg.covariance import Blocks, Covariance
 from modelavg.data.encoder import Encoder
@@ -23,10 +23,11 @@ from modelavg.likelihoods import FAMILIES
 from modelavg.likelihoods.fitted import Baseline, Curve
 from modelavg.weights.registry import METHODS
 
-Json: TypeAlias = dict[str, Any]
+Numbers: TypeAlias = "float | str | list[Numbers] | None"
+"""An array as JSON holds it."""
 
 
-def _write_numbers(values: Floats | float | None) -> Any:
+def _write_numbers(values: Floats | float | None) -> Numbers:
     """JSON has no infinity or NaN, so those are spelled as text."""
     if values is None:
         return None
@@ -36,11 +37,11 @@ def _write_numbers(values: Floats | float | None) -> Any:
     return [_write_numbers(part) for part in array] if array.ndim else str(array)
 
 
-def _read_numbers(values: Any, *shape: int) -> Floats:
+def _read_numbers(values: Numbers, *shape: int) -> Floats:
     return np.array(values, dtype=np.float64).reshape(shape)
 
 
-def _read_optional(values: Any, *shape: int) -> Floats | None:
+def _read_optional(values: Numbers, *shape: int) -> Floats | None:
     return None if values is None else _read_numbers(values, *shape)
 
 
@@ -235,7 +236,8 @@ def _write_covariance(covariance: Covariance | None) -> Json | None:
 
 
 def _read_covariance(saved: Json, width: int) -> Covariance:
-    levels, others = len(saved["levels"]), width - len(saved["levels"])
+    levels = len(saved["levels"])
+    others = width - levels
     if saved["first_level"] not in range(others + 1):
         raise ValueError("a covariance's levels are not among the columns")
     blocks = Blocks(
@@ -247,7 +249,7 @@ def _read_covariance(saved: Json, width: int) -> Covariance:
     return Covariance(blocks, _read_numbers(saved["means"], levels, others))
 
 
-def _read_sparse(saved: list[Any], width: int) -> list[Sparse]:
+def _read_sparse(saved: list[Sparse], width: int) -> list[Sparse]:
     if not all(position in range(width) for row in saved for position, _ in row):
         raise ValueError("a direction has an entry beyond its length")
     return [[(position, float(value)) for position, value in row] for row in saved]
@@ -276,7 +278,8 @@ def _write_estimate(estimate: Estimate) -> Json:
 
 
 def _read_estimate(saved: Json, width: int) -> Estimate:
-    directions, estimable = _read_sparse(saved["loose"], width), None
+    directions = _read_sparse(saved["loose"], width)
+    estimable = None
     if saved["estimable"] is not None:
         model, sandwich = (_read_covariance(own, width) for own in saved["estimable"])
         estimable = (model, sandwich)

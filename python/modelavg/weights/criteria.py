@@ -75,5 +75,6 @@ def equal(study: Study) -> Weighting:
 
 def full(study: Study) -> Weighting:
     """The full model alone."""
-    candidates, model = CandidateSet.full(study.design.schema), study.full("method='full'")
+    candidates = CandidateSet.full(study.design.schema)
+    model = study.full("method='full'")
     return _unpenalised(model.engine, candidates, model.fits)

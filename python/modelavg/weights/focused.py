@@ -18,9 +18,11 @@ class Risks:
 
     def __init__(self, study: Study, focus: object) -> None:
         target = Focus.read(focus, study.regression.predictor)
-        self._study, candidates = study, study.candidates
+        self._study = study
+        candidates = study.candidates
         self._usable = study.fits().usable
-        full, schema = study.full("A focused method"), study.design.schema
+        full = study.full("A focused method")
+        schema = study.design.schema
         scaling = full.engine.scaling
         variance = full.scale * study.dispersion()
         beta = full.engine.unscale(full.theta)
@@ -48,7 +50,8 @@ class Risks:
 
     def weighting(self, weights: Floats, risk: float, gap: float = 0.0) -> Weighting:
         """Criteria are n times the risk, as FIC is."""
-        study, n = self._study, self._study.design.observations
+        study = self._study
+        n = self._study.design.observations
         return Weighting(
             study.engine,
             study.candidates,
@@ -63,7 +66,8 @@ class Risks:
     def score_forms(self) -> dict[str, float]:
         """Wang's (42) for each smooth weight form: an unbiased estimate of the focus's risk, up
         to a constant, that pays for the weights being random."""
-        rank, log_n = self._study.fits().rank, math.log(self._study.design.observations)
+        rank = self._study.fits().rank
+        log_n = math.log(self._study.design.observations)
         barred = np.where(self._usable, 0.0, np.inf)
         # Each form's scores, and their derivative as the estimate moves along the focus.
         forms = {

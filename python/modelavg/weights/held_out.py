@@ -26,8 +26,12 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
     A candidate's point is its coefficients in each fold, one fold after another.
     """
     splits = study.design.folds(whole("folds", folds, 2), study.settings.seed, study.settings.folds)
-    fits, engine, scale = study.fits(), study.engine, study.loss_unit()
-    failed, tests, blocks = np.zeros(len(fits.loss), dtype=bool), [], []
+    fits = study.fits()
+    engine = study.engine
+    scale = study.loss_unit()
+    failed = np.zeros(len(fits.loss), dtype=bool)
+    tests = []
+    blocks = []
     for train, test in splits:
         part = study.resample(train, holds_out=True)
         failed |= ~part.fits(_FOLD_FIT).usable
@@ -35,7 +39,8 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
         blocks.append(part.fits(_FOLD_FIT).coefs)
     linear = np.where(failed | ~fits.usable, np.inf, 0.0)
     require_any(linear, _FAILED)
-    points, ends = np.hstack(blocks), np.cumsum([block.shape[1] for block in blocks])
+    points = np.hstack(blocks)
+    ends = np.cumsum([block.shape[1] for block in blocks])
     del blocks
 
     def objective(theta: Floats, curved: bool) -> Expansion:
@@ -66,7 +71,8 @@ def cross_validation(study: Study, *, folds: int = 5) -> Weighting:
 
 def _halves(study: Study, splits: int) -> Iterator[tuple[Design, Design]]:
     """Both halves of each split: drawn, or else with each given fold in turn as the second."""
-    design, rng = in_memory(study.design, "ARM"), np.random.default_rng(study.settings.seed)
+    design = in_memory(study.design, "ARM")
+    rng = np.random.default_rng(study.settings.seed)
     if study.settings.folds is not None:
         return iter(design.folds(0, 0, study.settings.folds))
     return (design.split(design.draw_folds(2, rng) == 1) for _ in range(whole("splits", splits, 1)))

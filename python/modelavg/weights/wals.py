@@ -60,10 +60,13 @@ def wals(
     root in orthogonalising, by default for GLMs only. `iterate` repeats the step to a
     fixed point."""
     choice("prior", prior, PRIORS)
-    full, design = study.full("method='wals'"), study.design
-    engine, kept = full.engine, np.array(full.plan.kept)
+    full = study.full("method='wals'")
+    design = study.design
+    engine = full.engine
+    kept = np.array(full.plan.kept)
     is_focus = np.isin(design.schema.owners[kept], [-1, *study.regression.keep])
-    focus, other = kept[is_focus], kept[~is_focus]
+    focus = kept[is_focus]
+    other = kept[~is_focus]
     sigma = math.sqrt(full.scale * study.dispersion())
     if symmetric is None:
         # As in the papers: that of least squares has the plain root, and that of GLMs this one.
@@ -72,7 +75,8 @@ def wals(
     for _ in range(_MOST_ITERATIONS):
         at = engine.expand(theta)
         hessian = at.hessian.to_array()
-        target, cross = hessian @ theta - at.gradient, hessian[np.ix_(focus, other)]
+        target = hessian @ theta - at.gradient
+        cross = hessian[np.ix_(focus, other)]
         inverse = invert(hessian[np.ix_(focus, focus)])
         residual = hessian[np.ix_(other, other)] - cross.T @ inverse @ cross
         units = (
@@ -86,7 +90,8 @@ def wals(
             root = root @ vectors.T
         # The t-ratios of the orthogonalised columns, each of which is shrunk on its own.
         ratios = root.T @ (target[other] - cross.T @ inverse @ target[focus]) / sigma
-        before, theta = theta, np.zeros(len(theta))
+        before = theta
+        theta = np.zeros(len(theta))
         theta[other] = sigma * root @ posterior_mean(ratios, prior)
         theta[focus] = inverse @ (target[focus] - cross @ theta[other])
         if not iterate or (theta - before) @ hessian @ (theta - before) < 1e-18 * sigma**2:

@@ -5,11 +5,11 @@ import io
 import re
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from pandas.io.common import get_handle
@@ -33,7 +33,7 @@ _QUOTED_CODE = re.compile(f'"(?<!"")({"|".join(MISSING)})"(?!")')
 class Cells:
     """A file's table before any tidying."""
 
-    table: Any
+    table: pd.DataFrame
     is_typed: bool = False
     """Whether the format tells numbers, text and missing values apart by itself."""
     separator: str | None = None
@@ -63,7 +63,7 @@ class _Header:
 def _find_header(text: str, separator: str, skipped: int, needs: Needs) -> _Header:
     end = 0
 
-    def lines() -> Any:
+    def lines() -> Iterator[str]:
         nonlocal end
         for line in islice(re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text), skipped, None):
             end = line.end()
@@ -129,7 +129,7 @@ def _read_delimited(arguments: Namespace, needs: Needs) -> Cells:
     return Cells(table, separator=header.separator)
 
 
-def _refuse_short_rows(table: Any) -> None:
+def _refuse_short_rows(table: pd.DataFrame) -> None:
     short = table.iloc[:, -1].isna() & table.notna().any(axis=1)
     if short.any():
         raise InputError(
@@ -138,10 +138,13 @@ def _refuse_short_rows(table: Any) -> None:
         )
 
 
-def _fill_merged(table: Any, ranges: list[Any], first_row: int) -> None:
+def _fill_merged(
+    table: pd.DataFrame, ranges: list[tuple[tuple[int, int], tuple[int, int]]], first_row: int
+) -> None:
     """A merged cell shows its value in all of its rows, but holds it only in the first."""
     for (top, left), (bottom, _) in ranges:
-        top, bottom = top - first_row, bottom - first_row
+        top = top - first_row
+        bottom = bottom - first_row
         if 0 <= top < min(bottom, len(table)) and left < table.shape[1]:
             table.iloc[top : bottom + 1, left] = table.iloc[top, left]
 
@@ -183,7 +186,8 @@ def _read_stata(arguments: Namespace, needs: Needs) -> Cells:
     with pd.read_stata(arguments.file, convert_categoricals=False, iterator=True) as reader:
         table = reader.read()
         # pandas has no public list of the variables' sets of labels.
-        sets, used = reader.value_labels(), reader._lbllist
+        sets = reader.value_labels()
+        used = reader._lbllist
     table.columns = names = needs.names(table.columns)
     labels = {name: sets[own] for name, own in zip(names, used, strict=True) if own in sets}
     if names[0] == "index" and table["index"].dtype.kind == "i" and table["index"].is_unique:

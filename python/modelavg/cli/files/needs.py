@@ -4,7 +4,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from modelavg.errors import InputError
 
@@ -12,12 +11,12 @@ HEADER_WITHIN = 200
 """The lines in which a header is looked for."""
 
 
-def clean(text: Any) -> str:
+def clean(text: object) -> str:
     """Text without surrounding space, and with its accents in one form."""
     return unicodedata.normalize("NFC", str(text)).strip()
 
 
-def _folded(name: Any) -> str:
+def _folded(name: object) -> str:
     return " ".join(clean(name).casefold().split())
 
 
@@ -44,7 +43,7 @@ class Needs:
         """Whether the command reads this column."""
         return self.has_dot or name in self.columns
 
-    def held_by(self, cells: Sequence[Any]) -> int:
+    def held_by(self, cells: Sequence[object]) -> int:
         """How many of the columns a line would provide as the header."""
         names = {_folded(cell) for cell in cells} - {""}
         if self.has_dot and len(names) < 2:
@@ -52,12 +51,12 @@ class Needs:
             return 0
         return sum(_folded(name) in names for name in self.columns)
 
-    def header(self, lines: Sequence[Sequence[Any]]) -> int:
+    def header(self, lines: Sequence[Sequence[object]]) -> int:
         """The first line that holds the most of the columns, or else the first with any text."""
         merits = [(self.held_by(cells), any(map(clean, cells))) for cells in lines]
         return merits.index(max(merits))
 
-    def names(self, cells: Sequence[Any]) -> list[str]:
+    def names(self, cells: Sequence[object]) -> list[str]:
         """A header's names, spelled as the command does wherever only case or spacing differs."""
         names = [clean(cell) for cell in cells]
         respelled = {_folded(name): name for name in self.columns if name not in names}

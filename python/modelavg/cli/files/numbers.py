@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -12,7 +11,7 @@ _SPACING = " \u00a0\u202f'\u2019"
 """What stands between thousands under either decimal mark."""
 
 
-def parse(cells: Any, decimal: str, thousands: str) -> Any:
+def parse(cells: pd.Series, decimal: str, thousands: str) -> "pd.Series | None":
     """The numbers in a Series of text, or None unless all are. Any of `thousands` may group."""
     if len(cells) > 100 and parse(cells[:100], decimal, thousands) is None:
         return None
@@ -32,11 +31,11 @@ def parse(cells: Any, decimal: str, thousands: str) -> Any:
 class Readings:
     """A column's text as numbers under each decimal mark that makes numbers of it all."""
 
-    cells: Any
-    by_mark: dict[str, Any]
+    cells: pd.Series
+    by_mark: dict[str, pd.Series]
 
     @classmethod
-    def of(cls, cells: Any, decimal: str | None, thousands: str | None) -> "Readings":
+    def of(cls, cells: pd.Series, decimal: str | None, thousands: str | None) -> "Readings":
         """Under the marks given, or else under both conventions."""
         if decimal is None and thousands in (".", ","):
             decimal = "," if thousands == "." else "."
@@ -52,7 +51,7 @@ class Readings:
         """The decimal mark, if only one fits."""
         return next(iter(self.by_mark)) if len(self.by_mark) == 1 else None
 
-    def choose(self, name: str, file_marks: set[str], separator: str | None) -> Any:
+    def choose(self, name: str, file_marks: set[str], separator: str | None) -> pd.Series:
         """The numbers. Where both marks fit, as in 1.234, those that the file proves decide."""
         first, *others = self.by_mark.values()
         if not others or first.equals(others[0]):

@@ -4,8 +4,10 @@ import glob
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import pandas as pd
+
+from modelavg._types import Table
 from modelavg.cli.files import formats
 from modelavg.cli.files.formats import Cells
 from modelavg.cli.files.needs import Needs
@@ -19,7 +21,7 @@ from modelavg.errors import (
     unknown,
 )
 
-_CLIENTS: list[Any] = []
+_CLIENTS: list[object] = []
 _REMEDIES = "Check --sep, --skip-rows for lines above the header, and --encoding."
 
 
@@ -41,7 +43,7 @@ def _cells(arguments: Namespace, needs: Needs) -> Cells:
         raise InputError(f"Cannot read {arguments.file}: {str(error).strip()}.") from None
 
 
-def _check_names(arguments: Namespace, needs: Needs, table: Any) -> None:
+def _check_names(arguments: Namespace, needs: Needs, table: pd.DataFrame) -> None:
     options = {"--text": arguments.text, "--date": dict(arguments.date), "--copy": needs.copied}
     for option, names in options.items():
         for name in names:
@@ -49,7 +51,7 @@ def _check_names(arguments: Namespace, needs: Needs, table: Any) -> None:
                 raise unknown("column", name, list(table.columns), f" in {option}")
 
 
-def read_table(arguments: Namespace, needs: Needs) -> tuple[Any, Any]:
+def read_table(arguments: Namespace, needs: Needs) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One file as a pandas table, and the columns that are to be copied as they are written."""
     if arguments.scheduler is not None or arguments.file.is_dir():
         raise InputError("Only 'modelavg fit' runs on Dask. Give this command one file.")
@@ -83,11 +85,11 @@ def parquet_files(arguments: Namespace) -> list[Path]:
     return files
 
 
-def _tidy_partition(partition: Any, tidying: Tidying, has_levels: bool) -> Any:
+def _tidy_partition(partition: pd.DataFrame, tidying: Tidying, has_levels: bool) -> pd.DataFrame:
     return tidying.apply(Cells(partition, is_typed=True, has_levels=has_levels))
 
 
-def read_partitioned(arguments: Namespace, files: list[Path], needs: Needs) -> Any:
+def read_partitioned(arguments: Namespace, files: list[Path], needs: Needs) -> Table:
     """A folder, or some files, as a Dask table. A scheduler's client stays open from here on."""
     formats.refuse_options(arguments, *formats.TEXT_OPTIONS, "skip_footer")
     try:

@@ -4,7 +4,6 @@ import datetime
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ _NO_NUMBER = ("n/a", "null", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "
 class _Distinct:
     """A column of text, or of text and other cells, by its distinct cells."""
 
-    def __init__(self, column: Any, codes: list[str] | None) -> None:
+    def __init__(self, column: pd.Series, codes: list[str] | None) -> None:
         self._index = column.index
         self._places, cells = pd.factorize(column)
         self._cells = pd.Series(np.asarray(cells, dtype=object), dtype=object)
@@ -41,7 +40,7 @@ class _Distinct:
         self.values = self.all_text[~usual_code & ~self.all_text.isin(() if codes else _NO_NUMBER)]
         """That without any code."""
 
-    def spread(self, *parts: Any) -> Any:
+    def spread(self, *parts: pd.Series) -> pd.Series:
         """The column again, with these values for its distinct cells, and the rest missing."""
         filled = [part for part in parts if len(part)] or [pd.Series(dtype=float)]
         column = pd.concat(filled).reindex(self._places).set_axis(self._index)
@@ -58,7 +57,7 @@ class Tidying:
     decimal: str | None = None
     thousands: str | None = None
 
-    def _without_codes(self, column: Any) -> Any:
+    def _without_codes(self, column: pd.Series) -> pd.Series:
         """A code matches a number however either is spelled."""
         if not self.codes or column.dtype.kind not in "iuf":
             return column
@@ -68,7 +67,7 @@ class Tidying:
             column.isin(codes.astype(np.float32 if column.dtype == "float32" else float))
         )
 
-    def _categories(self, column: Any, has_levels: bool) -> Any:
+    def _categories(self, column: pd.Series, has_levels: bool) -> pd.Series:
         levels = column.cat.categories
         levels = levels if has_levels or column.cat.ordered else levels.sort_values()
         plain = self._without_codes(pd.Series(levels))
@@ -84,7 +83,7 @@ class Tidying:
         codes = np.array([*recode, -1])[column.cat.codes]
         return pd.Series(pd.Categorical.from_codes(codes, order, column.cat.ordered), column.index)
 
-    def _labelled(self, name: str, column: Any, labels: dict[int, str]) -> Any:
+    def _labelled(self, name: str, column: pd.Series, labels: dict[int, str]) -> pd.Series:
         """A Stata column is a factor if all its values have labels, in the order of its codes."""
         labels = {code: clean(label) for code, label in labels.items()}
         column = column.mask(column.isin([k for k in labels if labels[k] in (self.codes or ())]))
@@ -105,7 +104,7 @@ class Tidying:
         levels = [names.get(code, f"{code:g}") for code in factor.cat.categories]
         return factor.cat.rename_categories(levels).cat.as_ordered()
 
-    def _dates(self, name: str, cells: _Distinct) -> Any:
+    def _dates(self, name: str, cells: _Distinct) -> pd.Series:
         layout = self.needs.dates[name]
         is_date = cells.others.map(lambda cell: isinstance(cell, datetime.date)).astype(bool)
         written = pd.concat([cells.values.astype(object), cells.others[~is_date].map(str)])
@@ -117,14 +116,14 @@ class Tidying:
             )
         return cells.spread(dates, pd.to_datetime(cells.others[is_date], utc=True))
 
-    def _labels(self, name: str, cells: _Distinct, is_typed: bool) -> Any:
+    def _labels(self, name: str, cells: _Distinct, is_typed: bool) -> pd.Series:
         text = cells.all_text if is_typed or name in self.needs.spelled else cells.labels
         others = cells.others
         if name in self.needs.text and not is_typed:
             others = others.map(plain_text)
         return cells.spread(text.map(clean).astype(object), others)
 
-    def _numbers(self, name: str, cells: _Distinct, numbers: Any) -> Any:
+    def _numbers(self, name: str, cells: _Distinct, numbers: pd.Series) -> pd.Series:
         if name in self.needs.factors and numbers.nunique() < cells.values.nunique():
             raise InputError(
                 f"Column {name!r} spells one number in several ways. If those are different "
@@ -132,7 +131,7 @@ class Tidying:
             )
         return self._without_codes(cells.spread(numbers, cells.others))
 
-    def _column(self, name: str, column: Any, file: Cells) -> Any:
+    def _column(self, name: str, column: pd.Series, file: Cells) -> pd.Series:
         """A column that needs no parsing."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             return self._categories(column, file.has_levels)
@@ -141,9 +140,10 @@ class Tidying:
             return self._labelled(name, column, file.value_labels[name])
         return column
 
-    def apply(self, file: Cells) -> Any:
+    def apply(self, file: Cells) -> pd.DataFrame:
         """The tidy table."""
-        columns, unparsed = {}, {}
+        columns = {}
+        unparsed = {}
         for name, column in file.table.items():
             if name in self.needs.dates and column.dtype.kind in "iuf":
                 column = column.astype("Int64" if not _has_fractions(column) else float).astype(
@@ -178,16 +178,16 @@ class Tidying:
         return table
 
 
-def _has_fractions(column: Any) -> bool:
+def _has_fractions(column: pd.Series) -> bool:
     return column.dtype.kind == "f" and bool((column % 1 > 0).any())
 
 
-def plain_text(cell: Any) -> str:
+def plain_text(cell: object) -> str:
     """A cell as it would be written in a CSV file."""
     return str(plain(cell))
 
 
-def as_written(column: Any) -> Any:
+def as_written(column: pd.Series) -> pd.Series:
     """A column that is only copied: no code is missing, and no text becomes a number."""
     if column.dtype.kind != "O" or column.dtype == "category":
         return column

@@ -1,24 +1,31 @@
 """Finds a row of totals among the data, by its numbers and whatever its label."""
 
 import re
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelavg._types import Flags, Floats, Ints
 from modelavg.errors import InputError
 
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)\s*:?", re.IGNORECASE)
-_FEW, _MANY = 3, 10
+_FEW = 3
+_MANY = 10
 """A sum of few values can equal another by chance, so it takes two columns. Of many, one does."""
 _FIRST_LOOK = 1024
 _ROUNDED = 1e-3
 """The share by which a total of rounded values may differ from their sum."""
 
 
+def _sums_before(values: Floats) -> Floats:
+    return np.cumsum(values) - values
+
+
 def _sums_those_before(values: Floats, is_whole: bool) -> tuple[Flags, Flags]:
     """Whether each value is the sum of a few before it that are not zero; and of many."""
-    total, size, count = (np.cumsum(x) - x for x in (values, np.abs(values), 1 * (values != 0)))
+    total = _sums_before(values)
+    size = _sums_before(np.abs(values))
+    count = _sums_before((values != 0).astype(np.float64))
     allowed = 0 if is_whole else _ROUNDED * size
     # Where signs cancel, a sum is no larger than its parts, and is easily met.
     is_sum = (np.abs(values - total) <= allowed) & (np.abs(total) > size / 2)
@@ -36,11 +43,13 @@ def _head(values: Floats, largest: float) -> Floats:
 def _total_row(columns: list[Floats]) -> int | None:
     """A row that sums those above it, or else one that sums those below."""
     filled, *sums = np.zeros((5, len(columns[0])), dtype=np.intp)
-    downwards, upwards = sums[:2], sums[2:]
+    downwards = sums[:2]
+    upwards = sums[2:]
     for column in columns:
         filled += ~np.isnan(column)
         known = np.where(np.isfinite(column), column, 0.0)
-        largest, is_whole = max(known.max(), -known.min()), bool((known == np.rint(known)).all())
+        largest = max(known.max(), -known.min())
+        is_whole = bool((known == np.rint(known)).all())
         for values, counts in ((known, downwards), (known[::-1], upwards)):
             for count, flags in zip(
                 counts, _sums_those_before(_head(values, largest), is_whole), strict=True
@@ -61,7 +70,7 @@ def _first_total(filled: Ints, few: Ints, many: Ints) -> int | None:
     return int(found.argmax()) if found.any() else None
 
 
-def _labelled_total(table: Any) -> int | None:
+def _labelled_total(table: pd.DataFrame) -> int | None:
     """The last row, if it alone says so."""
     for row in np.flatnonzero(table[-5:].notna().any(axis=1))[-1:] + max(len(table) - 5, 0):
         for name, cell in table.iloc[row].items():
@@ -74,7 +83,7 @@ def _labelled_total(table: Any) -> int | None:
     return None
 
 
-def refuse_totals(table: Any) -> None:
+def refuse_totals(table: pd.DataFrame) -> None:
     """Refuse a row whose numbers are the sums of those above it, or of those below."""
     row = _labelled_total(table)
     columns = [

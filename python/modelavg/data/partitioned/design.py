@@ -1,17 +1,19 @@
 """A design whose rows are the partitions of a Dask table."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import dask
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
+from numpy.typing import NDArray
 
 from modelavg import _core
-from modelavg._types import Floats, Ints, Label, PerRow
+from modelavg._types import Floats, Ints, Label, PerRow, Table
 from modelavg.data.blocks import Codes
 from modelavg.data.build import Recipe, UsedRows
 from modelavg.data.design import Design, Groups, LabelledColumn, Totals
@@ -26,9 +28,15 @@ from modelavg.data.values import as_labels
 from modelavg.errors import InputError, RowError, unknown
 from modelavg.progress import monitor, monitored
 
+T = TypeVar("T")
+
+
 _FAN_IN = 16
+"""Answers that one task merges. Each task costs the scheduler about a millisecond."""
 _LOCAL_MEMORY = 2**33
+"""The bytes that are taken to be there where no worker states a limit."""
 _SHARE_KEPT = 0.4
+"""The share of the workers' memory that partitions may keep. Dask starts to spill at 0.6."""
 _ONE_THREAD = _core.Monitor(1)
 
 
@@ -38,7 +46,7 @@ class _Coding:
 
     recipe: Recipe
     encoder: Encoder
-    labels: list[Any] | None
+    labels: list[Label] | None
     placement: Placement | None = None
     """That of the first partition, once the ranges of the columns are known."""
 
@@ -46,8 +54,10 @@ class _Coding:
 class _Partition:
     """One partition in the core. It pickles as its table, so Dask can move or spill it."""
 
-    def __init__(self, table: Any, coding: _Coding, first: int) -> None:
-        self.table, self._coding, self.first = table, coding, first
+    def __init__(self, table: pd.DataFrame, coding: _Coding, first: int) -> None:
+        self.table = table
+        self._coding = coding
+        self.first = first
         with monitored(_ONE_THREAD):
             rows = UsedRows.of(coding.recipe, Frame(table), coding.encoder.states)
             rows.scope.whole = False
@@ -55,7 +65,12 @@ class _Partition:
             blocks = coding.encoder.encode(rows.scope)
             self.design = rows.design(coding.encoder, blocks, coding.labels, place)
         response = self.design.response
-        columns: list[Any] = [response.y, response.offset, response.frequency, response.trials]
+        columns: list[NDArray[np.generic] | None] = [
+            response.y,
+            response.offset,
+            response.frequency,
+            response.trials,
+        ]
         for block in blocks:
             if isinstance(block, Codes):
                 columns.extend([block.codes, *(() if block.slopes is None else block.slopes.T)])
@@ -65,7 +80,7 @@ class _Partition:
             (c for c in columns if c is not None), len(response.y)
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Partition, (self.table, self._coding, self.first)
 
     def __sizeof__(self) -> int:
@@ -93,7 +108,7 @@ class _Description:
     fingerprint: int
 
 
-def _describe(table: Any, coding: _Coding) -> _Description:
+def _describe(table: pd.DataFrame, coding: _Coding) -> _Description:
     partition = _Partition(table, coding, 0)
     design = partition.design
     scalings = design.sample.stored_scalings()
@@ -136,9 +151,9 @@ def _merge(*answers: bytes) -> bytes:
 
 
 def _ask(
-    partitions: Sequence[Any],
+    partitions: Sequence[Delayed],
     fingerprints: Sequence[int],
-    passes: Any,
+    passes: Iterator[int],
     frequency: Frequency | None,
     request: bytes,
 ) -> bytes:
@@ -157,7 +172,7 @@ def _ask(
 
 
 def _in_fold(
-    column: str | None, count: int, seed: int, label: Any, held: bool, partition: _Partition
+    column: str | None, count: int, seed: int, label: Label, held: bool, partition: _Partition
 ) -> Floats:
     design = partition.design
     if column is None:
@@ -168,14 +183,17 @@ def _in_fold(
         )
     else:
         folds = _folds_of(partition, column)
-    return design.frequency * ((folds == label) == held)
+    return np.where((folds == label) == held, design.frequency, 0.0)
 
 
 def _without(row: int, partition: _Partition) -> Floats:
-    return partition.design.frequency - (np.arange(partition.design.rows) == row - partition.first)
+    frequency = partition.design.frequency.copy()
+    if 0 <= row - partition.first < len(frequency):
+        frequency[row - partition.first] -= 1
+    return frequency
 
 
-def _folds_of(partition: _Partition, column: str) -> Any:
+def _folds_of(partition: _Partition, column: str) -> NDArray[np.object_]:
     """Each used row's label."""
     used = partition.design.positions(np.arange(partition.design.rows))
     labels = as_labels(Frame(partition.table)[column][used])
@@ -184,7 +202,7 @@ def _folds_of(partition: _Partition, column: str) -> Any:
     return np.array(labels.labels, dtype=object)[labels.codes]
 
 
-def _fold_labels(partition: _Partition, column: str) -> set[Any]:
+def _fold_labels(partition: _Partition, column: str) -> set[Label]:
     return set(_folds_of(partition, column))
 
 
@@ -199,9 +217,10 @@ def _memory() -> float:
     return sum(worker["memory_limit"] or _LOCAL_MEMORY for worker in workers.values())
 
 
-def _needed_columns(recipe: Recipe, table: Any, folds: Any) -> Any:
+def _needed_columns(recipe: Recipe, table: Table, folds: PerRow) -> Table:
     """The table without the columns that the fit does not read, and with their names as text."""
-    frame, wanted = Frame(table._meta), recipe.columns()
+    frame = Frame(table._meta)
+    wanted = recipe.columns()
     for option, value in {**recipe.row_options, "folds": folds}.items():
         if value is not None and len(frame.columns_named(value)) != 1:
             raise InputError(f"With a Dask table, {option} is one column's name.")
@@ -222,7 +241,7 @@ class PartitionedDesign(Design):
 
     is_remote = True
 
-    partitions: list[Any]
+    partitions: list[Delayed]
     fingerprints: list[int]
     lengths: list[int]
     """The input rows from the start of each partition in use to that of the next; first, those
@@ -230,16 +249,17 @@ class PartitionedDesign(Design):
     has_whole_frequencies: bool
     known_totals: list[Totals]
     frequency: Frequency | None = None
-    passes: Any = field(default_factory=lambda: itertools.count(1))
+    passes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @classmethod
-    def of(cls, recipe: Recipe, table: Any, folds: Any) -> "PartitionedDesign":
+    def of(cls, recipe: Recipe, table: Table, folds: PerRow) -> "PartitionedDesign":
         """Survey a Dask table, and keep its partitions in the core if the workers have room."""
         parts = _needed_columns(recipe, table, folds).to_delayed()
         guards.check_workers()
         survey = Survey.of(parts, recipe)
         kept = np.flatnonzero(survey.used)
-        parts, coding = [parts[k] for k in kept], _Coding(recipe, survey.encoder, survey.labels)
+        parts = [parts[k] for k in kept]
+        coding = _Coding(recipe, survey.encoder, survey.labels)
         lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
         raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
         extent = Extent.merged([part.extent for part in described])
@@ -251,11 +271,9 @@ class PartitionedDesign(Design):
             most=np.max([part.placement.most for part in described], axis=0),
         )
         coding = replace(coding, placement=placement)
-        shared, firsts, rows = (
-            dask.delayed(coding, traverse=False),
-            np.cumsum([0, *survey.used])[kept].tolist(),
-            sum(survey.used),
-        )
+        shared = dask.delayed(coding, traverse=False)
+        firsts = np.cumsum([0, *survey.used])[kept].tolist()
+        rows = sum(survey.used)
         partitions = [
             dask.delayed(_Partition)(part, shared, first)
             for part, first in zip(parts, firsts, strict=True)
@@ -293,7 +311,7 @@ class PartitionedDesign(Design):
         )
         return replace(self, sample=sample, frequency=frequency, known_totals=totals)
 
-    def _each(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def _each(self, work: Callable[..., T], *arguments: object) -> list[T]:
         found = for_each(work, self.partitions, *arguments)
         raise_first([None, *found], self.lengths)
         return found

@@ -2,15 +2,19 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from modelavg import _core
 from modelavg.errors import InputError
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def client() -> Any:
+
+def client() -> "Client | None":
     """The active client of a cluster, or None under Dask's local schedulers."""
     try:
         return sys.modules["distributed"].get_client()
@@ -41,7 +45,7 @@ def check_workers() -> None:
             check_version(_core.__version__, found)
 
 
-def fingerprint(columns: Iterable[Any], rows: int) -> int:
+def fingerprint(columns: Iterable[ArrayLike], rows: int) -> int:
     """A number that changes with the values of some columns, and with the order of their rows."""
     odd = np.arange(1, 2 * rows, 2, dtype=np.uint64)
     total = rows

@@ -6,15 +6,17 @@ Each partition sends one row for each level that it has. Those few rows stand in
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
 import dask
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
+from dask.delayed import Delayed
 
 from modelavg import limits
 from modelavg._core import Monitor
+from modelavg._types import Floats, Label
 from modelavg.data.build import Recipe, UsedRows, check_rows_left
 from modelavg.data.encoder import Encoder, value_of
 from modelavg.data.formula import Source
@@ -22,13 +24,15 @@ from modelavg.data.frames import Frame
 from modelavg.data.response import outcomes
 from modelavg.data.rows import scope_of
 from modelavg.data.syntax import calls_in
-from modelavg.data.transforms import TRANSFORMS
+from modelavg.data.transforms import TRANSFORMS, State
 from modelavg.data.values import Labels
 from modelavg.errors import LimitError, ModelAvgError, RowError, listing
 from modelavg.progress import monitored
 
+T = TypeVar("T")
 
-def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
+
+def _attempt(work: Callable[..., T], *arguments: object) -> T | ModelAvgError:
     try:
         # Dask already runs a task on each of a worker's threads.
         with monitored(Monitor(1)):
@@ -37,13 +41,13 @@ def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
         return error
 
 
-def for_each(work: Callable[..., Any], parts: Sequence[Any], *arguments: Any) -> list[Any]:
+def for_each(work: Callable[..., T], parts: Sequence[Delayed], *arguments: object) -> list[T]:
     """What `work` makes of each partition; or its refusal, as a value."""
     shared = [dask.delayed(argument, traverse=False) for argument in arguments]
     return list(dask.compute(*(dask.delayed(_attempt)(work, part, *shared) for part in parts)))
 
 
-def raise_first(results: Sequence[Any], lengths: Sequence[int]) -> None:
+def raise_first(results: Sequence[object], lengths: Sequence[int]) -> None:
     """Raise the first partition's refusal, with its row counted from the start of the table."""
     for number, result in enumerate(results):
         if isinstance(result, RowError):
@@ -60,7 +64,7 @@ def _sources(recipe: Recipe, stateful: bool) -> list[Source]:
     ]
 
 
-def _used(table: Any, rows: UsedRows) -> Any:
+def _used(table: pd.DataFrame, rows: UsedRows) -> pd.DataFrame:
     return table if rows.origin.used is None else table.iloc[rows.origin.used]
 
 
@@ -70,12 +74,13 @@ class _Look:
 
     dropped: dict[str, int]
     missing: dict[str, int]
-    exemplar: Any
+    exemplar: pd.DataFrame
     """Its first row, with a row for each level."""
 
 
-def _look(table: Any, recipe: Recipe) -> _Look:
-    rows, picked = UsedRows.of(recipe, Frame(table)), {0}
+def _look(table: pd.DataFrame, recipe: Recipe) -> _Look:
+    rows = UsedRows.of(recipe, Frame(table))
+    picked = {0}
     if not rows.scope.rows:
         return _Look(rows.origin.dropped, rows.origin.missing, table[:0])
     for source in {
@@ -89,7 +94,7 @@ def _look(table: Any, recipe: Recipe) -> _Look:
     return _Look(rows.origin.dropped, rows.origin.missing, _used(table, rows).iloc[sorted(picked)])
 
 
-def _joined(tables: list[Any]) -> Any:
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """One table of some partitions' rows. Categories on which they differ have no declared order,
     and are sorted."""
     joined = concat(tables, ignore_index=True, ignore_order=True)
@@ -110,18 +115,18 @@ def _total(counts: Iterable[dict[str, int]]) -> dict[str, int]:
     return dict(sum(map(Counter, counts), Counter[str]()))
 
 
-def _measured(table: Any, recipe: Recipe) -> tuple[int, Any]:
+def _measured(table: pd.DataFrame, recipe: Recipe) -> tuple[int, _Look | ModelAvgError]:
     return len(table), _attempt(_look, table, recipe)
 
 
-def _gather(table: Any, recipe: Recipe, names: list[str]) -> tuple[Any, Any]:
+def _gather(table: pd.DataFrame, recipe: Recipe, names: list[str]) -> tuple[pd.DataFrame, Floats]:
     rows = UsedRows.of(recipe, Frame(table))
     return _used(table, rows)[names], rows.row_data.numbers.get(
         "frequency", np.ones(rows.scope.rows)
     )
 
 
-def _learn_states(parts: Sequence[Any], recipe: Recipe, rows: int) -> dict[str, Any]:
+def _learn_states(parts: Sequence[Delayed], recipe: Recipe, rows: int) -> dict[str, State]:
     """Knots are quantiles, so the columns under stateful functions come to the driver."""
     if not (sources := _sources(recipe, stateful=True)):
         return {}
@@ -160,13 +165,13 @@ class Survey:
     used: list[int]
     dropped: dict[str, int]
     missing: dict[str, int]
-    exemplar: Any
+    exemplar: pd.DataFrame
     encoder: Encoder
-    labels: list[Any] | None
+    labels: list[Label] | None
     """The response's, if it is text."""
 
     @classmethod
-    def of(cls, parts: Sequence[Any], recipe: Recipe) -> "Survey":
+    def of(cls, parts: Sequence[Delayed], recipe: Recipe) -> "Survey":
         """Look at the partitions."""
         lengths, looks = zip(*for_each(_measured, parts, recipe), strict=True)
         raise_first(looks, lengths)

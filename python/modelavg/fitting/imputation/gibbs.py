@@ -23,7 +23,8 @@ from modelavg.fitting.regression import Regression
 from modelavg.likelihoods.base import Likelihood, RowLosses
 from modelavg.progress import monitor
 
-_BURN_IN, _THINNING = 15, 5
+_BURN_IN = 15
+_THINNING = 5
 """Rounds before the first table, and between tables. Their correlation is about the share of the
 information that is missing, to the power of the rounds between them."""
 _GRID = np.linspace(-6, 6, 49)
@@ -78,7 +79,8 @@ def _draw_by_table(
         logs = log_density(points)
         mass = np.exp(logs - logs.max(axis=1, keepdims=True))
         mass /= mass.sum(axis=1, keepdims=True)
-        step, centre = spread * (_GRID[1] - _GRID[0]), (mass * points).sum(axis=1)
+        step = spread * (_GRID[1] - _GRID[0])
+        centre = (mass * points).sum(axis=1)
         spread = np.sqrt((mass * (points - centre[:, None]) ** 2).sum(axis=1) + step**2 / 12)
     uniform = rng.random(len(points))[:, None]
     cells_below = ((uniform - (mass.cumsum(axis=1) - mass)) / np.maximum(mass, 1e-300)).clip(0, 1)
@@ -92,7 +94,8 @@ def draws(
 
     `design` has the response, and `others` the complete covariates, of full rank.
     """
-    rng, lacking = np.random.default_rng(seed), np.isnan(gaps)
+    rng = np.random.default_rng(seed)
+    lacking = np.isnan(gaps)
     x = np.hstack([np.where(lacking, 0.0, gaps), others])
     for done in itertools.count(1):
         slopes, eta, loss = _draw_regression(design, family, x, rng)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from modelavg.data.values import Labels, as_numbers, is_dates, is_pandas, missin
 from modelavg.errors import InputError
 from modelavg.fitting.imputation import gibbs
 from modelavg.likelihoods.base import Likelihood
+
+Imputer: TypeAlias = Any
+"""The user's own, with the methods of a scikit-learn transformer."""
 
 
 def _columns_with_gaps(recipe: Recipe, frame: Frame) -> list[str]:
@@ -64,11 +67,11 @@ def _orthogonal(columns: Floats) -> Floats:
     return vectors[:, sizes > 1e-7 * sizes.max(initial=0)] * np.sqrt(len(columns))
 
 
-def _seeded(imputer: Any, state: int, centre: Floats, scale: Floats) -> Any:
+def _seeded(imputer: Imputer, state: int, centre: Floats, scale: Floats) -> Imputer:
     """A copy that draws from its posterior, with any bounds in standardised units."""
     from sklearn.base import clone
 
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     for key, value in imputer.get_params().items():
         match key.split("__")[-1]:
             case "sample_posterior":
@@ -81,11 +84,12 @@ def _seeded(imputer: Any, state: int, centre: Floats, scale: Floats) -> Any:
 
 
 def _imputer_draws(
-    imputer: Any, response: list[Floats], given: Floats, others: Floats, seed: int
+    imputer: Imputer, response: list[Floats], given: Floats, others: Floats, seed: int
 ) -> Iterator[Floats]:
     """A scikit-learn imputer's draws. Its penalty or distance must not depend on any units."""
     columns, centre, scale = _standardised(np.column_stack([given, *response, others]))
-    gaps, rng = columns[:, : given.shape[1]], np.random.default_rng(seed)
+    gaps = columns[:, : given.shape[1]]
+    rng = np.random.default_rng(seed)
     observed = ~np.isnan(gaps)
     while True:
         seeded = _seeded(imputer, int(rng.integers(2**32)), centre, scale)
@@ -97,7 +101,7 @@ def _imputer_draws(
         yield drawn
 
 
-def _ridge_imputer(gaps: int) -> Any:
+def _ridge_imputer(gaps: int) -> Imputer:
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
@@ -106,7 +110,7 @@ def _ridge_imputer(gaps: int) -> Any:
 
 
 def impute(
-    recipe: Recipe, family: Likelihood, data: Table, imputer: Any, count: int, seed: int
+    recipe: Recipe, family: Likelihood, data: Table, imputer: Imputer, count: int, seed: int
 ) -> list[Table]:
     """Tables in which the covariates are filled in, given the other terms and the response."""
     if not is_pandas(data, "DataFrame") or not (

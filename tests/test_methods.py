@@ -105,6 +105,22 @@ def test_cv_ranks_nested_candidates_afresh_in_each_fold():
     )
 
 
+@pytest.mark.parametrize("outlier", [30, 3_000, 30_000])
+def test_the_gaussian_jackknife_leaves_out_a_row_whose_leverage_is_all_but_one(outlier):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 2))
+    y = x[:, 0] / 2 + rng.normal(size=60)
+    x[0, 1] = outlier
+    ours = modelavg.fit_arrays(x, y, family="gaussian", candidates=[[], ["x0"], ["x0", "x1"]])
+
+    def left_out(width, row):
+        columns = sm.add_constant(x)[:, :width]
+        return columns[row] @ sm.OLS(np.delete(y, row), np.delete(columns, row, 0)).fit().params
+
+    etas = [[left_out(width, row) for row in range(60)] for width in (1, 2, 3)]
+    assert_allclose(ours.criterion, ((y - ours.weights @ etas) ** 2).sum(), rtol=1e-7)
+
+
 def test_jackknife_on_the_simplex_and_on_the_cube(oracle):
     etas = oracle.held_out(np.arange(120))
     assert_allclose(oracle.ours("jackknife").coef, oracle.optimum(etas), atol=1e-6)

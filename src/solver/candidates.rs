@@ -116,6 +116,8 @@ impl Engine {
         penalty: impl Fn(&Fit) -> f64 + Sync,
     ) -> Result<Fits> {
         let width = self.sample().width();
+        // A quadratic loss is minimised by its cold start, which takes no step afterwards.
+        let starts = starts.filter(|_| !self.regression().objective.is_quadratic());
         let start = |k: usize, quadratic: &QuadraticModel, plan: &Plan| {
             let tolerance = quadratic.safe_tolerance(self.sample(), plan, tolerance);
             let mut problem = self.cold_start(quadratic, plan, tolerance);

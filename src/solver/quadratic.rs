@@ -49,7 +49,7 @@ impl QuadraticModel {
 
     /// The error to allow in a plan's fit, if `tolerance` is asked for.
     ///
-    /// A loose fit is safe only if many rows inform each numeric column over its whole range. An
+    /// An approximate fit is safe only if many rows inform each numeric column over its whole range. An
     /// outlying row may be all of a column's curvature. Newton's steps are then tiny until that row
     /// has run off, however far the other rows would take the coefficient afterwards.
     pub fn safe_tolerance(&self, sample: &Sample, plan: &Plan, tolerance: f64) -> f64 {

@@ -1,4 +1,4 @@
-"""Candidates that cannot gain weight are fitted loosely. Nothing that is shown may tell."""
+"""Candidates that cannot gain weight get approximate fits. Nothing that is shown may tell."""
 
 import pickle
 
@@ -28,7 +28,7 @@ def with_weak_terms(family):
 @pytest.mark.parametrize(
     ("family", "method"), [("poisson", "kl"), ("binomial", "opt-aic"), ("binomial", "jackknife")]
 )
-def test_loose_fits_are_finished_before_they_are_shown(family, method, tmp_path):
+def test_approximate_fits_are_finished_before_they_are_shown(family, method, tmp_path):
     x, y = with_weak_terms(family)
     fit = modelavg.fit_arrays(x, y, family=family, method=method)
     fit.save(tmp_path / "fit.json")
@@ -43,7 +43,7 @@ def test_loose_fits_are_finished_before_they_are_shown(family, method, tmp_path)
 
 
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
-def test_loose_fits_change_no_weight(family):
+def test_approximate_fits_change_no_weight(family):
     x, y = with_weak_terms(family)
     precise = modelavg.fit_arrays(x, y, family=family, method="saic").reweight("opt-aic")
     fit = modelavg.fit_arrays(x, y, family=family, method="opt-aic")
@@ -52,7 +52,7 @@ def test_loose_fits_change_no_weight(family):
 
 
 @pytest.mark.parametrize("seed", [1171, 6805, 6985, 7584, 7703, 9417])
-def test_an_outlier_does_not_make_a_loose_fit_look_finished(seed):
+def test_an_outlier_does_not_make_an_approximate_fit_look_finished(seed):
     case = hostile.case(seed)
     options = {k: v for k, v in case.options.items() if k not in ("method", "refit", "focus")}
     fit = modelavg.fit(case.formula, case.table, method="opt-aic", **options)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 
-from modelavg import storage
 from modelavg._types import PerRow, Table
 from modelavg.candidates.sets import Rule
 from modelavg.data.frames import is_dask
@@ -139,5 +138,7 @@ def load(path: str | PathLike[str]) -> AveragedFit:
 
     It predicts and reports as the original did. What needs the training rows says so.
     """
+    from modelavg import storage  # Its libraries are slow to import.
+
     record, full_model = storage.read(path)
     return AveragedFit(Uncertainty(Findings(record), full_model))

@@ -3,8 +3,8 @@
 This imports nothing heavy, so that `--help` is quick.
 """
 
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 
 class Takes(Enum):
@@ -27,8 +27,7 @@ class Takes(Enum):
     """Something that a command line does not pass as it is."""
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """One keyword of `fit`."""
 
     takes: Takes

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from modelavg import storage
 from modelavg._types import Floats, Ints, Label, PerRow, Table
-from modelavg.bootstrap import Bootstrap, bootstrap
 from modelavg.candidates.sets import Models
 from modelavg.data.frames import is_dask
 from modelavg.errors import InputError, listing
@@ -22,13 +20,16 @@ from modelavg.inference.record import Record
 from modelavg.inference.survival import survival_curves
 from modelavg.inference.uncertainty import Uncertainty
 from modelavg.progress import Job
-from modelavg.report.plots import Plots
-from modelavg.report.summary import Summary, summarise
 from modelavg.weights.focused import Risks
 from modelavg.weights.registry import METHODS, check_method, check_used, resolve
 
+# Reports, files and the bootstrap need libraries that are slow to import, and a fit needs none.
 if TYPE_CHECKING:
     import pandas as pd
+
+    from modelavg.bootstrap import Bootstrap
+    from modelavg.report.plots import Plots
+    from modelavg.report.summary import Summary
 
 
 class AveragedFit:
@@ -271,8 +272,10 @@ class AveragedFit:
         *,
         threads: int | None = None,
         progress: bool | None = None,
-    ) -> Bootstrap:
+    ) -> "Bootstrap":
         """Redo screening, fits and weights on `n` resamples of the rows, or of the clusters."""
+        from modelavg.bootstrap import bootstrap
+
         study = self._findings.rows("bootstrap()").study
         settings = replace(study.settings, threads=threads or study.settings.threads)
         with Job(
@@ -327,16 +330,20 @@ class AveragedFit:
             risks = Risks(study, study.settings.focus if focus is None else focus)
         return pd.Series(risks.score_forms(), name="risk").sort_values()
 
-    def summary(self, level: float = 0.95, top: int = 10, max_rows: int | None = 50) -> Summary:
+    def summary(self, level: float = 0.95, top: int = 10, max_rows: int | None = 50) -> "Summary":
         """The report: it prints as text, and converts to HTML, Markdown, LaTeX and data frames.
 
         It shows the `top` heaviest models, and the `max_rows` coefficients of greatest inclusion.
         """
+        from modelavg.report.summary import summarise
+
         return summarise(self._uncertainty, level, top, max_rows)
 
     @property
-    def plot(self) -> Plots:
+    def plot(self) -> "Plots":
         """Plots, such as `fit.plot.models()`. They need matplotlib."""
+        from modelavg.report.plots import Plots
+
         return Plots(self._uncertainty)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -344,5 +351,7 @@ class AveragedFit:
 
         It does hold the levels and knots, and a Cox fit's baseline hazard with its event times.
         """
+        from modelavg import storage
+
         kept = self._uncertainty.without_rows()
         storage.write(kept.findings.record, kept.settle(), path)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from modelavg import _core
 from modelavg._types import Ints, Label, PerRow
@@ -11,8 +11,7 @@ from modelavg.data.response import Extent
 from modelavg.data.schema import Schema
 
 
-@dataclass(frozen=True)
-class LabelledColumn:
+class LabelledColumn(NamedTuple):
     """A column of a partitioned table, with the labels that it has."""
 
     name: str
@@ -23,8 +22,7 @@ Groups: TypeAlias = Ints | LabelledColumn
 """A grouping of the rows: in memory a code for each, and on Dask a column."""
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     """How much data some rows stand for."""
 
     observations: float

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _LARGEST = 1e150
 """The square of a larger response would overflow."""
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(NamedTuple):
     """The responses that a mean can approach and never reach, such as a count of zero. A fit needs
     some rows away from each."""
 
@@ -58,8 +57,7 @@ class Response:
         return np.ones(len(self.y)) if self.trials is None else self.trials
 
 
-@dataclass(frozen=True)
-class Extent:
+class Extent(NamedTuple):
     """What must be known of a whole response before it is fitted. Those of partitions merge."""
 
     least: float
@@ -121,8 +119,7 @@ def _are_two_words(labels: list[Label]) -> bool:
     return len(labels) == 2 and all(isinstance(x, str) and x[:1].isalpha() for x in labels)
 
 
-@dataclass(frozen=True)
-class GivenResponse:
+class GivenResponse(NamedTuple):
     """The response of the used rows, before a likelihood has checked it."""
 
     name: str

@@ -1,6 +1,7 @@
 """Who is at risk at each event time. The times are sorted once, for all candidates."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -105,8 +106,7 @@ class RiskSets:
         return rows
 
 
-@dataclass(frozen=True)
-class StratumOrigins:
+class StratumOrigins(NamedTuple):
     """Each stratum's covariates are measured from one of its own rows.
 
     That changes no partial likelihood, and keeps the digits that a shift between strata would cost.

@@ -1,6 +1,7 @@
 """Copies a design's blocks into the core, which keeps the one copy of the covariates."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,7 @@ class Placement:
     most: Floats
 
 
-@dataclass(frozen=True)
-class StoredFactor:
+class StoredFactor(NamedTuple):
     """A factor, or its interaction with one number."""
 
     codes: NDArray[np.uint32]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +36,7 @@ class Purpose(Enum):
     """They only predict rows that are held out, which even a saturated fit can do."""
 
 
-@dataclass(frozen=True)
-class EngineSettings:
+class EngineSettings(NamedTuple):
     """See `Settings` in `src/solver/engine.rs`."""
 
     may_saturate: bool

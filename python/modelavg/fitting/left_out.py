@@ -8,7 +8,7 @@ work.
 
 import math
 import sys
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,7 @@ _MOST_OWN_FITS = 1e10
 """Rows that need a fit of their own, times all rows. This is some minutes' work."""
 
 
-@dataclass(frozen=True)
-class Mixture:
+class Mixture(NamedTuple):
     """Some refitted candidates with weights, as the core takes them."""
 
     numbers: Ints

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _STEP = 1e-6
 """That of the central difference by which a standard error is transformed."""
 
 
-@dataclass(frozen=True)
-class _Targets:
+class _Targets(NamedTuple):
     """The functions of the coefficients that a table of intervals has a row for."""
 
     names: list[str]

@@ -4,15 +4,14 @@ The classes that have these members are in `fitting/`, which stands above this l
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from modelavg import _core
 from modelavg._types import Floats, Label
 from modelavg.covariance import Covariance
 
 
-@dataclass(frozen=True)
-class Dispersions:
+class Dispersions(NamedTuple):
     """Two estimates of the dispersion from one fit."""
 
     ratio: float
@@ -25,8 +24,7 @@ class Dispersions:
     """Pearson's statistic over the residual degrees of freedom."""
 
 
-@dataclass(frozen=True)
-class RowShares:
+class RowShares(NamedTuple):
     """How the rows share in the variance of an estimate; see `inference/floor.py`."""
 
     regression: _core.Regression

@@ -13,7 +13,7 @@ Losses and costs are in the study's `loss_unit`.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,7 @@ _EXPLODED = 1e6
 """A row whose score is this many times all the loss's terms together has an absurd mean."""
 
 
-@dataclass(frozen=True)
-class _Solved:
+class _Solved(NamedTuple):
     """The weights over the working set. Arrays have an entry for each of its candidates."""
 
     at: Solution

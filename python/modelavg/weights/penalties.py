@@ -13,8 +13,8 @@ Nothing here is multiplied by the dispersion.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,8 +50,7 @@ def _most(values: Floats, at_least: float = 0.0) -> float:
     return float(np.fmax.reduce(values, initial=at_least))
 
 
-@dataclass(frozen=True)
-class PlausibleErrors:
+class PlausibleErrors(NamedTuple):
     """For some candidates, a row of errors that their penalties might have."""
 
     candidates: Ints

@@ -4,7 +4,8 @@ This is the one list of them. A method suits a likelihood that `Offers` all that
 """
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from modelavg.errors import InputError, choice, listing, unknown
 from modelavg.fitting.study import Study
@@ -13,8 +14,7 @@ from modelavg.weights import criteria, focused, held_out, jackknife, kl, optimal
 from modelavg.weights.weighting import Weighting
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(NamedTuple):
     """A way to weigh candidates."""
 
     weigh: Callable[..., Weighting]

@@ -91,3 +91,8 @@ def test_reweighting_changes_nothing_in_its_parent(data, method):
     assert parent.candidate_coefs().equals(twin.candidate_coefs())
     assert parent.conf_int(method="revised").equals(twin.conf_int(method="revised"))
     assert parent.reweight("kl").coef.equals(fit(FORMULA, data, method=method).reweight("kl").coef)
+
+
+def test_functions_must_be_given_by_name():
+    with pytest.raises(modelavg.InputError, match="functions must be a dict"):
+        modelavg.fit("y ~ a", table(), functions=np.cbrt)

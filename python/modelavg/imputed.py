@@ -10,12 +10,13 @@ import numpy as np
 from modelavg._types import Floats, Table
 from modelavg.candidates.sets import CandidateSet
 from modelavg.data.frames import Frame
-from modelavg.errors import InputError, whole
+from modelavg.errors import InputError, choice, whole
 from modelavg.fitting.imputation.tables import impute
 from modelavg.inference.estimate import Estimate
 from modelavg.inference.findings import Findings
 from modelavg.inference.record import Record
 from modelavg.inference.uncertainty import Uncertainty
+from modelavg.likelihoods import FAMILIES
 from modelavg.likelihoods.base import Offers
 from modelavg.progress import Job
 from modelavg.request import Request
@@ -139,12 +140,13 @@ def fit_imputed(
         imputations: The number of tables to draw.
         **options: Those of `fit`, for the GLM families.
     """
-    request = Request.read(options)
-    if Offers.ROW_LOSSES not in request.family.offers or request.has_smooth_part:
+    family = FAMILIES[choice("family", options.get("family", "poisson"), FAMILIES)]
+    if Offers.ROW_LOSSES not in family.offers or options.get("smooth") is not None:
         raise InputError(
             "fit_imputed is for the GLM families, without smooth=. A kept spline, such as "
             "cr(t, df=5), works."
         )
+    request = Request.read(options)
     settings = request.settings
     with Job(settings.threads, settings.progress):
         if isinstance(data, Sequence):

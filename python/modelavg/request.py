@@ -12,7 +12,7 @@ from modelavg.data.frames import Frame
 from modelavg.data.idioms import check_expression
 from modelavg.data.schema import Schema
 from modelavg.data.transforms import State
-from modelavg.errors import choice, not_on_dask, unknown
+from modelavg.errors import InputError, choice, not_on_dask, unknown
 from modelavg.fitting.regression import Regression
 from modelavg.fitting.settings import Settings, read_rule
 from modelavg.fitting.smooth import SmoothPart, smooth_design
@@ -73,7 +73,10 @@ class Request:
             # A Series is taken for the column of its name.
             left_out.update(frame.columns_named(getattr(value, "name", value)))
         parsed = read_formula(formula, frame.names, left_out)
-        functions = dict(self.given.get("functions", {}))
+        functions = self.given.get("functions", {})
+        if not isinstance(functions, Mapping):
+            raise InputError("functions must be a dict by name, such as {'cbrt': np.cbrt}.")
+        functions = dict(functions)
         for source in parsed.sources():
             if not source.is_column:
                 check_expression(source.text, functions, frame)

@@ -28,7 +28,7 @@ def _date_option(text: str) -> tuple[str, str]:
 _READING: dict[Takes, dict[str, Any]] = {
     Takes.WORD: {},
     Takes.WHOLE_NUMBER: {"type": int, "metavar": "N"},
-    Takes.VALUE: {"type": _number_or_text},
+    Takes.VALUE: {"type": _number_or_text, "metavar": "VALUE"},
     Takes.TERMS: {"action": "append", "metavar": "TERM"},
     Takes.NUMBERS: {"metavar": "COLUMN"},
     Takes.LABELS: {"metavar": "COLUMN"},

@@ -83,7 +83,10 @@ def smooth_design(
     """The design with its smooth part, and a description of that. Unless it is given, the spline's
     size is that of least AICc in the full model."""
     if not isinstance(by, str):
-        raise InputError("smooth= names the one column that the smooth part varies with.")
+        raise InputError(
+            "smooth= names the one column that the smooth part varies with. "
+            "varying= and smooth_df= need it."
+        )
     varying = [varying] if isinstance(varying, str) else list(varying or ())
     if by in [*varying, *recipe.columns()]:
         raise InputError(

@@ -106,16 +106,16 @@ def test_sampled_refits_agree_with_all_refits_on_longer_tables(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_screening_by_the_rough_rows_loses_no_candidate(seed, monkeypatch):
-    monkeypatch.setattr(kl_search, "_SCREENED_FROM", 1)
+def test_sifting_by_the_rows_of_high_leverage_loses_no_candidate(seed, monkeypatch):
+    monkeypatch.setattr(kl_search, "_SIFTED_FROM", 1)
     monkeypatch.setattr(kl_search, "_MOST_PROBES", 3)
-    screened, screen = [], Penalties.screen
-    monkeypatch.setattr(Penalties, "screen", lambda *given: screened.append(screen(*given)))
+    sifted, sift = [], Penalties.sift
+    monkeypatch.setattr(Penalties, "sift", lambda *given: sifted.append(sift(*given)))
     rng = np.random.default_rng(seed)
     x = rng.standard_t(1.5, (400, 7))
     y = rng.poisson(np.exp(0.3 * np.clip(x[:, 0], -3, 3)))
     auto, exact = (kl(x, y, refit=refit) for refit in ("auto", "all"))
-    assert screened
+    assert sifted
     assert ((auto.coef - exact.coef) / exact.conf_int()["se"]).abs().max() < 1e-3
 
 

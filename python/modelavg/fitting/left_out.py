@@ -23,7 +23,8 @@ from modelavg.progress import monitor
 _FIRST_ROWS = 16
 """Rows in the first sample, beside those always drawn. Fewer could not measure their own spread."""
 _BUDGET = 2e-5
-"""The error allowed in a candidate's slope for stopping refits early, in units of the loss."""
+"""The error allowed in a candidate's slope for stopping refits early, in units of the loss. It is
+never tightened: the weights lose only about its square, unless candidates are nearly tied."""
 _ALL_ROWS_UP_TO = 300
 """In so short a table, a sample would soon grow to all rows."""
 _MOST_KEPT = 2**22

@@ -39,6 +39,8 @@ _MOST_ROUNDS = 2000
 """Far more than any table has needed. Only rounding could make the search go round for ever."""
 _GAP = 1e-8
 """A thousandth of the contract's limit on the criterion."""
+_CLEARLY_IDLE = 8
+"""A reduced cost of this many plausible errors will not turn negative in a larger sample."""
 _EXPLODED = 1e6
 """A row whose score is this many times all the loss's terms together has an absurd mean."""
 
@@ -206,6 +208,8 @@ class _Search(WorkingSet):
     # Enough rows.
 
     def share_of_contract(self) -> float:
+        """Only the sampling error counts. That of stopping refits early is held within a fixed
+        budget; see `fitting/left_out.py`."""
         solved = self.solved
         vertices = solved.vertices
         return contract.share_by_weights(
@@ -221,7 +225,7 @@ class _Search(WorkingSet):
             return False
         # Candidates whose reduced cost is many times the sampling error are spared the new refits.
         solved = self.solved
-        is_near = solved.costs - solved.mean_cost <= 8 * np.abs(solved.errors).max()
+        is_near = solved.costs - solved.mean_cost <= _CLEARLY_IDLE * np.abs(solved.errors).max()
         self._change_to(self._working[(self.weights[self._working] > 0) | is_near])
         return True
 
@@ -235,7 +239,9 @@ class _Search(WorkingSet):
         excess_loss = np.where(outside, fits.loss - fits.loss.min(), 0) / self._unit
         costs = np.full(len(outside), -np.inf)
         if self._last_costs is not None:
-            # A cost moves by at most the average's move times the candidate's distance from it.
+            # A cost moves by at most the average's move times the candidate's distance from it,
+            # both in standard errors. The squared distance is about twice the candidate's excess
+            # loss, plus some ranks for the left-out steps. The 2 is a margin.
             last_theta, last_costs = self._last_costs
             move = math.sqrt(abs(self._guide.hessian.squares((theta - last_theta)[None])[0]))
             costs = last_costs - 2 * move * np.sqrt(2 * excess_loss + 4 * fits.rank.max())
@@ -250,7 +256,8 @@ class _Search(WorkingSet):
         return costs + SUM_ERROR * self._magnitude * (1 + np.sqrt(2 * excess_loss))
 
     def _least_correction(self) -> float:
-        """What refits have added to the costs so far bounds what they might add to another's."""
+        """The least that refits might add to a cost, as an empirical guide: the least that they
+        have added to any so far, less the whole range again."""
         known = self.refits.corrections_so_far(self.solved.scores) / self._unit
         if len(known) > _ENTERING:
             return known.min() - np.ptp(known)

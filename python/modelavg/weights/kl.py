@@ -25,7 +25,7 @@ from modelavg.weights.weighting import Weighting, require_any
 _EXACT_FIT = 1e-10
 """The error that `refit="all"` allows in a fit, in standard errors."""
 _EXACT_BUDGET = 1e-9
-"""The error that it allows in a penalty: a tenth of the contract's limit."""
+"""The error that it allows in a penalty: a tenth of the 1e-8 that the manual promises for it."""
 _EXACT_GAP = 1e-10
 """The duality gap that it aims for, which keeps the coefficients within the contract."""
 _EXACT_BATCH = 2**20

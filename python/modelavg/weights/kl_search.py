@@ -35,13 +35,14 @@ _LAST_BUDGET = 5e-6
 _FIRST_ROWS = 8
 """Sampled rows in the first stage. On long, even tables they are already enough."""
 _HEAVY_TAILED = 0.4
-"""The sum of squared leverages from which errors are heavy-tailed, and twice as many are drawn."""
+"""The sum of squared leverages from which errors are heavy-tailed, and twice as many rows are
+drawn. Like the counts below, it was set by the sweeps of `benches/accuracy.py`."""
 _MOST_PROBES = 24
-"""The most candidates that go a degree further only because they might be exceptions."""
+"""The most *probes*: candidates that are refined only in case the error bounds fail for them."""
 _PROBING_REFITS = 1000
-"""About the most refits that are spent on those, but for a third of them."""
-_SCREENED_FROM = 25
-"""So many waiting contenders are worth a round of screening, which rules most of them out."""
+"""About this many refits go to probes, but a third of the most probes is always allowed."""
+_SIFTED_FROM = 25
+"""So many waiting contenders are worth a round of cheap refits, which rules most of them out."""
 _TIED = 1e-4
 """A candidate with a smaller reduced cost is a contender whatever its error bound."""
 
@@ -114,9 +115,9 @@ class KLSearch(PenalisedLoss):
             return False
         if self._converge(waiting):
             return True
-        unscreened = (waiting & (self.at.weights == 0) & ~self.penalties.is_screened).nonzero()[0]
-        if self._is_first_stage and len(unscreened) >= _SCREENED_FROM:
-            self.penalties.screen(unscreened)
+        unsifted = (waiting & (self.at.weights == 0) & ~self.penalties.is_sifted).nonzero()[0]
+        if self._is_first_stage and len(unsifted) >= _SIFTED_FROM:
+            self.penalties.sift(unsifted)
             self.follow_change()
         else:
             self._refit(waiting)
@@ -134,7 +135,7 @@ class KLSearch(PenalisedLoss):
 
     def _set_error_bounds(self) -> None:
         """The first refits. The error bounds rest on what refits have changed, and the first
-        contenders may all be tame. So the likeliest exceptions are taken along with them."""
+        contenders may all be tame. So the probes are taken along with them."""
         penalties = self.penalties
         probes = self._probes(~penalties.has_converged, _MOST_PROBES)
         while self._converge((waiting := self._waiting()) | probes):

@@ -1,12 +1,12 @@
 """KL-MA's penalties as they are known so far, and how far each might still fall.
 
-A penalty is known in three degrees:
+A penalty is known at one of three *levels of accuracy*:
 
 1. its *first terms*, from a Hessian that the fit borrowed from a larger model;
 2. its *series*, from the candidate's own Hessian, once the fit has converged;
 3. that series corrected by true *refits* of a sample of rows, which grows in *stages*.
 
-What a degree has changed in the candidates that reached it bounds what it would change in the
+What a level has changed in the candidates that reached it bounds what it would change in the
 others. Only a fall matters, since a penalty that rises cannot give its candidate weight. The
 margins on these bounds are empirical: `benches/accuracy.py` tests them against refits of every row.
 Nothing here is multiplied by the dispersion.
@@ -26,14 +26,14 @@ FAILED = "a lowered refit did not converge"
 
 _LEAST_DRIFT = 0.5
 """Even a fit at the centre of the model that lent its Hessian has some error from that Hessian."""
-_SCREENING_BUDGET = 0.01
-"""The error allowed in a penalty that is only screened. Most reduced costs are far more."""
+_SIFTING_BUDGET = 0.01
+"""The error allowed in a penalty that is only sifted. Most reduced costs are far more."""
 _FALL_PER_RISE = 1 / 3
 """Where one penalty rose, another is taken to fall by at most this share of it."""
 _MARGIN = 2
 """Where one changed by refits, another is taken to fall by at most this many times as much."""
 _WIDE_MARGIN = 3
-"""The same for the changes that are less regular: from a new Hessian, and from screening."""
+"""The same for the changes that are less regular: from a new Hessian, and from sifting."""
 _IRREGULAR_FALL = 0.5
 """How far one row that is separated once lowered can take a penalty below its series."""
 
@@ -61,7 +61,7 @@ class PlausibleErrors(NamedTuple):
 
 
 class Penalties:
-    """Each candidate's penalty, with the degree that it has reached and a bound on its error."""
+    """Each candidate's penalty, with the accuracy that it has reached and a bound on its error."""
 
     def __init__(self, refits: LoweredRefits) -> None:
         fits = refits.fits
@@ -70,11 +70,11 @@ class Penalties:
         self.values = np.where(fits.usable, fits.first_penalty, np.inf)
         """The best that is known; infinite for a candidate that has failed."""
         self.has_converged = ~fits.usable
-        self.is_screened = np.zeros(count, dtype=bool)
+        self.is_sifted = np.zeros(count, dtype=bool)
         self.is_refitted = ~fits.usable
         """Whether each has been refitted in this stage. One that failed needs no more."""
 
-        # What the earlier degrees and stages gave.
+        # What the earlier levels and stages gave.
         self._first_terms = fits.first_penalty.copy()
         self._series = fits.first_penalty.copy()
         self._overstatements = np.zeros(count)
@@ -83,12 +83,13 @@ class Penalties:
         """For each candidate refitted in this stage, its sampling errors and its stopping error."""
 
         # How far a penalty might fall. These first bounds are guesses, which only decide how many
-        # candidates are taken in the first round. What those show then raises them.
+        # candidates are taken in the first round. What those show then raises them, so their
+        # constants matter to the speed more than to the result.
         self._least_fall_per_drift = 0.02 * math.sqrt(refits.squared_leverage)
         self._fall_by_own_hessian = self._least_fall_per_drift * (fits.drift + _LEAST_DRIFT)
         self._fall_from_first_terms = min(refits.squared_leverage / 20, 0.01)
         self._fall_from_series = self._fall_from_first_terms
-        self._fall_from_screening = 0.0
+        self._fall_from_sifting = 0.0
         self._fall_by_missed_stages = np.zeros(count)
         self._change_in_this_stage = 0.0
 
@@ -101,10 +102,10 @@ class Penalties:
         """The usable candidates that have had a sample of rows refitted in this stage."""
         return np.array([k for k in self._errors if self.values[k] < np.inf], dtype=np.intp)
 
-    # Raising the degree.
+    # Raising the accuracy.
 
     def converge(self, chosen: Ints, tolerance: float) -> None:
-        """Take some candidates to the second degree."""
+        """Take some candidates to the second level."""
         found = self._refits.converge(chosen, tolerance)
         self._first_terms[chosen] = found.first_terms
         self._series[chosen] = found.series
@@ -129,7 +130,7 @@ class Penalties:
         self._fall_by_own_hessian = without_drift + per_drift * (fits.drift + _LEAST_DRIFT)
 
     def refit(self, chosen: Ints, sampled: int | None, budget: float) -> None:
-        """Take some converged candidates to the third degree; see `LoweredRefits.refit`."""
+        """Take some converged candidates to the third level; see `LoweredRefits.refit`."""
         found = self._refits.refit(chosen, sampled, budget)
         values = found.values
         self._store(chosen, values)
@@ -152,18 +153,18 @@ class Penalties:
         falls = np.maximum(_FALL_PER_RISE * changes, -_MARGIN * changes)
         return _most(falls + _IRREGULAR_FALL * self._refits.irregular_rows, bound)
 
-    def screen(self, chosen: Ints) -> None:
+    def sift(self, chosen: Ints) -> None:
         """Refit only the rows of high leverage of some converged candidates, and only roughly.
 
-        The candidates that have had their whole sample are screened too, to see what that misses.
+        The candidates that have had their whole sample are sifted too, to see what that misses.
         """
         sampled = self._sampled()
-        values = self._refits.refit(np.append(chosen, sampled), 0, _SCREENING_BUDGET).values
+        values = self._refits.refit(np.append(chosen, sampled), 0, _SIFTING_BUDGET).values
         self._store(chosen, values[: len(chosen)])
-        self.is_screened[chosen] = True
+        self.is_sifted[chosen] = True
         missed = np.abs(self.values[sampled] - values[len(chosen) :])
-        self._fall_from_screening = _most(
-            _WIDE_MARGIN * missed + _SCREENING_BUDGET, self._fall_from_screening
+        self._fall_from_sifting = _most(
+            _WIDE_MARGIN * missed + _SIFTING_BUDGET, self._fall_from_sifting
         )
 
     def next_stage(self) -> None:
@@ -188,16 +189,16 @@ class Penalties:
         later_terms = self._series - self._first_terms
         from_series = np.minimum(self._fall_from_series, later_terms + self._fall_from_first_terms)
         by_first_refits = np.where(self.has_converged, from_series, from_borrowed)
-        by_first_refits[self.is_screened] = self._fall_from_screening
+        by_first_refits[self.is_sifted] = self._fall_from_sifting
         was_refitted = ~np.isnan(self._last_stage)
         return np.where(was_refitted, 0, by_first_refits) + self._fall_by_stages()
 
     def worst_falls(self) -> Floats:
-        """How far each might fall at its next degree, if the others were no guide to it at all."""
+        """How far each might fall at its next level, if the others were no guide to it at all."""
         refits = self._refits
         fits = refits.fits
         # A move of d standard errors changes a row's mean by at most d times the root of its
-        # leverage. And a penalty is seldom far below the rank.
+        # leverage. And a penalty is seldom far below the rank. This only ranks the probes.
         by_drift = math.sqrt(refits.squared_leverage) * (fits.drift / 2 + 2)
         by_own_hessian = np.minimum(by_drift, np.fmax(fits.first_penalty - fits.rank, 1.0))
         by_refits = self._overstatements
@@ -209,7 +210,7 @@ class Penalties:
         """Those of the usable candidates that have been refitted in this stage."""
         chosen = self._sampled()
         sampling, stopping = zip(*(self._errors[k] for k in chosen.tolist()), strict=True)
-        # Newton's estimate of its own error is a bound, so a third of it is like the others.
+        # Newton's estimate of its own error has a margin already, so this cancels the contract's.
         sizes = np.array(stopping)[:, None] / 3
         return PlausibleErrors(
             chosen, np.array(sampling), sizes * _signs().take(chosen, axis=0, mode="wrap")

@@ -6,9 +6,10 @@ know that their reduced cost (see `simplex`) is more than their error could take
 
 `refit="auto"` has refitted enough once two things hold at the same weights:
 
-1. **Enough candidates.** None outside the working set has a reduced cost within its error bound.
+1. **Enough candidates.** None outside the working set could have a negative reduced cost. One that
+   has not been refitted is judged with an error bound. One that has is judged by its estimate.
 2. **Enough rows.** Errors as large as the sample might have would not breach the accuracy contract
-   (see `contract`); or the refits cannot be made any more accurate.
+   (see `contract`); or every row is refitted, as precisely as the contract asks.
 """
 
 from abc import ABC, abstractmethod

@@ -12,12 +12,15 @@ use crate::refit::sampling::{Priorities, Ranked};
 
 /// A row is always refitted if its leverage exceeds this in any of the fits, or if one step may
 /// miss [`LARGEST_MISS`] of its loss. A small sample could pass over it, and show no sign of that.
+/// [`Ranked::new`] adds the rows whose third-order term is large.
 const HIGH_LEVERAGE: f64 = 0.2;
 const LARGEST_MISS: f64 = 3e-3;
 /// Even an exact step fails for a row that alone determines some direction.
 const NEARLY_ALONE: f64 = 0.99;
 
-/// What one step misses of a row's loss is about `size * form^2`. This is its worst over some fits.
+/// A row's *form* is `x' H^-1 x`. One step moves it by `score * form`, and is off by about the square
+/// of that. So it misses about `size * form^2` of the row's loss, where the size is `|score|^3`, plus
+/// the squared curvature for rows whose score happens to be small. This is the worst over some fits.
 #[derive(Clone, Copy, Default)]
 struct Worst {
     size: f64,

@@ -129,7 +129,8 @@ impl Candidate {
             }
         }
 
-        // The start has the series' second order too, where that is known and small.
+        // The start has the series' second order too, where that is known and small. The thresholds
+        // here only choose a start, and so change the time and not the solution.
         let mut step: Vec<f64> = direction.iter().map(|entry| -entry).collect();
         let mut length = h.sqrt();
         let mut second_step = series.second_gradient;
@@ -207,7 +208,7 @@ impl Candidate {
         let columns = &self.fit.plan.submodel.columns;
 
         // In a candidate that fits some rows very badly, their leverage can be this many times
-        // what the ranking assumed.
+        // what the ranking assumed. Up to twice is within the margin of the contract's test.
         let inflation = 1.0 + self.series.first_terms() - columns.len() as f64;
         if inflation > 2.0 {
             estimate.add_error(inflation.powi(3) * largest(Ranked::third_order_size), ALTERNATING);

@@ -1,12 +1,16 @@
 //! KL-MA's penalty: the sum, over the events, of how far the row's linear predictor drops when the
 //! candidate is refitted without that event.
 //!
-//! A penalty is known in three degrees, and `weights/kl.py` decides which candidates need which:
+//! A penalty is known at three levels of accuracy. `weights/kl_search.py` decides who needs which:
 //!
 //! 1. [`Lowering::first_penalty`], from whatever Hessian the fit had, without a pass.
 //! 2. [`Penalties::converge`], a `series` from the candidate's own Hessian, with the closed forms of
 //!    small `levels`.
 //! 3. [`Penalties::refit`], that series corrected by true refits of a sample of the rows.
+//!
+//! A row is *fragile* if it may be separated once it loses its only event. A level is *tied* if
+//! other rows would be separated with it. A fragile row that only empties one level that is not
+//! tied has a closed form, and any other is *irregular*.
 //!
 //! This is for Poisson regression alone, so the variance of a row is its mean.
 

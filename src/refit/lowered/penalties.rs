@@ -103,8 +103,9 @@ impl Penalties {
             |own: &Candidate| if has_every_row { drawn.clone() } else { own.sample(&drawn, &rows) };
         let samples: Vec<Vec<Drawn>> = candidates.iter().map(sample_of).collect();
 
-        // Errors in sampled refits are partly random, and partly common to all candidates. So they
-        // add up like the root of their number, which is not relied on where all rows are refitted.
+        // Each refit gets a share of the budget. For a sample it is the share that would do if the
+        // errors were independent. They are then added up in full, and the contract's test asks for
+        // a smaller budget if that is too much. Where all rows are refitted, no such test follows.
         let even_share = (drawn.len() as f64).powf(if sampled.is_some() { -0.5 } else { -1.0 });
         self.refit_due(&mut candidates, &samples, &rows, Budget { total: budget, even_share })?;
 

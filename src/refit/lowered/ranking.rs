@@ -21,9 +21,10 @@ const BY_CONTENT: usize = 20_000;
 const LISTED: usize = 512;
 /// Those that come back whole from other processes, which is enough for a first sample.
 const FETCHED: usize = 32;
-/// A level's rows are taken to have this many times the mean leverage together, up to a limit.
-const FELLOWS: f64 = 10.0;
-const MOST_FELLOWS: f64 = 0.1;
+/// A level's other rows are taken to have this many times the mean leverage together, up to a
+/// limit. Both only set a row's chance of being drawn, which biases no total.
+const OTHERS_IN_LEVEL: f64 = 10.0;
+const MOST_OF_OTHERS: f64 = 0.1;
 
 /// What the pass finds.
 #[derive(Default, Serialize, Deserialize)]
@@ -103,11 +104,11 @@ impl ClosedForms<'_> {
                 factors.iter().map(|slots| slots.start + block.codes(slots.factor)[row] as usize);
             let split = levels.split(slots.clone(), leverages[row], *mean_leverage);
             let remaining = split.remaining.max(without_factors[row]);
-            // In a small level the error also follows the leverages of the row's fellows, which may
+            // In a small level the error also follows the leverages of its other rows, which may
             // be many times the mean.
-            let fellows = (FELLOWS * mean_leverage).min(MOST_FELLOWS)
+            let others = (OTHERS_IN_LEVEL * mean_leverage).min(MOST_OF_OTHERS)
                 * slots.map(|slot| levels.events(slot).recip()).sum::<f64>();
-            leverages[row] = (remaining * (remaining + fellows)).sqrt();
+            leverages[row] = (remaining * (remaining + others)).sqrt();
         }
         for row in &self.irregular[block.among(&self.irregular)] {
             leverages[row - block.first] = 1.0;

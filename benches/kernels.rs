@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use modelavg::family::{Binomial, Family, Poisson};
+use modelavg::family::Family;
 use modelavg::kernels::{self, BLOCK, Columns, Lane, TILE};
 use pulp::{Simd, WithSimd};
 
@@ -67,10 +67,11 @@ fn main() {
             "{width:3} columns, share of peak: predictors {forward:.0}%, scores {backward:.0}%, Hessian {gram:.0}%"
         );
     }
-    for family in [Family::Poisson(Poisson), Family::Binomial(Binomial)] {
+    for name in ["poisson", "binomial", "negbin", "gamma", "tweedie", "probit", "cloglog"] {
+        let family = Family::named(name, 1.5).expect("it is listed");
         let [eta, variance, y, weight] = &mut lanes;
         let rows =
             rate(10_000, || (black_box(family.differentiate(y, weight, eta, variance)), BLOCK).1);
-        println!("{family:?} mean, loss and variance: {:.2} ns a row", rows.recip());
+        println!("{name} mean, loss and variance: {:.2} ns a row", rows.recip());
     }
 }

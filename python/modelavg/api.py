@@ -18,12 +18,16 @@ def fit(
     data: Table,
     *,
     family: str = "poisson",
+    link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     method: str = "auto",
     candidates: str | Rule | Iterable[Iterable[str]] = "auto",
     keep: Iterable[str] | None = None,
     exposure: PerRow = None,
     offset: PerRow = None,
     frequency: PerRow = None,
+    weights: PerRow = None,
     trials: PerRow = None,
     event: PerRow = None,
     entry: PerRow = None,
@@ -49,15 +53,21 @@ def fit(
     Args:
         formula: Such as `"claims ~ age + C(region) + log(value)"`.
         data: A pandas, polars, Arrow or Dask table, or a dict of columns.
-        family: `"poisson"`, `"gaussian"`, `"binomial"` or `"cox"`.
+        family: `"poisson"`, `"negbin"`, `"gamma"`, `"tweedie"`, `"gaussian"`, `"binomial"`
+            or `"cox"`.
+        link: For binomial data: `"logit"`, the default, `"probit"` or `"cloglog"`.
+        theta: Fixes the negative binomial's, whose variance is `mean + mean**2 / theta`.
+        power: Tweedie's variance goes as the mean to this, between 1 and 2. By default it is 1.5.
         method: How the weights are chosen. `"auto"` is the family's default, or `"cv"` after
             heavy screening or with `folds`. An option that the method does not use is refused.
         candidates: `"auto"`, `"all"`, `"nested"`, a list of lists of terms, or a rule from
             `modelavg.candidates`.
         keep: Terms that every candidate has, beside the intercept.
-        exposure: A column's name or an array. The mean count is proportional to it.
+        exposure: A column's name or an array. The mean is proportional to it.
         offset: Likewise, added to the linear predictor.
-        frequency: Likewise, the number of times that each row counts.
+        frequency: Likewise, the whole number of times that each row counts.
+        weights: Likewise, relative weights, whose unit does not matter. They are sampling weights
+            for counts, binary outcomes, trials and Cox, and precisions for any other response.
         trials: Likewise, the trials of which a binomial response counts the successes.
         event: Likewise, for Cox: 1 where the response is the time of an event, 0 where censored.
         entry: Likewise, for Cox: the time after which the row is at risk.
@@ -70,8 +80,8 @@ def fit(
         smooth_df: The curves' degrees of freedom. By default the data choose them.
         refit: `"auto"`, or `"all"` to refit every row of every candidate to convergence.
         dispersion: A number, or `"pearson"` for the full model's. It multiplies the penalty.
-            `"auto"` is estimated for amounts, and under `method="auto"` for counts and trials.
-            Otherwise it is 1.
+            `"auto"` is estimated for amounts and shares, and under `method="auto"` for counts and
+            trials. Otherwise it is 1.
         focus: For the focused methods: a coefficient's name, one row of data, or a function of
             the coefficients.
         folds: For `"cv"` and `"arm"`: a column's name or an array that assigns rows to folds.
@@ -99,12 +109,16 @@ def fit_arrays(
     y: PerRow,
     *,
     family: str = "poisson",
+    link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     method: str = "auto",
     candidates: str | Rule | Iterable[Iterable[str]] = "auto",
     keep: Iterable[str] | None = None,
     exposure: PerRow = None,
     offset: PerRow = None,
     frequency: PerRow = None,
+    weights: PerRow = None,
     trials: PerRow = None,
     factors: Iterable[int] | None = None,
     event: PerRow = None,

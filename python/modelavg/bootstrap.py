@@ -55,6 +55,7 @@ class Bootstrap:
     """The number of resamples that could not be fitted, for each reason."""
     success: Label | None
     """See `AveragedFit.success`."""
+    _scale: str
     _recipe: tuple[Floats, Ints | None, int]
 
     @property
@@ -83,13 +84,15 @@ class Bootstrap:
 
     def plot(self, column: str | list[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """The distribution of some coefficients, by default the first 20. Returns the Axes."""
-        return plots.bootstrap(self.coef, self.draws, self.success, column, ax)
+        return plots.bootstrap(
+            self.coef, self.draws, plots.outcome(self._scale, self.success), column, ax
+        )
 
     def __repr__(self) -> str:
         failed = sum(self.failures.values())
         counts = f"{self.n_separated} separated, {self.n_lost_level} lost a level, {failed} failed"
         table = self.conf_int().assign(p_value=self.p_values)
-        outcome = "" if self.success is None else f" for the log odds of {self.success!r}"
+        outcome = "" if self.success is None else f" for the {self._scale} of {self.success!r}"
         title = f"Bootstrap of {len(self.draws):,} resamples{outcome} ({counts})"
         return f"{title}\n{table.to_string(max_rows=60)}"
 
@@ -120,9 +123,9 @@ def bootstrap(
         )
 
     def one(rng: np.random.Generator) -> _Draw | str:
-        resample = study.resample(design.with_frequency(draw_frequency(base, clusters, rng)))
+        resampled = design.with_frequency(draw_frequency(base, clusters, rng))
         try:
-            found = weigh(resample, record.method)
+            found = weigh(study.resample(resampled), record.method)
         except ModelAvgError as error:
             return str(error)
         return _Draw(
@@ -154,5 +157,6 @@ def bootstrap(
         n_lost_level=sum(draw.lost_level for draw in fitted),
         failures=failures,
         success=record.success,
+        _scale=study.likelihood.link.scale,
         _recipe=(base, clusters, seed),
     )

@@ -62,10 +62,10 @@ class Comparison:
 
 def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
     """The loss per held-out observation of each row of coefficients."""
-    if loss == "kl":
-        return engine.loss_on(test).at_each(thetas) / test.observations
     response = test.response
-    held = test.frequency
+    held = test.frequency * response.weights_or_ones()
+    if loss == "kl":
+        return engine.loss_on(test).at_each(thetas) / held.sum()
     total = np.zeros(len(thetas))
     offsets = response.offsets()
     rows = held.nonzero()[0]
@@ -80,8 +80,8 @@ def _split(
     study: Study, methods: list[str], flags: Flags, loss: str
 ) -> tuple[float, list[float | str]]:
     train, held = in_memory(study.design, "compare()").split(flags)
-    part = study.resample(train)
     try:
+        part = study.resample(train)
         if any(Offers.COUNTS in METHODS[resolve(part, name)].needs for name in methods):
             # One set of fits then serves KL-MA too.
             part.prepare_for_lowering()
@@ -124,7 +124,7 @@ def compare(
         splits: The number of random splits.
         train_size: The share of the rows, or of the groups, that is fitted.
         groups: A column's name or an array. A group's rows stay on one side of each split.
-        loss: `"kl"`, the negative log-likelihood (for Gaussian data, half the squared error),
+        loss: `"kl"`, the negative log-likelihood at a dispersion of one, up to a constant,
             or `"squared"`, the squared error of the mean.
         seed: Seeds the splits.
         **options: Other options of `fit`, except `method` and `method_options`.

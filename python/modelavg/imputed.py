@@ -56,6 +56,12 @@ def _pool_records(records: list[Record]) -> Record:
         loglik=total("loglik") / seen,
         rank=total("rank") / seen,
         scores=None,
+        # A theta can be infinite in some tables, which a mean would follow.
+        parameters={
+            name: float(np.median([r.parameters[name] for r in records]))
+            for name in first.parameters
+        },
+        own_parameters={},
         dispersion=float(np.mean([record.dispersion for record in records])),
         balance=float(np.mean([record.balance for record in records])),
         criterion=float(np.mean([record.criterion for record in records])),

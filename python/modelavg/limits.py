@@ -22,3 +22,5 @@ SURVIVAL_CELLS = 2**28
 """Rows times the times of a table of survival curves: 2 GiB."""
 LARGEST_OFFSET = 100.0
 """The size of an offset on a log or logit scale."""
+SMALLEST_WEIGHT = 1e-12
+"""A row's weight over the mean. A level of lighter rows would be taken for a repeat of others."""

@@ -37,13 +37,19 @@ class Option(NamedTuple):
 
 
 OPTIONS = {
-    "family": Option(Takes.WORD, "poisson (default), gaussian, binomial or cox"),
+    "family": Option(
+        Takes.WORD, "poisson (default), negbin, gamma, tweedie, gaussian, binomial or cox"
+    ),
+    "link": Option(Takes.WORD, "for binomial: logit (default), probit or cloglog"),
+    "theta": Option(Takes.VALUE, "for negbin; by default it is estimated"),
+    "power": Option(Takes.VALUE, "for tweedie: between 1 and 2 (default: 1.5)"),
     "method": Option(Takes.OBJECT),
     "candidates": Option(Takes.VALUE, 'auto, all, nested, or JSON such as \'[["a"], ["a", "b"]]\''),
     "keep": Option(Takes.TERMS, "a term in every candidate; repeatable"),
     "exposure": Option(Takes.NUMBERS, is_row_data=True),
     "offset": Option(Takes.NUMBERS, is_row_data=True),
     "frequency": Option(Takes.NUMBERS, is_row_data=True),
+    "weights": Option(Takes.NUMBERS, "relative weights of the rows", is_row_data=True),
     "trials": Option(Takes.NUMBERS, is_row_data=True),
     "event": Option(Takes.NUMBERS, is_row_data=True),
     "entry": Option(Takes.NUMBERS, is_row_data=True),

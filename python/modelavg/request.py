@@ -12,12 +12,13 @@ from modelavg.data.frames import Frame
 from modelavg.data.idioms import check_expression
 from modelavg.data.schema import Schema
 from modelavg.data.transforms import State
-from modelavg.errors import InputError, choice, not_on_dask, unknown
+from modelavg.errors import InputError, not_on_dask, unknown
+from modelavg.fitting.free_parameter import with_estimated_parameter
 from modelavg.fitting.regression import Regression
 from modelavg.fitting.settings import Settings, read_rule
 from modelavg.fitting.smooth import SmoothPart, smooth_design
 from modelavg.fitting.study import Study, default_rule
-from modelavg.likelihoods import FAMILIES, check_options
+from modelavg.likelihoods import check_options, choose_family
 from modelavg.likelihoods.base import Likelihood
 from modelavg.options import OPTIONS, Takes, taking
 from modelavg.weights.registry import METHODS, check_method, check_used
@@ -37,6 +38,8 @@ class Request:
     settings: Settings
     given: Mapping[str, Any]
     """The options that are not None, as the user passed them."""
+    allows_fractions: bool = False
+    """Whether frequencies and counts may be fractional, as scikit-learn requires."""
 
     @classmethod
     def read(cls, options: Mapping[str, Any]) -> "Request":
@@ -49,7 +52,7 @@ class Request:
             method_options=options.get("method_options") or {},
             **{name: options[name] for name in _AS_GIVEN & options.keys()},
         )
-        family = FAMILIES[choice("family", options.get("family", "poisson"), FAMILIES)].of(given)
+        family = choose_family(options.get("family", "poisson"), given)
         family.check_dispersion(settings.dispersion)
         check_method(settings.method, family)
         if settings.method != "auto":
@@ -92,6 +95,8 @@ class Request:
 
     def _study_of(self, design: Design, smooth: SmoothPart | None = None) -> Study:
         settings = self.settings
+        if not self.allows_fractions:
+            self.family.check_whole(design)
         keep = self._kept(design.schema)
         if smooth is not None:
             keep = [*range(smooth.term_count), *keep]
@@ -99,7 +104,7 @@ class Request:
         regression = Regression.of(design, self.family, tuple(design.schema.with_parents(keep)))
         if "folds" in self.given:
             settings = replace(settings, folds=design.groups(self.given["folds"], "folds"))
-        return Study(regression, settings)
+        return Study(with_estimated_parameter(regression), settings)
 
     def study(
         self,

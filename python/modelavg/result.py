@@ -119,6 +119,22 @@ class AveragedFit:
         return self._record.predictor.family.name
 
     @property
+    def link(self) -> str:
+        """The name of the link."""
+        return self._record.predictor.family.link.name
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's: as it was fixed, or the full model's estimate. It is infinite
+        for counts that are not overdispersed. Candidates' own are in `model_table`."""
+        return self._record.parameters.get("theta")
+
+    @property
+    def power(self) -> float | None:
+        """Tweedie's."""
+        return self._record.parameters.get("power")
+
+    @property
     def success(self) -> Label | None:
         """The label whose probability is modelled, if the response had two labels; else None."""
         return self._record.success

@@ -96,7 +96,7 @@ impl Distinct {
         let table = &*sample.table;
         let y = self.mean(sample, |row| table.y[row], 0.0);
         let frequency = Some(self.total(|row| table.weight[row]));
-        let response = Response { y, offset, frequency, trials: None };
+        let response = Response { y, offset, frequency, ..Response::default() };
         let merged = Table::assemble(
             self.storage.clone(),
             table.columns.clone(),

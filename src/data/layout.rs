@@ -292,7 +292,7 @@ impl RowReader {
             y: block.y[row],
             offset: block.offset[row],
             weight: block.weight[row],
-            trials: block.trials[row],
+            copy_weight: block.copy_weight[row],
         }
     }
 }

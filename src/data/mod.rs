@@ -36,6 +36,7 @@ pub enum Column {
 }
 
 /// What is known of each row beside its covariates.
+#[derive(Default)]
 pub struct Response {
     /// The count, measurement or proportion.
     pub y: Vec<f64>,
@@ -45,6 +46,8 @@ pub struct Response {
     pub frequency: Option<Vec<f64>>,
     /// Binomial trials in each copy.
     pub trials: Option<Vec<f64>>,
+    /// The user's weights, scaled to a mean of one.
+    pub weights: Option<Vec<f64>>,
 }
 
 /// The rows that every candidate, fold and resample shares.
@@ -61,7 +64,11 @@ pub struct Table {
     pub offset: Option<Vec<f64>>,
     /// The binomial trials, likewise.
     pub trials: Option<Vec<f64>>,
-    /// The frequency times the trials, and zero in the padding.
+    /// The user's weights, likewise.
+    pub weights: Option<Vec<f64>>,
+    /// What multiplies the loss of one copy of a row: the product of those two.
+    pub copy_weight: Option<Vec<f64>>,
+    /// The frequency times that, and zero in the padding.
     pub weight: Arc<Vec<f64>>,
     /// The position of the first row, if this is one partition of a longer table.
     pub origin: usize,
@@ -104,7 +111,7 @@ impl Table {
         stored += factors.iter().filter(|factor| factor.slope.is_some()).count();
 
         let rows = response.y.len();
-        let optional = [&response.offset, &response.frequency, &response.trials];
+        let optional = [&response.offset, &response.frequency, &response.trials, &response.weights];
         let lengths = (dense.iter().map(ArrayView2::nrows))
             .chain(factors.iter().map(|factor| factor.codes.len()))
             .chain(optional.into_iter().flatten().map(Vec::len));
@@ -130,12 +137,19 @@ impl Table {
         response: Response,
     ) -> Self {
         let trials = response.trials.map(|trials| storage.pad(trials));
+        let weights = response.weights.map(|weights| storage.pad(weights));
+        let copy_weight = match trials.clone() {
+            Some(trials) => Some(weigh(trials, weights.as_deref())),
+            None => weights.clone(),
+        };
         let frequency = response.frequency.unwrap_or_else(|| vec![1.0; storage.rows]);
         Self {
             y: storage.pad(response.y),
             offset: response.offset.map(|offset| storage.pad(offset)),
-            weight: Arc::new(weigh(storage.pad(frequency), trials.as_deref())),
+            weight: Arc::new(weigh(storage.pad(frequency), copy_weight.as_deref())),
             trials,
+            weights,
+            copy_weight,
             storage,
             columns,
             terms,
@@ -168,9 +182,10 @@ impl Table {
     }
 }
 
-fn weigh(mut frequency: Vec<f64>, trials: Option<&[f64]>) -> Vec<f64> {
-    for (weight, trials) in frequency.iter_mut().zip(trials.unwrap_or_default()) {
-        *weight *= trials;
+/// Some values times their `factors`, if there are any.
+fn weigh(mut values: Vec<f64>, factors: Option<&[f64]>) -> Vec<f64> {
+    for (value, factor) in values.iter_mut().zip(factors.unwrap_or_default()) {
+        *value *= factor;
     }
-    frequency
+    values
 }

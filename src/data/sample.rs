@@ -19,10 +19,12 @@ pub struct Sample {
     pub columns: Arc<[Column]>,
     /// The positions of each term in view.
     pub terms: Arc<[std::ops::Range<usize>]>,
-    /// Each row's frequency times its trials.
+    /// Each row's frequency times the weight of one copy of it.
     pub weight: Arc<Vec<f64>>,
-    /// How much of the response is one event: 1, but for amounts in arbitrary units.
+    /// How much of the loss is one event: 1, but for amounts in arbitrary units.
     pub event_size: f64,
+    /// Whether the table's weights say how many units a row stands for, and not how precise it is.
+    pub has_sampling_weights: bool,
     /// Cancellation and progress.
     pub control: Arc<Control>,
     /// Where the rows are, if not here. The table then serves only to describe the columns.
@@ -45,7 +47,7 @@ pub struct Row {
     /// Its weight in the sample.
     pub weight: f64,
     /// The weight of one copy of it.
-    pub trials: f64,
+    pub copy_weight: f64,
 }
 
 impl Row {
@@ -83,7 +85,11 @@ pub struct Block<'a> {
     /// Rows, without padding.
     pub filled: usize,
     /// The weight of one copy of each row.
+    pub copy_weight: &'a [f64],
+    /// Its binomial trials.
     pub trials: &'a [f64],
+    /// The weight that the user gave it.
+    pub given_weight: &'a [f64],
     local: usize,
     /// Rows, with padding.
     pub rows: usize,
@@ -123,7 +129,7 @@ impl<'a> Block<'a> {
 
     /// The copies of a row that has `weight[row]`.
     pub fn copies(&self, weight: &[f64], row: usize) -> f64 {
-        if weight[row] > 0.0 { weight[row] / self.trials[row] } else { 0.0 }
+        if weight[row] > 0.0 { weight[row] / self.copy_weight[row] } else { 0.0 }
     }
 
     /// The part of `rows`, which are in order, that lies in this block.
@@ -152,6 +158,7 @@ impl Sample {
             terms: table.terms.as_slice().into(),
             weight: table.weight.clone(),
             event_size: 1.0,
+            has_sampling_weights: false,
             control: Arc::default(),
             remote: None,
             table,
@@ -172,7 +179,8 @@ impl Sample {
 
     /// The same view under other frequencies.
     pub fn with_frequency(&self, frequency: Vec<f64>) -> Self {
-        let weight = super::weigh(self.table.storage.pad(frequency), self.table.trials.as_deref());
+        let weight =
+            super::weigh(self.table.storage.pad(frequency), self.table.copy_weight.as_deref());
         Self { weight: Arc::new(weight), ..self.clone() }
     }
 
@@ -225,12 +233,16 @@ impl Sample {
         let first = block * table.storage.height;
         let rows = (table.storage.rows - first).next_multiple_of(PADDING).min(table.storage.height);
         let offset = table.offset.as_ref().map_or(&*Lane::ZERO, |offset| &offset[first..]);
-        let trials = table.trials.as_ref().map_or(&ONES[..], |trials| &trials[first..]);
+        fn or_ones(values: &Option<Vec<f64>>, first: usize, rows: usize) -> &[f64] {
+            &values.as_ref().map_or(&ONES[..], |values| &values[first..])[..rows]
+        }
         Block {
             first: table.origin + first,
             local: first,
             filled: rows.min(table.storage.rows - first),
-            trials: &trials[..rows],
+            copy_weight: or_ones(&table.copy_weight, first, rows),
+            trials: or_ones(&table.trials, first, rows),
+            given_weight: or_ones(&table.weights, first, rows),
             rows,
             y: &table.y[first..][..rows],
             offset: &offset[..rows],

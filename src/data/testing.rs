@@ -19,7 +19,7 @@ pub fn counts(rows: usize) -> Vec<f64> {
 /// The sample in which each of the `columns` is a term.
 pub fn sample_of(columns: &[Vec<f64>], y: Vec<f64>) -> Sample {
     let x = Array2::from_shape_fn((y.len(), columns.len()), |(row, column)| columns[column][row]);
-    let response = Response { y, offset: None, frequency: None, trials: None };
+    let response = Response { y, ..Response::default() };
     let table = Table::new(&[x.view()], Vec::new(), columns.iter().map(|_| 1), response, None);
     Sample::new(Arc::new(table.unwrap()))
 }

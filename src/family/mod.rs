@@ -4,8 +4,10 @@
 //! list below. Nothing else in the core names it.
 
 mod binomial;
+mod cloglog;
 mod gaussian;
 mod poisson;
+mod probit;
 
 use std::ops::Deref;
 use std::sync::LazyLock;
@@ -14,30 +16,39 @@ use pulp::Simd;
 use serde::{Deserialize, Serialize};
 
 pub use binomial::Binomial;
+pub use cloglog::{Cloglog, Loglog};
 pub use gaussian::Gaussian;
 pub use poisson::Poisson;
+pub use probit::Probit;
 
 use crate::kernels::{self, Fitting, Pack, RowLoss, Terms, Wide};
 
 macro_rules! families {
-    ($($name:literal => $family:ident),* $(,)?) => {
+    ($($name:literal => $family:ident $(::$new:ident)?),* $(,)?) => {
         /// Any of the families, as a value that a pass can carry. It has the methods of
         /// [`Distribution`].
         #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
         pub enum Family { $($family($family)),* }
 
         impl Family {
-            /// The family that the Python layer calls `name`.
-            pub fn named(name: &str) -> Option<Self> {
+            /// The family that the Python layer calls `name`. Most have no use for a `parameter`.
+            pub fn named(name: &str, parameter: f64) -> Option<Self> {
                 match name {
-                    $($name => Some(Self::$family($family)),)*
+                    $($name => Some(Self::$family($family $(::$new(parameter))?)),)*
                     _ => None,
+                }
+            }
+
+            /// The same family with another parameter.
+            pub fn with_parameter(self, parameter: f64) -> Self {
+                match self {
+                    $(Self::$family(_) => Self::$family($family $(::$new(parameter))?),)*
                 }
             }
 
             #[cfg(test)]
             fn all() -> Vec<Self> {
-                vec![$(Self::$family($family)),*]
+                [$($name),*].map(|name| Self::named(name, 1.3).unwrap()).to_vec()
             }
         }
 
@@ -53,8 +64,11 @@ macro_rules! families {
 
 families! {
     "binomial" => Binomial,
+    "cloglog" => Cloglog,
     "gaussian" => Gaussian,
+    "loglog" => Loglog,
     "poisson" => Poisson,
+    "probit" => Probit,
 }
 
 /// Far beyond any fit, yet small enough that sums neither overflow nor go subnormal.
@@ -88,7 +102,8 @@ impl Bounds {
 /// Sums over some rows that do not depend on the coefficients.
 #[derive(Clone, Copy, Default)]
 pub struct Constants {
-    /// What the loss leaves out of the negative log-likelihood.
+    /// What the loss leaves out of the negative log-likelihood; or, where that needs a dispersion,
+    /// of half the deviance.
     pub constant: f64,
     /// Roughly the size of the terms that the loss adds up, which sets its rounding error.
     pub magnitude: f64,
@@ -105,7 +120,24 @@ pub trait Distribution: Vectorised {
     /// See [`Bounds`].
     fn bounds(&self) -> Bounds;
 
-    /// The constants of a row, for each unit of its weight. One copy of it has the weight `trials`.
+    /// The family of `1 - y` at minus the linear predictor, where that is another one.
+    fn mirror_image(&self) -> Option<Family> {
+        None
+    }
+
+    /// The slope of the log of the mean, for a family whose loss grows faster than linearly as the
+    /// linear predictor falls. Under such a loss, one separated row far below its pseudo-count
+    /// would lift all the others, so Poisson's stands in for it.
+    fn slope_of_log_mean(&self, _eta: f64) -> Option<f64> {
+        None
+    }
+
+    /// How many events a row with a small `mean` is expected to have, times the size of one.
+    fn expected_events(&self, mean: f64) -> f64 {
+        mean
+    }
+
+    /// The constants of a row, for each unit of its weight.
     fn constants(&self, y: f64, trials: f64) -> Constants;
 
     /// The weighted sums of the constants of some rows.
@@ -228,6 +260,18 @@ mod tests {
                 assert!(at.score.abs() < 1e-12, "{family:?}");
                 assert!((at.curvature - at.variance).abs() < 1e-12, "{family:?}");
                 assert!((family.link(family.mean(eta)) - eta).abs() < 1e-12, "{family:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn far_out_the_terms_are_finite_and_the_loss_is_convex() {
+        for family in Family::all() {
+            for eta in [-1e7, -700.0, -40.0, 40.0, 700.0, 1e7] {
+                for at in [0.0, 0.5, 1.0].map(|y| family.terms_of_row(eta, y)) {
+                    assert!((at.loss + at.score + at.curvature + at.variance).is_finite());
+                    assert!(at.curvature >= 0.0 && at.variance > 0.0, "{family:?} at {eta}");
+                }
             }
         }
     }

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use pulp::Arch;
 
 pub use codes::{Codes, look_up, tally};
-pub use elementary::{exp, exponentiate, log1p};
+pub use elementary::{exp, exp_m1_near_zero, exponentiate, log, log1p, mills_ratio};
 pub use pack::Pack;
 pub use panel::{Covariates, Fitting, PANEL, Wide, add_gradients, add_grams, predict_with_forms};
 pub use products::{

@@ -134,11 +134,11 @@ pub trait Objective: Send + Sync {
     fn loss_of_separated(
         &self,
         _sample: &Sample,
-        _others: Query,
+        others: Query,
         separated: &mut dyn Iterator<Item = &Row>,
         beta: &mut [f64],
     ) -> Result<f64> {
-        let family = self.family();
+        let family = others.family.unwrap_or(self.family());
         let loss =
             |row: &Row| row.weight * family.terms_of_row(row.offset + row.dot(beta), row.y).loss;
         Ok(separated.map(loss).sum())
@@ -186,6 +186,13 @@ impl Objective for Glm {
     fn family(&self) -> Family {
         self.0
     }
+
+    fn totals(&self, sample: &Sample, _: bool) -> Result<Totals> {
+        let totals = sample.totals(self.0, Asked::default())?;
+        // A family cannot tell from a response of zero how large that row's loss is.
+        let magnitude = totals.magnitude.max(sample.event_size * totals.all.weight);
+        Ok(Totals { magnitude, ..totals })
+    }
 }
 
 /// The loss at [`Objective::null_intercept`], by a pass.
@@ -196,7 +203,7 @@ fn loss_of_intercept<O: Objective + ?Sized>(
 ) -> Result<f64> {
     let submodel = &Submodel::new(sample, vec![0], Vec::new());
     let beta = &[objective.null_intercept(totals)];
-    Ok(objective.evaluate(sample, &[Query { submodel, beta, hessian: false }])?[0].loss)
+    Ok(objective.evaluate(sample, &[Query::new(submodel, beta, false)])?[0].loss)
 }
 
 fn glm_meat(family: Family, sample: &Sample, beta: &[f64], excluded: Vec<usize>) -> Result<Matrix> {

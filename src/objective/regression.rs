@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Objective;
-use crate::control::try_map;
+use crate::control::{runs, try_map};
 use crate::data::{Sample, Submodel};
 use crate::error::Result;
 use crate::family::Family;
@@ -13,7 +13,7 @@ use crate::pass::evaluate::{Evaluation, Query};
 use crate::pass::leverage::Leverage;
 use crate::pass::moments::Weighting;
 use crate::pass::predictor::{Fitted, Predictor};
-use crate::pass::residuals::{Dispersion, FourthMoments, InterceptScore, RowInformation, Spread};
+use crate::pass::residuals::{Dispersion, FourthMoments, InterceptScore, RowVariances, Spread};
 
 /// Coefficient vectors whose losses one sweep finds. More would only take more memory.
 const LOSSES_IN_SWEEP: usize = 256;
@@ -50,16 +50,20 @@ impl Regression {
     /// The loss of all rows but `excluded`, its gradient, and if asked its Hessian.
     pub fn expand(&self, beta: &[f64], excluded: Vec<usize>, hessian: bool) -> Result<Evaluation> {
         let submodel = &Submodel { excluded, ..Submodel::full(&self.sample) };
-        Ok(self.evaluate(&[Query { submodel, beta, hessian }])?.remove(0))
+        Ok(self.evaluate(&[Query::new(submodel, beta, hessian)])?.remove(0))
     }
 
-    /// The loss at each of several coefficient vectors, which stand one after the other.
-    pub fn losses(&self, betas: &[f64]) -> Result<Vec<f64>> {
+    /// The loss at each of several coefficient vectors, which stand one after the other. Each may
+    /// have a parameter of its own for the family.
+    pub fn losses(&self, betas: &[f64], parameters: Option<&[f64]>) -> Result<Vec<f64>> {
         let submodel = &Submodel::full(&self.sample);
         let width = self.sample.width();
-        let batches = try_map(betas.chunks(LOSSES_IN_SWEEP * width).collect(), |betas| {
-            let queries = betas.chunks(width).map(|beta| Query { submodel, beta, hessian: false });
-            let evaluations = self.evaluate(&Vec::from_iter(queries))?;
+        let query = |k: usize| Query {
+            family: parameters.map(|own| self.family().with_parameter(own[k])),
+            ..Query::new(submodel, &betas[k * width..][..width], false)
+        };
+        let batches = try_map(runs(betas.len() / width, LOSSES_IN_SWEEP, |_| 1), |batch| {
+            let evaluations = self.evaluate(&Vec::from_iter(batch.map(query)))?;
             Ok(Vec::from_iter(evaluations.iter().map(|at| at.loss)))
         })?;
         Ok(batches.concat())
@@ -105,10 +109,16 @@ impl Regression {
         Ok(sums)
     }
 
-    /// See [`RowInformation`].
-    pub fn row_information(&self, beta: &[f64]) -> Result<Vec<f64>> {
+    /// What the model expects of the scores' cross-products, over all rows but `excluded`.
+    pub fn expected_meat(&self, beta: &[f64], excluded: Vec<usize>) -> Result<Matrix> {
         let full = Submodel::full(&self.sample);
-        Ok(self.sample.run_in_memory(RowInformation(self.fitted(&full, beta)))?.0)
+        self.sample.gram(Weighting::ExpectedSquare(self.fitted(&full, beta)), excluded)
+    }
+
+    /// See [`RowVariances`].
+    pub fn row_variances(&self, beta: &[f64]) -> Result<Vec<f64>> {
+        let full = Submodel::full(&self.sample);
+        Ok(self.sample.run_in_memory(RowVariances(self.fitted(&full, beta)))?.0)
     }
 
     /// What to add to the intercept so that its score is zero. Under a canonical link the means

@@ -70,11 +70,9 @@ pub fn by_hessians<O: Objective + ?Sized>(
     let submodels: Vec<_> = terms.iter().map(submodel).collect();
     let widest = submodels.iter().map(|submodel| submodel.columns.len()).max().unwrap_or(1);
     let beta = scatter(&[intercept], &[0], widest);
-    let queries = submodels.iter().map(|submodel| Query {
-        submodel,
-        beta: &beta[..submodel.columns.len()],
-        hessian: true,
-    });
+    let queries = submodels
+        .iter()
+        .map(|submodel| Query::new(submodel, &beta[..submodel.columns.len()], true));
     let evaluations = objective.evaluate(sample, &Vec::from_iter(queries))?;
     let statistics = evaluations.iter().map(|at| {
         let kept = Basis::of_all(&at.hessian, sample.rows()).kept;

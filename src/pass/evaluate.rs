@@ -30,6 +30,15 @@ pub struct Query<'a> {
     pub beta: &'a [f64],
     /// Whether to sum the Hessian.
     pub hessian: bool,
+    /// The GLM's family with a parameter of this model's own, if it has one.
+    pub family: Option<Family>,
+}
+
+impl<'a> Query<'a> {
+    /// A query in the objective's own family.
+    pub fn new(submodel: &'a Submodel, beta: &'a [f64], hessian: bool) -> Self {
+        Self { submodel, beta, hessian, family: None }
+    }
 }
 
 /// The answer to a [`Query`].
@@ -47,7 +56,8 @@ impl Evaluation {
     /// Adds one row's terms at `beta`. A negative weight takes the row out.
     pub fn add_row(&mut self, family: Family, beta: &[f64], row: &ExtraRow) {
         let eta = row.offset + sparse_dot(&row.entries, beta);
-        let terms = family.terms_of_row(eta, row.y).map(|term| term * row.weight);
+        let terms =
+            row.family.unwrap_or(family).terms_of_row(eta, row.y).map(|term| term * row.weight);
         self.loss += terms.loss;
         add_sparse(&mut self.gradient, terms.score, &row.entries);
         if self.hessian.size > 0 {
@@ -67,6 +77,8 @@ pub struct ExtraRow {
     pub offset: f64,
     /// Its weight.
     pub weight: f64,
+    /// Its family, if that is not the objective's.
+    pub family: Option<Family>,
 }
 
 /// Whether models with this layout are evaluated in panels. Beside very many dense columns, codes
@@ -85,7 +97,8 @@ pub fn gradient_cost(layout: &Layout) -> usize {
 /// The sums are the losses, then the gradients by slot, then the Hessians by slot.
 #[derive(Serialize, Deserialize)]
 pub struct Tile<'a> {
-    family: Family,
+    /// Each query's. Those of a panel are the same.
+    families: Vec<Family>,
     predictor: Predictor<'a>,
     excluded: Vec<Cow<'a, [usize]>>,
     /// The layout of each model whose Hessian is wanted.
@@ -103,7 +116,7 @@ impl<'a> Tile<'a> {
             |query: &Query<'a>| query.hessian.then_some(Cow::Borrowed(&query.submodel.layout));
         let curved: Vec<_> = queries.iter().map(layout).collect();
         Self {
-            family,
+            families: queries.iter().map(|query| query.family.unwrap_or(family)).collect(),
             side_by_side: lanes == PANEL
                 && curved.iter().flatten().count() > 1
                 && predictor.layout.gram_size() <= LARGEST_PANEL,
@@ -138,7 +151,7 @@ impl<'a> Tile<'a> {
         self.predictor.predict(block, block.offset, &mut scratch.eta);
         for (k, excluded) in self.excluded.iter().enumerate() {
             let weight = block.weight_without(excluded, &mut scratch.spare[0]);
-            sums[k] += self.family.differentiate(
+            sums[k] += self.families[k].differentiate(
                 block.y,
                 weight,
                 &mut scratch.eta[k],
@@ -161,7 +174,7 @@ impl<'a> Tile<'a> {
         let coefficients = self.predictor.panel();
         let &Block { y, offset, weight, .. } = block;
         let fitting = Fitting { models, x, y, offset, weight, excluded: &excluded, coefficients };
-        self.family.add_gradients(fitting, weights, &mut sums.0);
+        self.families[0].add_gradients(fitting, weights, &mut sums.0);
         let mut at = self.hessians_start();
         if self.side_by_side {
             return add_grams(models, x, weights, layout.stride(), &mut sums.0[at / PANEL..]);
@@ -236,8 +249,10 @@ impl Sample {
     /// Answers the queries of a GLM in one sweep. Neighbours should share most of their columns.
     pub fn evaluate(&self, family: Family, queries: &[Query]) -> Result<Vec<Evaluation>> {
         // Panels are fullest if those with Hessians and those without go apart.
-        let kind =
-            |&k: &usize| suits_panels(&queries[k].submodel.layout).then_some(queries[k].hessian);
+        let kind = |&k: &usize| {
+            let Query { submodel, hessian, family, .. } = queries[k];
+            (suits_panels(&submodel.layout) && family.is_none()).then_some(hessian)
+        };
         let mut order: Vec<usize> = (0..queries.len()).collect();
         order.sort_by_key(kind);
         let mut tiles = Vec::new();

@@ -24,6 +24,8 @@ pub enum Weighting<'a> {
     Pinned(Bounds),
     /// The variance of the score in a fit.
     Variance(Fitted<'a>),
+    /// That, times any sampling weight: what the model expects of the squared score.
+    ExpectedSquare(Fitted<'a>),
     /// For each copy of the row, its squared score in a fit.
     SquaredScore(Fitted<'a>),
     /// For each copy of the row, its leverage times the sum of its variance and half of `k`.
@@ -124,6 +126,10 @@ impl Pass for Moment<'_> {
                 fitted.scores_and_variances(block, weight, &mut scratch.eta);
                 out.copy_from_slice(&scratch.eta[1][..block.rows]);
             }
+            Weighting::ExpectedSquare(fitted) => {
+                fitted.scores_and_variances(block, weight, &mut scratch.eta);
+                kernels::multiply(fitted.sampling_weights(block), &scratch.eta[1], out);
+            }
             Weighting::SquaredScore(fitted) => {
                 fitted.per_copy(block, &mut scratch.eta);
                 for (row, (out, score)) in out.iter_mut().zip(scratch.eta[0].iter()).enumerate() {
@@ -135,8 +141,9 @@ impl Pass for Moment<'_> {
                 fitted.per_copy(block, &mut scratch.eta);
                 let [_, variance, form, _] = &mut scratch.eta;
                 leverage.compute(block, &mut scratch.spare, form);
-                for (row, out) in out.iter_mut().enumerate() {
-                    *out *= variance[row] * form[row] * (variance[row] + k / 2.0);
+                for (row, sampling) in fitted.sampling_weights(block).iter().enumerate() {
+                    let leverage = variance[row] * form[row];
+                    out[row] *= leverage * sampling * (variance[row] + sampling * k / 2.0);
                 }
             }
         }

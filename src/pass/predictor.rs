@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use super::Aligned;
 use crate::data::{Block, FactorSlots, Layout, Sample, Submodel};
 use crate::family::Family;
-use crate::kernels::{Lane, TILE, Wide, combine, dots, look_up, tally};
+use crate::kernels::{Lane, ONES, TILE, Wide, combine, dots, look_up, tally};
 
 /// A few coefficient vectors on the union of their columns.
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,13 +102,18 @@ impl<'a> Predictor<'a> {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Fitted<'a> {
     family: Family,
+    has_sampling_weights: bool,
     predictor: Predictor<'a>,
 }
 
 impl<'a> Fitted<'a> {
     /// The fit with the coefficients `beta` for the columns of `submodel`.
     pub fn new(sample: &Sample, family: Family, submodel: &'a Submodel, beta: &[f64]) -> Self {
-        Self { family, predictor: Predictor::new(sample, &[(submodel, beta)]) }
+        Self {
+            family,
+            has_sampling_weights: sample.has_sampling_weights,
+            predictor: Predictor::new(sample, &[(submodel, beta)]),
+        }
     }
 
     /// Roughly the multiply-adds for each row.
@@ -123,8 +128,21 @@ impl<'a> Fitted<'a> {
         self.family.scores_and_variances(block.y, weight, score, variance);
     }
 
-    /// The same for one copy of each row.
+    /// Puts each row's weighted score and curvature in the first two of `lanes`.
+    pub fn scores_and_curvatures(&self, block: &Block, lanes: &mut [Lane; TILE]) {
+        self.predictor.predict(block, block.offset, lanes);
+        let [score, curvature, ..] = lanes;
+        self.family.differentiate(block.y, block.weight, score, curvature);
+    }
+
+    /// Each row's sampling weight, or ones. The variance of a weighted score has such a weight
+    /// twice, and any other kind once.
+    pub fn sampling_weights<'b>(&self, block: &Block<'b>) -> &'b [f64] {
+        if self.has_sampling_weights { block.given_weight } else { &ONES[..block.rows] }
+    }
+
+    /// The scores and variances of one copy of each row.
     pub fn per_copy(&self, block: &Block, lanes: &mut [Lane; TILE]) {
-        self.scores_and_variances(block, block.trials, lanes);
+        self.scores_and_variances(block, block.copy_weight, lanes);
     }
 }

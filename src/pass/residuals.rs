@@ -58,12 +58,13 @@ impl Pass for Dispersion<'_> {
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Spread) {
         self.fitted.per_copy(block, &mut scratch.eta);
         let weight = block.weight_without(&self.excluded, &mut scratch.weights[0]);
+        let sampling_weight = self.fitted.sampling_weights(block);
         let [score, variance, form, _] = &mut scratch.eta;
         self.leverage.compute(block, &mut scratch.spare, form);
         for row in (0..block.filled).filter(|&row| weight[row] > 0.0) {
             let copies = block.copies(weight, row);
             let square = copies * score[row].powi(2);
-            sums.squares += square;
+            sums.squares += square / sampling_weight[row];
             sums.expected += copies * variance[row] * (1.0 - variance[row] * form[row]);
             sums.pearson += square / variance[row];
         }
@@ -99,8 +100,10 @@ impl Pass for FourthMoments<'_> {
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
         self.fitted.per_copy(block, &mut scratch.weights);
         let weights = &mut scratch.weights[1][..block.filled];
-        for (row, w) in weights.iter_mut().enumerate() {
-            *w *= block.copies(block.weight, row) * (*w + self.k / 2.0);
+        let sampling_weights = self.fitted.sampling_weights(block);
+        for (row, (w, sampling)) in weights.iter_mut().zip(sampling_weights).enumerate() {
+            let copies = block.copies(block.weight, row);
+            *w *= copies * sampling * sampling * (*w + sampling * self.k / 2.0);
         }
         for (tile, sums) in self.directions.iter().zip(sums.chunks_mut(TILE)) {
             tile.predict(block, &Lane::ZERO, &mut scratch.eta);
@@ -112,7 +115,7 @@ impl Pass for FourthMoments<'_> {
     }
 }
 
-/// The intercept's score, and then its information.
+/// The intercept's score, and then its curvature.
 #[derive(Serialize, Deserialize)]
 pub struct InterceptScore<'a>(pub Fitted<'a>);
 
@@ -132,17 +135,17 @@ impl Pass for InterceptScore<'_> {
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        self.0.scores_and_variances(block, block.weight, &mut scratch.eta);
+        self.0.scores_and_curvatures(block, &mut scratch.eta);
         for (sum, lane) in sums.iter_mut().zip(&scratch.eta) {
             *sum += lane[..block.rows].iter().sum::<f64>();
         }
     }
 }
 
-/// Each row's weight in the information: the variance of its score, times its weight.
-pub struct RowInformation<'a>(pub Fitted<'a>);
+/// The variance of each row's weighted score, summed over its copies.
+pub struct RowVariances<'a>(pub Fitted<'a>);
 
-impl Pass for RowInformation<'_> {
+impl Pass for RowVariances<'_> {
     type Sums = Listed<f64>;
 
     fn cost(&self) -> usize {
@@ -151,7 +154,8 @@ impl Pass for RowInformation<'_> {
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Listed<f64>) {
         self.0.scores_and_variances(block, block.weight, &mut scratch.eta);
-        sums.0.extend_from_slice(&scratch.eta[1][..block.filled]);
+        let rows = scratch.eta[1][..block.filled].iter().zip(self.0.sampling_weights(block));
+        sums.0.extend(rows.map(|(variance, sampling)| variance * sampling));
     }
 }
 

@@ -36,8 +36,8 @@ impl Pass for Predict<'_> {
 pub enum Test {
     /// Larger than this in size.
     Beyond(f64),
-    /// With the offset, further than this on the side to which the row can escape.
-    Escaped(Bounds, f64),
+    /// With the offset, beyond the limit on the side to which the row can escape.
+    Escaped { bounds: Bounds, below: f64, above: f64 },
 }
 
 /// The positions of the rows with weight that pass a test.
@@ -59,8 +59,10 @@ impl Pass for Select<'_> {
         self.0.predict(block, &Lane::ZERO, &mut scratch.eta);
         let passes = |row: usize, product: f64| match self.1 {
             Test::Beyond(limit) => product.abs() > limit,
-            Test::Escaped(bounds, limit) => {
-                bounds.escape(block.y[row]) * (product + block.offset[row]) > limit
+            Test::Escaped { bounds, below, above } => {
+                let side = bounds.escape(block.y[row]);
+                let eta = product + block.offset[row];
+                (side < 0.0 && eta < below) || (side > 0.0 && eta > above)
             }
         };
         let selected = |&row: &usize| {

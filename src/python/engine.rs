@@ -7,7 +7,7 @@ use super::hessian::Hessian;
 use super::monitor::Monitor;
 use super::regression::{Expansion, PyRegression};
 use super::sample::{self, coefficients};
-use super::{Vector, column_of, grid, rows_of};
+use super::{Vector, column_of, grid, one_each, rows_of};
 use crate::data::Sample;
 use crate::error::{Result, require};
 use crate::linalg::Sparse;
@@ -43,7 +43,7 @@ pub fn betas_of<'a>(
 /// See [`Settings`]. It is read from the attributes of its namesake in `fitting/engine.py`.
 #[derive(FromPyObject)]
 struct EngineSettings {
-    may_saturate: bool,
+    saturated_rank: Option<f64>,
     guess: Option<Vec<f64>>,
     precedence: Vec<usize>,
 }
@@ -105,13 +105,13 @@ impl PyEngine {
         settings: EngineSettings,
         build: impl FnOnce(Regression, &Settings) -> Result<Self> + Send,
     ) -> PyResult<Self> {
-        let EngineSettings { may_saturate, guess, precedence } = settings;
+        let EngineSettings { saturated_rank, guess, precedence } = settings;
         let sample = &regression.sample;
         require(guess.as_ref().is_none_or(|guess| guess.len() == sample.width()), "the guess")?;
         require(precedence.len() == sample.width(), "the precedence")?;
         monitor.get().run(monitor.py(), cost_of_fits(sample, 3), |control| {
             let watched = regression.on(Sample { control: control.clone(), ..sample.clone() });
-            build(watched, &Settings { may_saturate, guess, precedence })
+            build(watched, &Settings { saturated_rank, guess, precedence })
         })
     }
 
@@ -203,15 +203,17 @@ impl PyEngine {
         members: PyReadonlyArray2<bool>,
         tolerance: f64,
         starts: Option<PyReadonlyArray2<f64>>,
+        parameters: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<PyFits> {
         let py = monitor.py();
         let sample = self.engine.sample();
         let members = members_of(sample, &members)?;
         let starts = starts.as_ref().map(|starts| betas_of(sample, members, starts)).transpose()?;
+        let parameters = one_each(&parameters, members.count)?;
         let penalty =
             |fit: &Fit| self.lowering.as_ref().map_or(f64::NAN, |own| own.first_penalty(fit));
         let fits = self.run(monitor, members.count, |engine| {
-            engine.fit_all(members, tolerance, starts, penalty)
+            engine.fit_all(members, tolerance, starts, parameters, penalty)
         })?;
         let summaries = &fits.summaries;
         let separated = self.engine.rows.original_rows(Vec::from_iter(fits.separated));

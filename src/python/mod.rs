@@ -65,6 +65,16 @@ fn column_of<T, U: numpy::Element>(
     Vec::from_iter(items.iter().map(entry)).into_pyarray(py).unbind()
 }
 
+/// The values of an optional array, which must have `count` of them.
+fn one_each<'a>(
+    values: &'a Option<PyReadonlyArray1<f64>>,
+    count: usize,
+) -> PyResult<Option<&'a [f64]>> {
+    let values = values.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
+    require(values.is_none_or(|values| values.len() == count), "the parameters")?;
+    Ok(values)
+}
+
 /// The values of a matrix in C order with `columns` columns. NumPy's slices allow either order.
 fn rows_of<'a, T: numpy::Element>(
     matrix: &'a PyReadonlyArray2<T>,

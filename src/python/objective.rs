@@ -9,6 +9,7 @@ use super::monitor::Monitor;
 use super::regression::PyRegression;
 use super::sample::{PySample, coefficients, run};
 use super::{Vector, rows_of};
+use crate::control::try_map;
 use crate::error::{Error, require};
 use crate::family::Family;
 use crate::kernels::Terms;
@@ -39,8 +40,8 @@ impl PyObjective {
 impl PyObjective {
     /// The GLM of a family.
     #[staticmethod]
-    fn glm(family: &str) -> PyResult<Self> {
-        let known = Family::named(family)
+    fn glm(family: &str, parameter: f64) -> PyResult<Self> {
+        let known = Family::named(family, parameter)
             .ok_or_else(|| Error::Bug(format!("the core has no family {family:?}")))?;
         Ok(Self(Arc::new(Glm(known))))
     }
@@ -80,6 +81,26 @@ impl PyObjective {
     #[getter]
     fn is_quadratic(&self) -> bool {
         self.0.is_quadratic()
+    }
+
+    /// For each of some parameters of the family, the constant of some weighted responses.
+    fn constants<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        parameters: Vec<f64>,
+        y: Vec<f64>,
+        weights: Vec<f64>,
+    ) -> PyResult<Vector<'py>> {
+        let trials = vec![1.0; y.len()];
+        let constants =
+            monitor.get().run(monitor.py(), 200 * parameters.len() * y.len(), |control| {
+                try_map(parameters, |parameter| {
+                    control.check()?;
+                    let family = self.0.family().with_parameter(parameter);
+                    Ok(family.total_constants(&y, &trials, &weights).constant)
+                })
+            })?;
+        Ok(constants.into_pyarray(monitor.py()))
     }
 
     /// The scores of some rows of weight one.

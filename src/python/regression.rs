@@ -7,7 +7,7 @@ use super::hessian::Hessian;
 use super::monitor::Monitor;
 use super::objective::PyObjective;
 use super::sample::{self, PySample, coefficients};
-use super::{Grid, Vector, column_of, grid, positions, rows_of};
+use super::{Grid, Vector, column_of, grid, one_each, positions, rows_of};
 use crate::data::{Sample, Submodel};
 use crate::error::{Result, require};
 use crate::objective::Regression;
@@ -76,9 +76,14 @@ impl PyRegression {
 #[pymethods]
 impl PyRegression {
     #[new]
-    fn new(sample: &PySample, objective: &PyObjective, event_size: f64) -> Self {
+    fn new(
+        sample: &PySample,
+        objective: &PyObjective,
+        event_size: f64,
+        has_sampling_weights: bool,
+    ) -> Self {
         Self(Regression {
-            sample: Sample { event_size, ..sample.0.clone() },
+            sample: Sample { event_size, has_sampling_weights, ..sample.0.clone() },
             objective: objective.0.clone(),
         })
     }
@@ -118,10 +123,14 @@ impl PyRegression {
         &self,
         monitor: &Bound<'py, Monitor>,
         betas: PyReadonlyArray2<f64>,
+        parameters: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<Vector<'py>> {
         let passes = 3 * betas.as_array().nrows();
+        let parameters = one_each(&parameters, betas.as_array().nrows())?;
         let betas = rows_of(&betas, self.0.sample.width())?;
-        Ok(self.run(monitor, passes, |own| own.losses(betas))?.into_pyarray(monitor.py()))
+        Ok(self
+            .run(monitor, passes, |own| own.losses(betas, parameters))?
+            .into_pyarray(monitor.py()))
     }
 
     fn spread(
@@ -166,13 +175,13 @@ impl PyRegression {
             .into_pyarray(monitor.py()))
     }
 
-    fn row_information<'py>(
+    fn row_variances<'py>(
         &self,
         monitor: &Bound<'py, Monitor>,
         beta: PyReadonlyArray1<f64>,
     ) -> PyResult<Vector<'py>> {
         let beta = coefficients(&self.0.sample, &beta)?;
-        Ok(self.run(monitor, 4, |own| own.row_information(beta))?.into_pyarray(monitor.py()))
+        Ok(self.run(monitor, 4, |own| own.row_variances(beta))?.into_pyarray(monitor.py()))
     }
 
     fn balance(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<f64> {
@@ -190,6 +199,16 @@ impl PyRegression {
         Ok(self
             .run(monitor, 4 + beta.len(), |own| own.objective.meat(&own.sample, beta, excluded))?
             .into())
+    }
+
+    fn expected_meat(
+        &self,
+        monitor: &Bound<Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        excluded: Vec<usize>,
+    ) -> PyResult<Hessian> {
+        let beta = coefficients(&self.0.sample, &beta)?;
+        Ok(self.run(monitor, 4 + beta.len(), |own| own.expected_meat(beta, excluded))?.into())
     }
 
     fn cluster_scores<'py>(

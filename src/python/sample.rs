@@ -61,7 +61,7 @@ pub struct Responses {
     y: Py<PyArray1<f64>>,
     offset: Py<PyArray1<f64>>,
     weight: Py<PyArray1<f64>>,
-    trials: Py<PyArray1<f64>>,
+    copy_weight: Py<PyArray1<f64>>,
 }
 
 /// See [`Sample`]. Coefficients are those of the standardised columns in view.
@@ -135,7 +135,7 @@ impl PySample {
             y: column_of(py, &rows, |row| row.y),
             offset: column_of(py, &rows, |row| row.offset),
             weight: column_of(py, &rows, |row| row.weight),
-            trials: column_of(py, &rows, |row| row.trials),
+            copy_weight: column_of(py, &rows, |row| row.copy_weight),
         })
     }
 }

@@ -39,6 +39,7 @@ pub struct ResponseArrays<'py> {
     offset: Option<PyReadonlyArray1<'py, f64>>,
     frequency: Option<PyReadonlyArray1<'py, f64>>,
     trials: Option<PyReadonlyArray1<'py, f64>>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
 }
 
 /// Where a partition stands in a longer table.
@@ -79,6 +80,7 @@ pub fn build_sample(
         offset: response.offset.as_ref().map(copy),
         frequency: response.frequency.as_ref().map(copy),
         trials: response.trials.as_ref().map(copy),
+        weights: response.weights.as_ref().map(copy),
     };
     let dense: Vec<_> =
         columns.dense.iter().chain(&columns.slopes).map(|part| part.as_array()).collect();

@@ -142,7 +142,7 @@ impl Engine {
             let queries: Vec<_> = points
                 .iter()
                 .flatten()
-                .map(|(submodel, beta)| Query { submodel, beta, hessian: true })
+                .map(|(submodel, beta)| Query::new(submodel, beta, true))
                 .collect();
             let mut expansions = self.regression().evaluate(&queries)?.into_iter();
             let quadratic = |point: Option<(Submodel, Vec<f64>)>| {

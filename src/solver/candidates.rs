@@ -107,12 +107,14 @@ pub struct Forms {
 
 impl Engine {
     /// Fits each candidate to within `tolerance` standard errors, from earlier fits if `starts` has
-    /// them. `penalty` sees each fit while it still has its Hessian.
+    /// them, and under a parameter of its own for the family if `parameters` has them. `penalty` sees
+    /// each fit while it still has its Hessian.
     pub fn fit_all(
         &self,
         members: Members,
         tolerance: f64,
         starts: Option<&[f64]>,
+        parameters: Option<&[f64]>,
         penalty: impl Fn(&Fit) -> f64 + Sync,
     ) -> Result<Fits> {
         let width = self.sample().width();
@@ -124,6 +126,11 @@ impl Engine {
             if let Some(starts) = starts {
                 problem.beta = plan.reduce(&starts[k * width..][..width]);
                 problem.last_step = None;
+            }
+            if let Some(parameters) = parameters {
+                problem.family = Some(self.regression().family().with_parameter(parameters[k]));
+                // The intercept-only fit's loss is that of another parameter.
+                problem.fallback = None;
             }
             problem
         };

@@ -8,6 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::newton::{self, Problem, State};
 use crate::error::Result;
+use crate::family::{Family, Poisson};
 use crate::linalg::{Basis, Cholesky, Matrix, Sparse, add_scaled, add_sparse, sparse_dot};
 use crate::objective::Regression;
 use crate::pass::evaluate::ExtraRow;
@@ -29,17 +30,51 @@ pub fn empty_level_total(expected: f64, event_size: f64) -> f64 {
 pub struct Separated {
     /// Its non-zero products with the directions.
     pub entries: Sparse,
-    /// Its weight.
+    /// Its weight, times the events that a unit of its mean stands for.
     pub weight: f64,
+    /// Its family, seen from that side.
+    pub family: Family,
     /// Its mean under the intercept alone.
     pub null_mean: f64,
     /// Its linear predictor before the directions are fitted.
     pub start: f64,
 }
 
+/// Where a separated row would be fitted on its own.
+#[derive(Clone, Copy)]
+struct Target {
+    pseudo_count: f64,
+    /// The linear predictor that has it as its mean.
+    eta: f64,
+}
+
 impl Separated {
+    /// Its weighted events under the intercept alone.
+    fn expected(&self) -> f64 {
+        self.weight * self.null_mean
+    }
+
     fn linear_predictor(&self, steps: &[f64]) -> f64 {
         self.start + sparse_dot(&self.entries, steps)
+    }
+
+    /// The row that pulls it towards a `target`, which it has missed by `miss` so far.
+    fn pull(&self, target: Target, miss: f64, factor: f64) -> ExtraRow {
+        let Target { pseudo_count, eta } = target;
+        let y = factor * pseudo_count;
+        let Some(slope) = self.family.slope_of_log_mean(eta) else {
+            let entries = self.entries.clone();
+            let family = Some(self.family);
+            return ExtraRow { entries, y, offset: eta + miss, weight: self.weight, family };
+        };
+        // The log of the mean is taken to be linear, as it is at the target.
+        ExtraRow {
+            entries: self.entries.iter().map(|&(k, value)| (k, slope * value)).collect(),
+            y,
+            offset: pseudo_count.ln() + slope * miss,
+            weight: self.weight / slope,
+            family: Some(Family::Poisson(Poisson)),
+        }
     }
 
     /// Its quadratic form in a matrix.
@@ -57,11 +92,11 @@ impl Separated {
     }
 }
 
-/// The cross-products of the rows, each weighted by its null mean and its `shares`.
+/// The cross-products of the rows, each weighted by its expected events and its `shares`.
 fn gram(rows: &[Separated], shares: &[f64], size: usize) -> Matrix {
     let mut gram = Matrix::for_vectors(size, rows.iter().map(|row| &row.entries[..]));
     for (row, share) in rows.iter().zip(shares) {
-        gram.add_outer(share * row.weight * row.null_mean, &row.entries);
+        gram.add_outer(share * row.expected(), &row.entries);
     }
     gram
 }
@@ -81,34 +116,33 @@ fn fit(
 ) -> Result<Option<Vec<f64>>> {
     let cholesky = Cholesky::new(&gram(rows, shares, size));
     let inverse = cholesky.inverse();
-    let (mut pseudo_counts, mut targets, mut steps) = (Vec::new(), Vec::new(), vec![0.0; size]);
+    let mut targets = Vec::new();
+    let mut steps = vec![0.0; size];
     for (row, share) in rows.iter().zip(shares) {
         let form = row.form(&inverse);
         let pseudo_count =
             row.null_mean / (1.0 + 2.0 / (regression.sample.event_size * share * form));
-        let target = regression.family().link(pseudo_count).clamp(-200.0, 200.0);
-        let pull = share * row.weight * row.null_mean * (target - row.start);
+        let eta = row.family.link(pseudo_count).clamp(-200.0, 200.0);
+        let pull = share * row.expected() * (eta - row.start);
         add_sparse(&mut steps, pull, &row.entries);
-        pseudo_counts.push(factor * pseudo_count);
-        targets.push(target);
+        targets.push(Target { pseudo_count, eta });
     }
     // The first steps are the least squares fit of the pseudo-counts' links.
     cholesky.solve(&mut steps);
     let misses: Vec<f64> = rows
         .iter()
         .zip(&targets)
-        .map(|(row, target)| row.linear_predictor(&steps) - target)
+        .map(|(row, target)| row.linear_predictor(&steps) - target.eta)
         .collect();
-    let doublings =
-        (misses.iter().fold(1.0, |most, miss| (miss.abs() / NEAR).max(most))).log2().ceil();
+    let in_logs =
+        |k: usize| misses[k] * rows[k].family.slope_of_log_mean(targets[k].eta).unwrap_or(1.0);
+    let farthest = (0..rows.len()).fold(NEAR, |most, k| in_logs(k).abs().max(most));
+    let doublings = (farthest / NEAR).log2().ceil();
     let mut further = vec![0.0; size];
     for left in (0..=doublings as i32).rev() {
-        let extra = rows.iter().enumerate().map(|(k, row)| ExtraRow {
-            entries: row.entries.clone(),
-            y: pseudo_counts[k],
-            offset: targets[k] + misses[k] * 0.5f64.powi(left),
-            weight: row.weight,
-        });
+        let part = 0.5f64.powi(left);
+        let extra =
+            rows.iter().enumerate().map(|(k, row)| row.pull(targets[k], part * misses[k], factor));
         let mut problem = [Problem {
             extra: extra.collect(),
             beta: further.iter().map(|step| 2.0 * step).collect(),
@@ -150,8 +184,7 @@ fn shares(regression: &Regression, rows: &[Separated], size: usize) -> Result<Ve
         return Ok(equal);
     }
     let Some(trial) = fit(regression, rows, &equal, size, TRIAL)? else { return Ok(equal) };
-    let moved =
-        |row: &Separated| row.linear_predictor(&trial) - regression.family().link(row.null_mean);
+    let moved = |row: &Separated| row.linear_predictor(&trial) - row.family.link(row.null_mean);
     let moves: Vec<f64> = rows.iter().map(|row| moved(row).abs()).collect();
     let mut order: Vec<usize> = (0..rows.len()).collect();
     order.sort_by(|&a, &b| moves[a].total_cmp(&moves[b]));

@@ -12,6 +12,7 @@ use crate::data::Sample;
 use crate::error::Result;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::objective::{Ended, Merged, Regression};
+use crate::pass::evaluate::Query;
 
 /// What became of a candidate. `fitting/fits.py` has the same numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,8 +30,8 @@ pub enum Status {
 /// How an engine is to fit.
 #[derive(Clone, Default)]
 pub struct Settings {
-    /// Whether a candidate may have as many coefficients as there are observations.
-    pub may_saturate: bool,
+    /// The rank at which a candidate is refused as saturated, if any is.
+    pub saturated_rank: Option<f64>,
     /// Coefficients near the fit on all columns, if any are known.
     pub guess: Option<Vec<f64>>,
     /// Of columns that repeat each other, the one with the highest number here is aliased.
@@ -69,7 +70,7 @@ pub struct Engine {
     pub null: Null,
     /// The quadratic model of the loss on all columns.
     pub quadratic: Arc<QuadraticModel>,
-    may_saturate: bool,
+    saturated_rank: Option<f64>,
     /// Absent if no candidate can be aliased or separated.
     pub(super) identification: Option<Arc<Identification>>,
     full_plan: Arc<OnceLock<Plan>>,
@@ -108,7 +109,7 @@ impl Engine {
             rows,
             null,
             quadratic: Arc::default(),
-            may_saturate: settings.may_saturate,
+            saturated_rank: settings.saturated_rank,
             identification: identification.map(Arc::new),
             full_plan: Arc::default(),
         };
@@ -186,7 +187,8 @@ impl Engine {
         null_intercept: f64,
     ) -> Result<Option<Completed>> {
         let Some(solution) = problem.solution() else { return Ok(None) };
-        plan.complete(self.regression(), self.identification.as_deref(), null_intercept, solution)
+        let fit = Query { family: problem.family, ..Query::new(&plan.submodel, solution, false) };
+        plan.complete(self.regression(), self.identification.as_deref(), null_intercept, fit)
     }
 
     /// Fits candidates in batches, and returns what `keep` makes of each batch's fits.
@@ -223,7 +225,7 @@ impl Engine {
 
     fn is_saturated(&self, plan: &Plan) -> bool {
         // Fractional frequencies may add up to a whole number but for rounding.
-        !self.may_saturate && plan.rank() as f64 >= self.null.totals.all.weight - 1e-6
+        self.saturated_rank.is_some_and(|limit| plan.rank() as f64 >= limit - 1e-6)
     }
 
     /// The fit that a finished problem stands for.

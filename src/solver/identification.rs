@@ -14,9 +14,9 @@ use crate::objective::Regression;
 use crate::pass::moments::Weighting;
 use crate::pass::rows::Test;
 
-/// A row counts as fitted without error from this linear predictor on: odds of 10,000 to one.
+/// A row counts as fitted without error from this chance of the other outcome down.
 /// To suspect a row wrongly costs only time.
-const ESCAPED: f64 = 9.2;
+const ESCAPED: f64 = 1e-4;
 
 /// Exists only for a sample in which some candidate may be aliased or separated.
 pub struct Identification {
@@ -85,9 +85,9 @@ impl Inseparable {
         newton::solve(regression, null.totals.magnitude, &mut problem)?;
         let beta = scatter(&problem[0].beta, &kept, sample.width());
         let known = perfect.len();
-        perfect.extend(
-            sample.rows_where(std::slice::from_ref(&beta), Test::Escaped(bounds, ESCAPED))?,
-        );
+        let [below, above] = [ESCAPED, 1.0 - ESCAPED].map(|mean| regression.family().link(mean));
+        let has_escaped = Test::Escaped { bounds, below, above };
+        perfect.extend(sample.rows_where(std::slice::from_ref(&beta), has_escaped)?);
         perfect.sort_unstable();
         perfect.dedup();
         Ok(match perfect.len() == known {

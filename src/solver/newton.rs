@@ -67,6 +67,8 @@ pub struct Problem {
     // What is minimised.
     /// The columns and rows of the sample; none if only `extra` counts.
     pub submodel: Option<Arc<Submodel>>,
+    /// See [`Query::family`].
+    pub family: Option<Family>,
     /// Further rows.
     pub extra: Vec<ExtraRow>,
     /// Empty if there is none.
@@ -166,11 +168,8 @@ impl Problem {
 
     /// What the next sweep is to find of the sample's rows, if any count.
     fn query(&self) -> Option<Query<'_>> {
-        Some(Query {
-            submodel: self.submodel.as_ref()?,
-            beta: &self.beta,
-            hessian: self.factor.is_none(),
-        })
+        let query = Query::new(self.submodel.as_ref()?, &self.beta, self.factor.is_none());
+        Some(Query { family: self.family, ..query })
     }
 
     /// The evaluation of no rows, with room for the extra ones.
@@ -286,6 +285,8 @@ impl Problem {
     pub fn advance(&mut self, mut evaluation: Evaluation, regression: &Regression, magnitude: f64) {
         let event_size = regression.sample.event_size;
         self.add_own_terms(regression.family(), &mut evaluation);
+        // Under a parameter of its own, the loss may be far larger than the engine's.
+        let magnitude = if self.family.is_some() { magnitude.max(self.loss) } else { magnitude };
         self.evaluations += 1;
         if self.evaluations > MOST_EVALUATIONS {
             self.state = State::Failed;
@@ -423,7 +424,13 @@ mod tests {
         let lowered =
             Problem { linear_term: row.values(&[0, 1]), ..problem_from(&regression, [0.0; 2]) };
         assert_fits_means(&regression, lowered, [1.5, 11.0 / 4.0]);
-        let extra = vec![ExtraRow { entries: row.entries, y: row.y, offset: 0.0, weight: -1.0 }];
+        let extra = vec![ExtraRow {
+            entries: row.entries,
+            y: row.y,
+            offset: 0.0,
+            weight: -1.0,
+            family: None,
+        }];
         let left_out = Problem { extra, ..problem_from(&regression, [0.0; 2]) };
         assert_fits_means(&regression, left_out, [1.5, 7.0 / 3.0]);
     }

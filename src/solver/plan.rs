@@ -185,7 +185,7 @@ impl Plan {
         gather(&reduced, &self.submodel.columns)
     }
 
-    /// Extends the submodel's fit to all columns.
+    /// Extends the submodel's `fit` to all columns.
     ///
     /// `intercept` is the intercept-only fit's. `None` means that the completion failed.
     pub fn complete(
@@ -193,10 +193,10 @@ impl Plan {
         regression: &Regression,
         identification: Option<&Identification>,
         intercept: f64,
-        reduced: &[f64],
+        fit: Query,
     ) -> Result<Option<Completed>> {
         let sample = &regression.sample;
-        let mut beta = scatter(reduced, &self.submodel.columns, sample.width());
+        let mut beta = scatter(fit.beta, &self.submodel.columns, sample.width());
         if let Some(identification) = identification.filter(|_| !self.separated.is_empty())
             && !self.fit_separated(regression, identification, intercept, &mut beta)?
         {
@@ -210,10 +210,10 @@ impl Plan {
         if self.separated.is_empty() {
             return Ok(Some(Completed { beta, separated_loss: 0.0 }));
         }
-        let others = Query { submodel: &self.submodel, beta: reduced, hessian: false };
+
         let separated = &mut self.separated.iter().map(Arc::as_ref);
         let separated_loss =
-            regression.objective.loss_of_separated(sample, others, separated, &mut beta)?;
+            regression.objective.loss_of_separated(sample, fit, separated, &mut beta)?;
         Ok(Some(Completed { beta, separated_loss }))
     }
 
@@ -235,13 +235,17 @@ impl Plan {
         let log_exposures = log_exposures.as_ref().zip(identification.log_exposures.as_ref());
         let rows = self.separated.iter().map(|row| {
             // A row of successes is mirrored. A lowered row, which still holds its event, is not.
-            let side = if family.bounds().escape(row.y) > 0.0 { -1.0 } else { 1.0 };
+            let is_mirrored = family.bounds().escape(row.y) > 0.0;
+            let side = if is_mirrored { -1.0 } else { 1.0 };
+            let family = family.mirror_image().filter(|_| is_mirrored).unwrap_or(family);
+            let null_mean = family.mean(side * (row.offset + intercept));
             let baseline =
                 log_exposures.map_or(0.0, |(fitted, null)| fitted[row.index] - null[row.index]);
             Separated {
                 entries: by_column.moves(row).into_iter().map(|(k, x)| (k, side * x)).collect(),
-                weight: row.weight,
-                null_mean: family.mean(side * (row.offset + intercept)),
+                weight: row.weight * (family.expected_events(null_mean) / null_mean),
+                family,
+                null_mean,
                 start: side * (row.offset + baseline + row.dot(beta)),
             }
         });

@@ -83,8 +83,13 @@ impl QuadraticModel {
             let own = |&(column, value)| Some((self.columns.binary_search(&column).ok()?, value));
             entries.clear();
             entries.extend(row.entries.iter().filter_map(own));
-            let cancelling =
-                ExtraRow { entries, y: row.y, offset: row.offset, weight: -row.weight };
+            let cancelling = ExtraRow {
+                entries,
+                y: row.y,
+                offset: row.offset,
+                weight: -row.weight,
+                family: None,
+            };
             objective.add_row(&mut at, &self.beta, &cancelling);
             entries = cancelling.entries;
         }

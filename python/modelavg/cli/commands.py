@@ -23,6 +23,7 @@ from modelavg.result import AveragedFit
 
 _FACTS = (
     "family",
+    "link",
     "success",
     "method",
     "n_obs",
@@ -126,6 +127,7 @@ def _report(result: AveragedFit, arguments: Namespace) -> None:
             for name in report.coefficients
             if name != "inclusion"
         },
+        **_by_name(pd.Series(result._record.parameters, dtype=float)),
         "inclusion": _by_name(result.inclusion),
         "models": heaviest[["terms", "weight"]].to_dict("records"),
         "separated": result.separated.tolist(),

@@ -97,13 +97,17 @@ def _choose_rows(
     skip = None
     if (frequency := numbers.get("frequency")) is not None:
         skip = reasons["zero frequency"] = frequency == 0
+    if (weights := numbers.get("weights")) is not None:
+        weightless = weights == 0
+        reasons["zero weight"] = weightless if skip is None else weightless & ~skip
+        skip = weightless if skip is None else weightless | skip
     if incomplete is not None:
         reasons["missing values"] = incomplete if skip is None else incomplete & ~skip
         skip = incomplete if skip is None else incomplete | skip
-    for option in ("frequency", "exposure", "trials"):
+    for option in ("frequency", "weights", "exposure", "trials"):
         if option in numbers:
             check_size(numbers[option], None, option, skip)
-            if option != "frequency" and (numbers[option] == 0).any():
+            if option in ("exposure", "trials") and (numbers[option] == 0).any():
                 reasons[f"zero {option}"] = empty_rows(y(), numbers[option], option, skip)
     if "entry" in numbers:
         reasons["no time at risk"] = never_at_risk(y(), numbers["event"], numbers["entry"], skip)
@@ -206,8 +210,9 @@ class UsedRows:
         blocks: list[Block],
         labels: list[Label] | None = None,
         placement: Placement | None = None,
+        mean_weight: float | None = None,
     ) -> MemoryDesign:
-        """The design of these rows' blocks. A partition is told the response's `labels`."""
+        """The design of these rows' blocks. A partition is told the rest, of the whole table."""
         recipe = self.recipe
         given = GivenResponse(
             name=recipe.formula.response.text,
@@ -216,6 +221,7 @@ class UsedRows:
             row_data=self.row_data,
             used=self.origin.used,
             labels=labels,
+            mean_weight=mean_weight,
         )
         response = recipe.rules.read_response(given)
         needs = _needs(recipe.row_options, self.origin.frame)

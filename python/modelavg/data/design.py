@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from modelavg import _core
-from modelavg._types import Ints, Label, PerRow
+from modelavg._types import Floats, Ints, Label, PerRow
 from modelavg.data.new_rows import Reader
 from modelavg.data.response import Extent
 from modelavg.data.schema import Schema
@@ -27,8 +29,23 @@ class Totals(NamedTuple):
 
     observations: float
     """The sum of the frequencies."""
-    weight: float
+    trials: float
     """The sum of the frequencies times the trials."""
+    log_weights: float
+    """The sum of the frequencies times the logs of the weights."""
+
+
+class Tally(NamedTuple):
+    """The distinct values of a response, in order, with the total weight of each."""
+
+    values: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> "Tally":
+        """From values that may repeat. Those without weight are left out."""
+        distinct, which = np.unique(values[weights > 0], return_inverse=True)
+        return cls(distinct, np.bincount(which, weights[weights > 0]).astype(np.float64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +84,10 @@ class Design(ABC):
     @abstractmethod
     def totals(self) -> Totals:
         """Those of its rows."""
+
+    @abstractmethod
+    def tally(self) -> Tally:
+        """That of its response."""
 
     @abstractmethod
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:

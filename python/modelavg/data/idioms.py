@@ -12,6 +12,7 @@ _ADVICE = {
     "relevel": "Write C(g, contr.treatment('base')).",
     "cbind": "Make the successes the response, and pass their sum with the failures as trials=.",
     "Surv": "Make the time the response, and pass family='cox' with event= and any entry=.",
+    "weights": "Leave it out, and pass the column as weights=.",
     "strata": "Pass the column as strata=.",
     "cluster": "Leave it out, and pass the column to conf_int(cluster=).",
     "ns rcs pspline": "Write cr(x, df=4, constraints='center') for a natural spline.",

@@ -8,7 +8,7 @@ import numpy as np
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints, PerRow
 from modelavg.data.blocks import Block
-from modelavg.data.design import Design, Groups, Totals
+from modelavg.data.design import Design, Groups, Tally, Totals
 from modelavg.data.frames import Frame, per_row
 from modelavg.data.new_rows import Reader
 from modelavg.data.response import Extent, Response
@@ -80,15 +80,21 @@ class MemoryDesign(Design):
 
     @lazy
     def _totals(self) -> Totals:
-        frequency = self.response.frequency
-        trials = self.response.trials
-        observations = float(self.rows if frequency is None else frequency.sum())
+        response = self.response
+        observations = float(self.rows if response.frequency is None else self.frequency.sum())
+        trials = response.trials
+        weights = response.weights
         return Totals(
-            observations, observations if trials is None else float(self.frequency @ trials)
+            observations=observations,
+            trials=observations if trials is None else float(self.frequency @ trials),
+            log_weights=0.0 if weights is None else float(self.frequency @ np.log(weights)),
         )
 
     def totals(self) -> Totals:
         return self._totals
+
+    def tally(self) -> Tally:
+        return Tally.of(self.response.y, self.frequency * self.response.weight_of_copy())
 
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
         if (values := getattr(self.response, what)) is not None:

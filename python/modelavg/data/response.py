@@ -40,6 +40,8 @@ class Response:
     offset: Floats | None
     frequency: Floats | None
     trials: Floats | None
+    weights: Floats | None
+    """Over their mean in the whole table."""
     success: Label | None = None
     """The label that counts as a success, where the response has two."""
     risk_sets: RiskSets | None = None
@@ -54,7 +56,15 @@ class Response:
 
     def weight_of_copy(self) -> Floats:
         """What multiplies the loss of one copy of each row."""
+        return self.trials_or_ones() * self.weights_or_ones()
+
+    def trials_or_ones(self) -> Floats:
+        """Each row's trials."""
         return np.ones(len(self.y)) if self.trials is None else self.trials
+
+    def weights_or_ones(self) -> Floats:
+        """Each row's weight."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
 
 class Extent(NamedTuple):
@@ -65,6 +75,8 @@ class Extent(NamedTuple):
     least_positive: float
     is_whole: bool
     has_offset: bool
+    has_weights: bool
+
     has_trials: bool
     """Whether any row has more than one trial."""
 
@@ -79,6 +91,7 @@ class Extent(NamedTuple):
             least_positive=float(np.where(y > 0, y, np.inf).min()),
             is_whole=is_whole,
             has_offset=response.offset is not None,
+            has_weights=response.weights is not None,
             has_trials=response.trials is not None and bool(response.trials.max() > 1),
         )
 
@@ -91,8 +104,21 @@ class Extent(NamedTuple):
             least_positive=min(part.least_positive for part in parts),
             is_whole=all(part.is_whole for part in parts),
             has_offset=any(part.has_offset for part in parts),
+            has_weights=any(part.has_weights for part in parts),
             has_trials=any(part.has_trials for part in parts),
         )
+
+
+class TotalWeight(NamedTuple):
+    """What the mean weight of some rows is made of."""
+
+    weight: float
+    observations: float
+
+
+def mean_weight(parts: Collection[TotalWeight]) -> float:
+    """That of all the parts' observations."""
+    return sum(part.weight for part in parts) / sum(part.observations for part in parts)
 
 
 @dataclass(frozen=True)
@@ -106,6 +132,12 @@ class RowData:
     def columns(self) -> dict[str, Column]:
         """All of them, by name."""
         return {**self.numbers} if self.strata is None else {**self.numbers, "strata": self.strata}
+
+    def total_weight(self) -> TotalWeight:
+        """That of rows which have weights."""
+        weights = self.numbers["weights"]
+        frequency = self.numbers.get("frequency", np.ones(len(weights)))
+        return TotalWeight(float(frequency @ weights), float(frequency.sum()))
 
     def take(self, rows: Ints | None) -> "RowData":
         """Those of some rows, or of all."""
@@ -130,6 +162,8 @@ class GivenResponse(NamedTuple):
     """The rows' positions in the input, unless all are used."""
     labels: list[Label] | None = None
     """For a partition, the labels of the whole table's response."""
+    mean_weight: float | None = None
+    """For a partition, that of the whole table."""
 
     @property
     def called(self) -> str:
@@ -166,7 +200,32 @@ class GivenResponse(NamedTuple):
         """The response that a likelihood has made of it."""
         frequency = self.numbers_of("frequency")
         trials = self.numbers_of("trials")
-        return Response(self.name, y, bounds, self.offset, frequency, trials, success, risk_sets)
+        return Response(
+            self.name,
+            y,
+            bounds,
+            self.offset,
+            frequency,
+            trials,
+            self._weights(),
+            success,
+            risk_sets,
+        )
+
+    def _weights(self) -> Floats | None:
+        if (given := self.row_data.numbers.get("weights")) is None:
+            return None
+        refuse_rows(given > _LARGEST, given, self.used, "weights", "Use smaller numbers.")
+        weights = given / (self.mean_weight or mean_weight([self.row_data.total_weight()]))
+        refuse_rows(
+            weights < limits.SMALLEST_WEIGHT,
+            given,
+            self.used,
+            "weights",
+            f"That is under {limits.SMALLEST_WEIGHT:g} of the mean, and lost in rounding. "
+            "Make it zero.",
+        )
+        return weights
 
 
 class ResponseRules(Protocol):
@@ -190,7 +249,7 @@ def nothing_to_model(what: str, value: float) -> InputError:
 
 
 def check_size(values: Floats, rows: Ints | None, name: str, skip: Flags | None = None) -> None:
-    """Refuse an exposure, frequency or count that is negative or not finite."""
+    """Refuse an exposure, frequency, weight or count that is negative or not finite."""
     if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
         bad = ~((values >= 0) & (values < np.inf))
         refuse_rows(

@@ -5,7 +5,7 @@ Coefficients here, `theta`, are those of the standardised columns of those terms
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ class Purpose(Enum):
 class EngineSettings(NamedTuple):
     """See `Settings` in `src/solver/engine.rs`."""
 
-    may_saturate: bool
+    saturated_rank: float | None
     guess: list[float] | None
     precedence: list[int]
 
@@ -68,7 +68,7 @@ class HeldOutLoss:
 
     def at_each(self, thetas: Floats) -> Floats:
         """The loss at each row of coefficients."""
-        return self._rows.losses(monitor(), np.ascontiguousarray(thetas))
+        return self._rows.losses(monitor(), np.ascontiguousarray(thetas), None)
 
 
 class Engine:
@@ -90,9 +90,11 @@ class Engine:
         self.rows = regression.in_core(terms)
         """The rows as they were given, with the objective."""
         self.likelihood.check_loss(self.rows, len(self.columns))
+        may_saturate = purpose is Purpose.HOLDING_OUT or self.likelihood.may_saturate(
+            regression.schema
+        )
         settings = EngineSettings(
-            may_saturate=purpose is Purpose.HOLDING_OUT
-            or self.likelihood.may_saturate(regression.schema),
+            saturated_rank=None if may_saturate else regression.design.totals().trials,
             guess=None if guess is None else guess.tolist(),
             precedence=self._precedence(),
         )
@@ -116,6 +118,11 @@ class Engine:
         return self.regression.design.observations
 
     @property
+    def log_weights(self) -> float:
+        """The sum of the logs of the observations' weights."""
+        return self.regression.design.totals().log_weights
+
+    @property
     def events(self) -> float:
         """The sum of the responses."""
         return self.core.events
@@ -135,9 +142,16 @@ class Engine:
         """Whether the loss is, so that it has one Hessian and one Newton step is exact."""
         return self.likelihood.objective(self.regression.design).is_quadratic
 
-    def fit(self, members: Flags, tolerance: float = PRECISE, starts: Floats | None = None) -> Fits:
-        """Fit the candidates to within `tolerance` standard errors."""
-        fits = Fits.of(self.core.fit(monitor(), members, tolerance, starts))
+    def fit(
+        self,
+        members: Flags,
+        tolerance: float = PRECISE,
+        starts: Floats | None = None,
+        parameters: Floats | None = None,
+    ) -> Fits:
+        """Fit the candidates to within `tolerance` standard errors. Each may have its own value
+        of the likelihood's free parameter."""
+        fits = Fits.of(self.core.fit(monitor(), members, tolerance, starts, parameters))
         self._refuse_near_repeats(fits)
         self._refuse_monotone(fits)
         self.likelihood.check_fits(fits.loss)
@@ -149,7 +163,7 @@ class Engine:
         """Improve those of the `chosen` fits whose error is above `tolerance`."""
         chosen = chosen[fits.error[chosen] > tolerance]
         if chosen.size:
-            found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen])
+            found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen], None)
             fits.improve(chosen, found.coefs, found.loss, tolerance)
 
     def _names(self, columns: Iterable[int]) -> str:
@@ -185,9 +199,23 @@ class Engine:
         at = self._merged.expand(monitor(), theta, hessian)
         return Expansion(at.value + self.core.shift, at.gradient, at.hessian)
 
-    def hessian_at(self, theta: Floats) -> Hessian:
-        """The Hessian of the loss."""
-        return (self.quadratic_model() if self.is_quadratic else self.expand(theta)).hessian
+    def losses(self, thetas: Floats, parameters: Floats) -> Floats:
+        """The loss at each row of coefficients, under its own value of the free parameter."""
+        return self._merged.losses(monitor(), thetas, parameters) + self.core.shift
+
+    def hessian_of(self, fits: Fits, candidate: int) -> Hessian:
+        """The Hessian of the loss at one candidate's fit."""
+        if self.is_quadratic:
+            return self.quadratic_model().hessian
+        rows = self._merged
+        if fits.parameters is not None:
+            likelihood = self.likelihood.at(float(fits.parameters[candidate]))
+            rows = replace(self.regression, likelihood=likelihood).in_core(self.terms)
+        return rows.expand(monitor(), fits.coefs[candidate], True).hessian
+
+    def spread(self, theta: Floats, plan: _core.Plan) -> _core.Spread:
+        """The sums of a fit's squared residuals, over the rows that are not separated."""
+        return self.rows.spread(monitor(), theta, plan.determined, plan.separated)
 
     @property
     def centre(self) -> Floats:
@@ -210,9 +238,9 @@ class Engine:
         """The forms of two vectors in the inverse of each candidate's part of `hessian`."""
         return self.core.forms(monitor(), members, hessian, first, second)
 
-    def traces(self, members: Flags, hessian: Hessian, meat: Floats) -> Floats:
+    def traces(self, members: Flags, hessian: Hessian, meat: Hessian) -> Floats:
         """The trace of `meat` times each of those inverses."""
-        return self.core.traces(monitor(), members, hessian, Hessian(meat))
+        return self.core.traces(monitor(), members, hessian, meat)
 
     def loss_on(self, design: Design) -> HeldOutLoss:
         """The loss of the same terms on the same rows under other frequencies."""

@@ -60,6 +60,8 @@ class Fits:
     """Columns along which some candidate's partial likelihood is monotone."""
     has_unseen: bool
     """Whether these frequencies leave out a direction that the whole table has."""
+    parameters: Floats | None = None
+    """The likelihood's free parameter, where each candidate has its own."""
 
     @classmethod
     def of(cls, found: _core.Fits) -> "Fits":

@@ -49,7 +49,7 @@ class FullModel:
         if terms is None:
             terms = np.arange(len(regression.schema.terms))
         columns = len(regression.schema.columns_of(terms))
-        size = regression.design.totals().weight
+        size = regression.design.totals().trials
         if columns > min(limits.MODEL_COLUMNS, max(size, min(2 * size, _MOST_COLUMNS_TRIED))):
             raise _refusal(needed_by, f"it has {columns:,} columns for {size:,.0f} observations")
         if (
@@ -77,7 +77,7 @@ class FullModel:
         """The residual degrees of freedom. Separated rows tell nothing of the dispersion, and
         neither do the directions that fit them."""
         separated = self.core.sample.responses(self.plan.separated)
-        copies = (separated.weight / separated.trials).sum()
+        copies = (separated.weight / separated.copy_weight).sum()
         return self.engine.observations - copies - len(self.plan.determined)
 
     @lazy
@@ -127,14 +127,14 @@ class FullModel:
 
     def spread(self) -> _core.Spread:
         """The sums of the squared residuals of the rows that are not separated."""
-        return self.core.spread(monitor(), self.theta, self.plan.determined, self.plan.separated)
+        return self.engine.spread(self.theta, self.plan)
 
     @lazy
     def dispersions(self) -> Dispersions:
         """See `Likelihood.dispersions`."""
         return self.likelihood.dispersions(self)
 
-    @property
+    @lazy
     def scale(self) -> float:
         """See `Likelihood`."""
-        return float(self.likelihood.scale_of(self.loss, self.freedom, self.engine))
+        return self.likelihood.scale_of_fit(self.loss, self.freedom, self.engine, self.spread)

@@ -129,7 +129,7 @@ class LeftOutRefits:
         self._drawn = self._engine.rows.sample.responses(self._rows.tolist())
 
         # A row's error moves a slope by its score, which is of about this size.
-        mean = self._engine.events / self._design.totals().weight
+        mean = self._engine.events / self._design.totals().trials
         scores = self._drawn.weight * np.maximum(np.abs(self._drawn.y) + abs(mean), 1e-300)
         self._allowed = self._budget / (scores / self._chances) / math.sqrt(max(len(scores), 1))
 

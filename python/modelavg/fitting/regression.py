@@ -41,4 +41,5 @@ class Regression:
         if terms is not None and len(terms) < len(self.schema.terms):
             sample = sample.select(terms.tolist())
         likelihood = self.likelihood
-        return _core.Regression(sample, likelihood.objective(self.design), likelihood.event_size)
+        objective = likelihood.objective(self.design)
+        return _core.Regression(sample, objective, likelihood.event_size, likelihood.is_sampled)

@@ -6,13 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from modelavg._core import Hessian
 from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
 from modelavg.candidates.sets import CandidateSet, Rule, Terms
 from modelavg.data.design import Design
 from modelavg.data.schema import Schema
+from modelavg.errors import EstimationError
 from modelavg.fitting.engine import Engine, Purpose
 from modelavg.fitting.fits import APPROXIMATE, PRECISE, SHOWN, Fits
+from modelavg.fitting.free_parameter import fits_with_own_parameters, with_estimated_parameter
 from modelavg.fitting.full_model import FullModel
 from modelavg.fitting.left_out import LeftOutRefits
 from modelavg.fitting.lowered import LoweredRefits
@@ -39,6 +42,8 @@ class _Known:
     engine: Engine | None = None
     fits: Fits | None = None
     full: FullModel | None = None
+    maximum_likelihood: Fits | None = None
+    sizes: Floats | None = None
 
 
 class Study:
@@ -69,8 +74,12 @@ class Study:
         self._known = _Known()
 
     def resample(self, design: Design, holds_out: bool = False) -> "Study":
-        """The same study under other frequencies."""
-        return Study(self.regression.on(design), self.settings, self, holds_out)
+        """The same study under other frequencies. Folds keep the whole table's free parameter, so
+        that their losses can be added up."""
+        regression = self.regression.on(design)
+        if not holds_out:
+            regression = with_estimated_parameter(regression)
+        return Study(regression, self.settings, self, holds_out)
 
     def under(self, settings: Settings) -> "Study":
         """The same candidates and fits, for another method."""
@@ -147,6 +156,16 @@ class Study:
         self._known.fits = fits
         return fits
 
+    def maximum_likelihood_fits(self) -> Fits:
+        """The fits that information criteria compare. Each has its own free parameter, if any."""
+        if (free := self.likelihood.free_parameter(self.design)) is None:
+            return self.fits()
+        if self._known.maximum_likelihood is None:
+            self._known.maximum_likelihood = fits_with_own_parameters(
+                self.engine, self.candidates.members, self.fits(APPROXIMATE), free
+            )
+        return self._known.maximum_likelihood
+
     def approximate_fits(self) -> Fits:
         """Fits for a method that will improve, in place, those that matter.
 
@@ -177,8 +196,18 @@ class Study:
             self._known.full = FullModel(self.regression, needed_by, self._known.engine)
         return self._known.full
 
-    def null(self) -> FullModel:
-        """The fit of the intercept alone."""
+    def has_full_model(self) -> bool:
+        """Whether there is a fit on all terms."""
+        try:
+            self.full("")
+        except EstimationError:
+            return False
+        return True
+
+    def full_or_null(self) -> FullModel:
+        """That fit, or else that of the intercept alone."""
+        if self.has_full_model():
+            return self.full("")
         return FullModel(self.regression, "The dispersion", terms=np.arange(0))
 
     # What the likelihood makes of them.
@@ -192,7 +221,7 @@ class Study:
         fits = self.fits()
         return fits.loss[fits.largest], self.design.observations - fits.rank[fits.largest]
 
-    def traces(self, meat: Floats) -> Floats:
+    def traces(self, meat: Hessian) -> Floats:
         """For each candidate, the trace of `meat` times the inverse of its part of the full model's
         Hessian."""
         full = self.full("An effective number of coefficients")
@@ -201,7 +230,9 @@ class Study:
 
     def sizes(self) -> Floats:
         """See `Likelihood.sizes`."""
-        return self.likelihood.sizes(self)
+        if self._known.sizes is None:
+            self._known.sizes = self.likelihood.sizes(self)
+        return self._known.sizes
 
     def scale(self) -> float:
         """See `Likelihood.scale`."""

@@ -10,7 +10,7 @@ from modelavg._types import Flags, Floats, Ints
 from modelavg.covariance import Covariance
 from modelavg.fitting.full_model import FullModel
 from modelavg.fitting.scaling import Scaling
-from modelavg.inference.floor import Thinness, fade
+from modelavg.inference.floor import NOTICEABLE, Thinness, fade, freedom_of_sandwich
 from modelavg.inference.unbounded import Cone, as_array, sparse_rows
 
 _CHUNK = 2**20
@@ -89,6 +89,8 @@ class Estimate:
     imputations: int = 0
     estimable: tuple[Covariance, Covariance] | None = None
     """Where rows are separated, `model` and `sandwich` for what the other rows determine."""
+    is_sampled: bool = False
+    """Whether the rows had sampling weights; see `floor`."""
 
     @classmethod
     def of(cls, full: FullModel) -> "Estimate":
@@ -98,7 +100,9 @@ class Estimate:
         thinness = Thinness(full)
         estimable = None
         if (bread := full.estimable_inverse) is not None:
-            estimable = (bread * dispersion, bread.around(full.meat(full.plan.separated)))
+            separated = full.plan.separated
+            model = likelihood.unit_covariance(full, bread, separated) * dispersion
+            estimable = (model, bread.around(full.meat(separated)))
         estimate = cls(
             scaling=full.engine.scaling,
             theta=full.theta,
@@ -111,17 +115,21 @@ class Estimate:
             unseen=full.unseen(),
             cone=_cone(full),
             estimable=estimable,
+            is_sampled=likelihood.is_sampled,
             thinness=thinness.matrix() * dispersion,
         )
         return estimate._with_coefficient_thinness(thinness)
 
     def _with_coefficient_thinness(self, thinness: Thinness) -> "Estimate":
-        """The second form of g takes a pass, so it is found only where the floor still binds."""
+        """The second form of g takes a pass, so it is found only where the first one matters."""
         found = np.full(len(self.theta), np.inf)
         for part, gradients in coefficient_gradients(len(self.theta)):
             a = _scaled(self.scaling.standardise(gradients))[0]
-            binds = self._floor(a, np.inf) > self.sandwich.variances(a)
-            found[part][binds] = thinness.by_squared_shares(a[binds])
+            first_form = self._thinness(a, np.inf)
+            matters = self._floor(a, first_form) > self.sandwich.variances(a)
+            if self.is_sampled:
+                matters |= first_form > NOTICEABLE
+            found[part][matters] = thinness.by_squared_shares(a[matters])
         return replace(self, coefficient_thinness=found)
 
     @classmethod
@@ -193,17 +201,22 @@ class Estimate:
         """The coefficients in the columns' own units."""
         return self.scaling.unscale(self.theta)
 
-    def _floor(self, a: Floats, at_most: Floats | float) -> Floats:
-        """The faded floor of each standardised gradient, whose thinness is `at_most` some value."""
-        floor = self.model.variances(a)
+    def _thinness(self, a: Floats, at_most: Floats | float) -> Floats:
+        """The g of each standardised gradient, given that it is `at_most` some value."""
         if self.thinness is None:
-            return floor
-        thinness = np.minimum(self.thinness.variances(a) / np.maximum(floor, 1e-300), at_most)
+            return np.full(len(a), np.inf)
+        model = self.model.variances(a)
+        thinness = np.minimum(self.thinness.variances(a) / np.maximum(model, 1e-300), at_most)
         if self.cluster_thinness is not None:
-            might_bind = (floor > self.sandwich.variances(a)) & (fade(thinness) < 1)
+            might_bind = (model > self.sandwich.variances(a)) & (fade(thinness, False) < 1)
+            might_bind |= self.is_sampled
             by_clusters = self.cluster_thinness(a[might_bind])
             thinness[might_bind] = np.maximum(thinness[might_bind], by_clusters)
-        return floor * fade(thinness)
+        return thinness
+
+    def _floor(self, a: Floats, thinness: Floats) -> Floats:
+        """The faded floor of each standardised gradient."""
+        return self.model.variances(a) * fade(thinness, self.is_sampled)
 
     def errors(
         self, gradients: Floats, are_rows: bool = False
@@ -216,7 +229,12 @@ class Estimate:
             is_coefficient = np.count_nonzero(gradients, axis=1) == 1
             known = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
             at_most = np.where(is_coefficient, known, np.inf)
-        floor = self._floor(a, at_most)
+        thinness = self._thinness(a, at_most)
+        floor = self._floor(a, thinness)
+        freedom: Floats | float | None = self.freedom
+        if self.is_sampled:
+            noise = np.maximum(thinness, np.where(at_most < np.inf, at_most, 0.0))
+            freedom = np.minimum(freedom_of_sandwich(noise), self.freedom or np.inf)
         sandwich = self.sandwich.variances(a)
         if self.estimable is not None:
             own = self.cone.is_estimable(a)
@@ -225,11 +243,11 @@ class Estimate:
             floor[own] = faded * model
         within = np.maximum(floor, sandwich)
         if self.between is None:
-            return np.sqrt(within) * size, self.freedom
+            return np.sqrt(within) * size, freedom
         # Barnard and Rubin (1999).
         total = within + self.between.variances(a)
         lost = 1 - within / np.maximum(total, 1e-300)
-        complete = self.freedom or 1e12
+        complete = 1e12 if freedom is None else freedom
         observed = np.maximum(complete * (complete + 1) / (complete + 3) * (1 - lost), 1)
         return np.sqrt(total) * size, 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
 

@@ -118,6 +118,7 @@ class Findings:
         }
         if record.scores is not None:
             columns["score"] = record.scores[order]
+        columns |= {name: values[order] for name, values in record.own_parameters.items()}
         return pd.DataFrame(columns, index=order)
 
     def candidate_coefs(self) -> "pd.DataFrame":

@@ -8,27 +8,43 @@ the thinness `g` is the lesser of
     sum s h (1 + k / 2w)    and    2 sum s^2 (1 + k / 2w).
 
 The term in `k` counts a row with a small mean as less than one row.
+
+Under sampling weights the errors are to be the design's own, as in survey software. So the floor
+fades sooner, as `min(1, g)`, and a t quantile allows for the sandwich's noise in its place. The
+second form is that noise's relative variance, which Satterthwaite's rule makes `2 / g` degrees of
+freedom. Where it is not known, the first stands in.
 """
 
 import numpy as np
 
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
-from modelavg.covariance import Blocks, Covariance
+from modelavg.covariance import Covariance
 from modelavg.fitting.full_model import FullModel
 from modelavg.progress import monitor
 
 _FEW_ROWS = 10
 """A direction that rests on no more rows than this keeps its whole floor."""
+_LEAST_FREEDOM = 4
+"""With fewer, the floor has taken over from the sandwich, and has no noise to allow for."""
+NOTICEABLE = 0.005
+"""A smaller g widens a 95% interval by under a third of a percent."""
 _CHUNK = 2**22
 """The most products of directions' entries that are held at once."""
 _MOST_HELD = 2**25
 """The most entries of the clusters' own Hessians that are held."""
 
 
-def fade(thinness: Floats) -> Floats:
+def fade(thinness: Floats, is_sampled: bool) -> Floats:
     """The share of the floor that is left."""
+    if is_sampled:
+        return np.minimum(1.0, thinness)
     return np.minimum(1.0, _FEW_ROWS * thinness) ** 2
+
+
+def freedom_of_sandwich(thinness: Floats) -> Floats:
+    """Its degrees of freedom under sampling weights."""
+    return np.maximum(2 / np.maximum(thinness, 1e-12), _LEAST_FREEDOM)
 
 
 class Thinness:
@@ -36,18 +52,19 @@ class Thinness:
 
     def __init__(self, full: FullModel) -> None:
         self._full = full
-        shares = full.likelihood.row_shares(full)
+        self._covariance = full.likelihood.unit_covariance(full, full.inverse)
+        self._shares = shares = full.likelihood.row_shares(full)
         self._glm = shares.regression
         self._k = shares.k
         self._centres = shares.centres
 
     def _directions(self, gradients: Floats) -> Floats:
         """The inverse Hessian times each gradient, over the gradient's standard error."""
-        inverse = self._full.inverse
-        directions = inverse.times(gradients)
+        directions = self._full.inverse.times(gradients)
         if self._centres is not None:
             directions[:, 0] = -directions @ self._centres
-        return directions / np.sqrt(np.maximum(inverse.variances(gradients), 1e-150))[:, None]
+        variances = self._covariance.variances(gradients)
+        return directions / np.sqrt(np.maximum(variances, 1e-150))[:, None]
 
     def matrix(self) -> Covariance:
         """The first form of g, times the direction's variance, is a quadratic form in this."""
@@ -55,11 +72,7 @@ class Thinness:
         moment = full.blocks(
             self._glm.leverage_moment(monitor(), full.theta, full.plan.kept, self._k)
         )
-        if self._centres is not None:
-            centring = np.eye(len(self._centres))
-            centring[:, 0] -= self._centres
-            moment = Blocks.plain(centring @ moment.rest @ centring.T)
-        return full.inverse.around(moment)
+        return full.inverse.around(self._shares.centred(moment))
 
     def by_squared_shares(self, gradients: Floats) -> Floats:
         """The second form of g, which takes a pass."""
@@ -70,8 +83,8 @@ class Thinness:
 
     @lazy
     def _weights(self) -> Floats:
-        """Each row's part in the Hessian."""
-        return self._glm.row_information(monitor(), self._full.theta)
+        """The variance of each row's score."""
+        return self._glm.row_variances(monitor(), self._full.theta)
 
     def _cluster_shares(self, direction: Floats, clusters: Ints) -> Floats:
         along = self._glm.sample.linear_predictor(monitor(), direction)

@@ -1,6 +1,7 @@
 """Confidence intervals for functions of the coefficients."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Real
 from statistics import NormalDist
 
@@ -59,10 +60,11 @@ def _own_covariance(found: Weighting, candidate: int, dispersion: float) -> Cova
     engine = found.engine
     fits = found.fits
     freedom = engine.observations - fits.rank[candidate]
-    scale = float(engine.likelihood.scale_of(fits.loss[candidate], freedom, engine))
-    hessian = Blocks.of(engine.hessian_at(fits.coefs[candidate]))
-    kept = engine.plan(found.candidates.members[candidate]).kept
-    return Covariance.inverse_of(hessian, kept) * (scale * dispersion)
+    plan = engine.plan(found.candidates.members[candidate])
+    spread = partial(engine.spread, fits.coefs[candidate], plan)
+    scale = engine.likelihood.scale_of_fit(fits.loss[candidate], freedom, engine, spread)
+    hessian = Blocks.of(engine.hessian_of(fits, candidate))
+    return Covariance.inverse_of(hessian, plan.kept) * (scale * dispersion)
 
 
 def around_average(

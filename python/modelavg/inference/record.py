@@ -60,6 +60,12 @@ class Record:
     smooth: SmoothPart | None
     corrected: tuple[str, ...]
     """The columns that carry measurement error."""
+    weight_kind: str | None
+    """What the rows' weights were taken for, if they had any: "sampling" or "precision"."""
+    parameters: dict[str, float]
+    """The family's theta or power. An estimate is the full model's."""
+    own_parameters: dict[str, Floats]
+    """The same for each candidate, where they have their own."""
     imputations: int = 0
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -97,7 +103,15 @@ class Record:
             "candidates": options.rule is None,
             "dispersion": options.dispersion == "auto",
         }
+        weight_kind = None
+        if design.extent.has_weights:
+            weight_kind = "sampling" if likelihood.is_sampled else "precision"
         return cls(
+            weight_kind=weight_kind,
+            parameters={name: float(own) for name, own in likelihood.named_parameters().items()},
+            own_parameters={}
+            if fits.parameters is None
+            else likelihood.named_parameters(fits.parameters),
             predictor=study.regression.predictor,
             response=design.name,
             success=design.success,

@@ -149,6 +149,11 @@ class Uncertainty:
             raise InputError(
                 f"method={method!r} has no clustered form. Use the default method, or bootstrap()."
             )
+        link = record.predictor.family.link
+        if exponentiate and focus is None and not link.has_ratios:
+            raise InputError(
+                f"Under the {link.name} link, exponentiated coefficients are no ratios."
+            )
         estimate = self.estimate(cluster)
         if focus is None:
             targets = _Targets.coefficients(record, estimate)

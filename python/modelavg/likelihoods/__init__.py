@@ -4,9 +4,9 @@
 `FAMILIES`, with the same pair in `src/family/`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from modelavg.errors import InputError
+from modelavg.errors import InputError, choice, listing
 from modelavg.likelihoods.base import Likelihood
 from modelavg.likelihoods.binomial import Binomial
 from modelavg.likelihoods.cox import Cox
@@ -18,11 +18,22 @@ FAMILIES: dict[str, type[Likelihood]] = {
 }
 
 
+def choose_family(name: object, options: Mapping[str, object]) -> Likelihood:
+    """The family that the user named, with those of the given `options` that are its own."""
+    family = FAMILIES[choice("family", name, FAMILIES)]
+    links = [link.name for link in family.links]
+    if not isinstance(link := options.get("link", links[0]), str) or link not in links:
+        raise InputError(
+            f"link={link!r} does not suit the {family.name} family, which takes {listing(links)}."
+        )
+    return family.of(options)
+
+
 def check_options(family: Likelihood, given: Iterable[str]) -> None:
     """Refuse an option that belongs to other families."""
     for option in given:
         owners = [name for name, other in FAMILIES.items() if option in other.own_options]
-        if owners and option not in family.own_options:
-            raise InputError(
-                f"{option}= is for the {' or '.join(owners)} family, not {family.name}."
-            )
+        if owners and not family.takes(option):
+            *others, last = owners
+            named = f"{', '.join(others)} and {last} families" if others else f"{last} family"
+            raise InputError(f"{option}= is for the {named}, not {family.name}.")

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from enum import Flag, auto
 from typing import ClassVar, Self
@@ -15,8 +14,16 @@ from modelavg.covariance import Blocks, Covariance
 from modelavg.data.design import Design
 from modelavg.data.response import Bounds, Extent, GivenResponse, Response, nothing_to_model
 from modelavg.data.schema import Schema
-from modelavg.errors import EstimationError, InputError, listing
-from modelavg.likelihoods.fitted import Baseline, Dispersions, Evidence, FullFit, RowShares, Sums
+from modelavg.errors import InputError, listing
+from modelavg.likelihoods.fitted import (
+    Baseline,
+    Dispersions,
+    Evidence,
+    FreeParameter,
+    FullFit,
+    RowShares,
+    Sums,
+)
 from modelavg.likelihoods.links import Link
 from modelavg.progress import monitor
 
@@ -54,7 +61,8 @@ class Likelihood(ABC):
 
     name: ClassVar[str]
     """The value of `family=`."""
-    link: ClassVar[Link]
+    links: ClassVar[tuple[Link, ...]]
+    """Those that suit it, the default first."""
     offers: ClassVar[Offers] = Offers.GLM
     default_method: ClassVar[str] = "opt-aic"
     own_options: ClassVar[tuple[str, ...]] = ()
@@ -63,9 +71,10 @@ class Likelihood(ABC):
     largest_offset: ClassVar[float] = limits.LARGEST_OFFSET
     first_coefficient: ClassVar[int] = 0
     """The first column that is a parameter. One before it only centres the others."""
-    other_parameters: ClassVar[int] = 0
-    """Those that a candidate estimates beside its coefficients."""
+
     prediction_name: ClassVar[str] = "mean"
+    is_sampled: ClassVar[bool] = False
+    """Whether the rows have sampling weights. Any other weights are precisions."""
 
     # The user's choice.
 
@@ -73,6 +82,34 @@ class Likelihood(ABC):
     def of(cls, options: Mapping[str, object]) -> Self:
         """From the options of `fit` that were given."""
         return cls(**{own.name: options[own.name] for own in fields(cls) if own.name in options})
+
+    @property
+    def title(self) -> str:
+        """Its name in a heading."""
+        return self.name.capitalize()
+
+    @property
+    def link(self) -> Link:
+        """The one that was chosen."""
+        return self.links[0]
+
+    @property
+    def balances_total(self) -> bool:
+        """Whether `balance` makes the means add up to the responses, as under a canonical link."""
+        return True
+
+    def saved_options(self) -> dict[str, str]:
+        """What a file must hold of it, beside its name, to predict as it does."""
+        return {}
+
+    @classmethod
+    def saved(cls, options: Mapping[str, object]) -> Self:
+        """From those."""
+        return cls.of(options) if options else cls()
+
+    def takes(self, option: str) -> bool:
+        """Whether it takes an option that is not for every family."""
+        return option in self.own_options
 
     @property
     def shown(self) -> slice:
@@ -106,10 +143,22 @@ class Likelihood(ABC):
     def read_response(self, given: GivenResponse) -> Response:
         """Check the response of the used rows."""
 
+    def check_not_constant(self, name: str, extent: Extent) -> None:
+        """Refuse a response with one value, which would leave no dispersion to estimate."""
+        if extent.least == extent.most and not extent.has_offset:
+            raise nothing_to_model(f"The response {name!r}", extent.most)
+
     def check_varies(self, name: str, extent: Extent) -> None:
         """Refuse a response from which nothing can be learned."""
         if extent.most == self.bounds.lower or extent.least == self.bounds.upper:
             raise nothing_to_model(f"The response {name!r}", extent.most)
+
+    def check_whole(self, design: Design) -> None:
+        """Refuse fractions where only whole numbers mean anything."""
+        design.require_whole(
+            "frequency",
+            "A frequency counts copies of a row. For relative or sampling weights, use weights=.",
+        )
 
     def given(self, design: Design) -> "Likelihood":
         """The likelihood of a whole table, which also serves its folds and resamples."""
@@ -123,11 +172,28 @@ class Likelihood(ABC):
 
     def objective(self, design: Design) -> _core.Objective:
         """What the core minimises."""
-        return _core.Objective.glm(self.name)
+        return _core.Objective.glm(self.name, self.parameter)
+
+    @property
+    def parameter(self) -> float:
+        """That of the core's family. Most have none."""
+        return 0.0
+
+    def free_parameter(self, design: Design) -> FreeParameter | None:
+        """The parameter of the loss that is estimated with the coefficients, if any is."""
+        return None
+
+    def at(self, parameter: float) -> "Likelihood":
+        """The same, with that parameter held at a value."""
+        return self
+
+    def named_parameters(self, values: Floats | None = None) -> dict[str, Floats]:
+        """The loss's parameter as users know it: its own, or at some `values` of the free one."""
+        return {}
 
     @property
     def event_size(self) -> float:
-        """How much of the response is one event. Tolerances and pseudo-counts go by it."""
+        """How much of the loss is one event. Tolerances and pseudo-counts go by it."""
         return 1.0
 
     def may_saturate(self, schema: Schema) -> bool:
@@ -148,7 +214,7 @@ class Likelihood(ABC):
 
     def balance(self, core: _core.Regression, theta: Floats) -> float:
         """What to add to an averaged intercept, since an average of linear predictors can miss the
-        observed total."""
+        observed total. By default it is the intercept's own fit, given the slopes."""
         return core.balance(monitor(), theta)
 
     # Comparing candidates.
@@ -161,6 +227,11 @@ class Likelihood(ABC):
         """Each candidate's effective number of coefficients."""
         return study.ranks() - self.first_coefficient
 
+    @property
+    def other_parameters(self) -> int:
+        """The number that a candidate estimates beside its coefficients."""
+        return 0
+
     def sample_size(self, sums: Sums) -> float:
         """The n of BIC and AICc."""
         return sums.observations
@@ -168,6 +239,12 @@ class Likelihood(ABC):
     def scale_of(self, loss: Floats | float, freedom: Floats | float, sums: Sums) -> Floats:
         """The scale of fits with these losses and residual degrees of freedom."""
         return np.ones(np.shape(loss))
+
+    def scale_of_fit(
+        self, loss: float, freedom: float, sums: Sums, spread: Callable[[], _core.Spread]
+    ) -> float:
+        """That of one fit, for its covariance. Its `spread` would take a pass."""
+        return float(self.scale_of(loss, freedom, sums))
 
     def scale(self, study: Evidence) -> float:
         """The scale at which a study's candidates are compared."""
@@ -189,8 +266,9 @@ class Likelihood(ABC):
         """Whether fits with these residual degrees of freedom give a density for new rows."""
         return np.ones(np.shape(freedom), dtype=bool)
 
-    def held_out_loss(self, loss: Floats, scale: Floats, observations: float) -> Floats:
-        """Minus the log of that density, up to a constant, given the loss on the new rows."""
+    def held_out_loss(self, loss: Floats, scale: Floats, whole: Sums, fitted: Sums) -> Floats:
+        """Minus the log of that density, up to a constant, given the loss on those of the `whole`
+        table's rows that were not `fitted`."""
         return loss
 
     # The full model's uncertainty.
@@ -211,9 +289,16 @@ class Likelihood(ABC):
         """What multiplies the inverse Hessian in the model's own covariance."""
         return 1.0
 
+    def unit_covariance(
+        self, full: FullFit, bread: Covariance, excluded: Sequence[int] = ()
+    ) -> Covariance:
+        """That of the coefficients at a dispersion of one, were the model right. `bread` is the
+        inverse Hessian of all rows but `excluded`."""
+        return bread
+
     def model_covariance(self, full: FullFit) -> Covariance:
-        """The covariance of the coefficients, were the model right."""
-        return full.inverse * self.dispersion(full)
+        """The same at its own dispersion, for all rows."""
+        return self.unit_covariance(full, full.inverse) * self.dispersion(full)
 
     def blocks(self, hessian: _core.Hessian) -> Blocks:
         """A Hessian in the form in which it is inverted."""
@@ -245,12 +330,16 @@ class Likelihood(ABC):
         """The dispersion, drawn from its posterior where that matters."""
         return self.dispersion(full)
 
+    def precisions(self, response: Response) -> Floats:
+        """What divides the variance of each row's response."""
+        return response.trials_or_ones() if self.is_sampled else response.weight_of_copy()
+
     def row_losses(
         self, design: Design, response: Response, eta: Floats, dispersion: float
     ) -> RowLosses:
         """The law of each row's response, given a fit with the linear predictors `eta`."""
         objective = self.objective(design)
-        weight = response.weight_of_copy() / dispersion
+        weight = self.precisions(response) / dispersion
 
         def losses(rows: Ints, eta: Floats) -> Floats:
             y = np.repeat(response.y[rows], eta.shape[1])
@@ -281,18 +370,4 @@ class Likelihood(ABC):
 
     def count_distribution(self) -> Callable[[int, Floats], Floats]:
         """The probability of at most some count, at each of some means."""
-        raise InputError("A rootogram is for the poisson family.")
-
-
-class Overdispersed(Likelihood, ABC):
-    """Counts of events or of successes, which can vary more than their family says."""
-
-    def dispersion(self, full: FullFit) -> float:
-        return self.floored(full.dispersions.ratio)
-
-    def default_dispersion(self, study: Evidence, is_method_named: bool) -> float:
-        """A named method is its paper's, with a dispersion of one."""
-        if not is_method_named:
-            with suppress(EstimationError):
-                return self.dispersion(study.full("The dispersion"))
-        return 1.0
+        raise InputError("A rootogram is for the poisson and negbin families.")

@@ -12,11 +12,12 @@ from modelavg.data.design import Design
 from modelavg.data.memory import in_memory
 from modelavg.data.response import Bounds, Extent, GivenResponse, Response, nothing_to_model
 from modelavg.data.risk_sets import RiskSets, StratumOrigins
-from modelavg.data.values import is_dates, refuse_rows
+from modelavg.data.values import is_dates
 from modelavg.errors import InputError
 from modelavg.likelihoods.base import Likelihood, Offers
 from modelavg.likelihoods.fitted import Baseline, Curve, Dispersions, FullFit, RowShares, Sums
 from modelavg.likelihoods.links import LOG
+from modelavg.likelihoods.sampled import Sampled
 from modelavg.progress import monitor
 
 _NEGLIGIBLE_WEIGHT = 1e-14
@@ -27,7 +28,7 @@ class Cox(Likelihood):
     """The response is a time. A baseline hazard takes the intercept's place."""
 
     name = "cox"
-    link = LOG
+    links = (LOG,)
     offers = Offers.LOGLIK | Offers.INFORMATION
     default_method = "saic"
     own_options = ("event", "entry", "strata")
@@ -59,14 +60,6 @@ class Cox(Likelihood):
                 "Pass it as entry=, or subtract it."
             )
         times = given.numbers()
-        if (frequency := given.numbers_of("frequency")) is not None:
-            refuse_rows(
-                frequency % 1 != 0,
-                frequency,
-                given.used,
-                "frequency",
-                "Efron's rule for ties needs whole frequencies.",
-            )
         event = given.row_data.numbers["event"].copy()
         strata = given.row_data.strata and given.row_data.strata.used()
         risk_sets = RiskSets.of(times, event, entry, strata, given.used)
@@ -80,7 +73,8 @@ class Cox(Likelihood):
         rows = in_memory(design, "A Cox model")
         sets = rows.response.risk_sets
         assert sets is not None
-        return PartialLikelihood(sets, rows.stratum_origins, _core.Cox(sets.spans, sets.opens))
+        kind = SampledPartialLikelihood if design.extent.has_weights else PartialLikelihood
+        return kind(sets, rows.stratum_origins, _core.Cox(sets.spans, sets.opens))
 
     def describe_dispersion(self, ratio: float | None, pearson: float) -> dict[str, float]:
         return {}
@@ -146,3 +140,10 @@ class PartialLikelihood(Cox):
         return Baseline(
             sets.strata, [Curve(times.tolist(), own.tolist()) for times, own in by_stratum]
         )
+
+
+class SampledPartialLikelihood(Sampled, PartialLikelihood):
+    """Tied events share their mean weight, as in R's `coxph`."""
+
+    offers = Offers.LOGLIK
+    default_method = "saic"

@@ -3,12 +3,15 @@
 The classes that have these members are in `fitting/`, which stands above this layer.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from modelavg import _core
 from modelavg._types import Floats, Label
-from modelavg.covariance import Covariance
+from modelavg.covariance import Blocks, Covariance
 
 
 class Dispersions(NamedTuple):
@@ -34,6 +37,14 @@ class RowShares(NamedTuple):
     centres: Floats | None = None
     """What the columns are centred on, where the model has no intercept of its own."""
 
+    def centred(self, sums: Blocks) -> Blocks:
+        """Some cross-products of the GLM's columns, as those of the model's own."""
+        if self.centres is None:
+            return sums
+        centring = np.eye(len(self.centres))
+        centring[:, 0] -= self.centres
+        return Blocks.plain(centring @ sums.rest @ centring.T)
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -52,12 +63,27 @@ class Baseline:
     curves: list[Curve]
 
 
+class FreeParameter(NamedTuple):
+    """A parameter of the loss, from zero up, that is estimated by maximum likelihood."""
+
+    start: float
+    """A value near which to begin."""
+    small: float
+    """About how far from zero it must be to matter."""
+    constants: Callable[[Floats], Floats]
+    """At each of some values, what the loss leaves out of the negative log-likelihood."""
+
+
 class Sums(Protocol):
     """Totals over the rows that an engine fits."""
 
     @property
     def observations(self) -> float:
         """The sum of the frequencies."""
+
+    @property
+    def log_weights(self) -> float:
+        """The sum of the logs of the observations' weights."""
 
     @property
     def events(self) -> float:
@@ -107,6 +133,13 @@ class FullFit(Protocol):
     def dispersions(self) -> Dispersions:
         """See `Likelihood.dispersions`."""
 
+    @property
+    def plan(self) -> _core.Plan:
+        """Which columns are aliased, and which rows separated."""
+
+    def blocks(self, sums: _core.Hessian) -> Blocks:
+        """Some cross-products, with the levels that `inverse` has."""
+
     def spread(self) -> _core.Spread:
         """The sums of its squared residuals, which take a pass."""
 
@@ -127,9 +160,12 @@ class Evidence(Protocol):
     def full(self, needed_by: str) -> FullFit:
         """The fit on all terms. If there is none, the `EstimationError` says what needed it."""
 
-    def null(self) -> FullFit:
-        """The fit of the intercept alone."""
+    def has_full_model(self) -> bool:
+        """Whether there is one."""
 
-    def traces(self, meat: Floats) -> Floats:
+    def full_or_null(self) -> FullFit:
+        """That fit; or else that of the intercept alone, whose dispersion errs on the high side."""
+
+    def traces(self, meat: _core.Hessian) -> Floats:
         """For each candidate, the trace of `meat` times the inverse of its part of the
         full model's Hessian."""

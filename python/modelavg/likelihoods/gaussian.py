@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg import _core
-from modelavg._types import Flags, Floats
+from modelavg._types import Floats
 from modelavg.covariance import Blocks, Covariance
 from modelavg.data.design import Design
-from modelavg.data.response import Extent, GivenResponse, Response, nothing_to_model
+from modelavg.data.response import Extent, GivenResponse, Response
 from modelavg.data.schema import Schema
 from modelavg.errors import EstimationError, InputError, listing
 from modelavg.likelihoods.base import Likelihood, Offers
+from modelavg.likelihoods.dispersion import Scaled
 from modelavg.likelihoods.fitted import Dispersions, Evidence, FullFit, RowShares, Sums
 from modelavg.likelihoods.links import IDENTITY
 from modelavg.likelihoods.measurement import read_error_covariance
@@ -21,35 +22,27 @@ from modelavg.progress import monitor
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian(Likelihood):
+class Gaussian(Scaled):
     """The loss is half the sum of squares, and the scale is the error variance."""
 
     error_cov: object = None
 
     name = "gaussian"
-    link = IDENTITY
+    links = (IDENTITY,)
     offers = Offers.GLM | Offers.SQUARES
     default_method = "jackknife"
     own_options = ("error_cov", "smooth", "varying", "smooth_df")
     largest_offset = math.inf
-    other_parameters = 1
 
     @property
     def needs_memory(self) -> str | None:
         return None if self.error_cov is None else "error_cov="
 
-    def check_dispersion(self, asked: float | str) -> None:
-        if asked not in (1, "auto"):
-            raise InputError(
-                f"dispersion= is not for the {self.name} family, whose variance is estimated."
-            )
-
     def read_response(self, given: GivenResponse) -> Response:
         return given.response(given.numbers(), self.bounds)
 
     def check_varies(self, name: str, extent: Extent) -> None:
-        if extent.least == extent.most and not extent.has_offset:
-            raise nothing_to_model(f"The response {name!r}", extent.most)
+        self.check_not_constant(name, extent)
 
     def without_corrections(self) -> Likelihood:
         return Gaussian()
@@ -57,6 +50,8 @@ class Gaussian(Likelihood):
     def given(self, design: Design) -> Likelihood:
         if self.error_cov is None:
             return self
+        if design.extent.has_weights:
+            raise InputError("error_cov= cannot be combined with weights=. Leave one of them out.")
         covariance = read_error_covariance(self.error_cov, design.schema)
         return Corrected(covariance=covariance) if covariance.any() else self
 
@@ -70,7 +65,9 @@ class Gaussian(Likelihood):
     def loglik(self, loss: Floats, sums: Sums) -> Floats:
         """Each at its own maximum likelihood estimate of the variance."""
         n = sums.observations
-        return -n / 2 * (np.log(2 * np.pi * self.scale_of(loss, n, sums)) + 1)
+        return (
+            -n / 2 * (np.log(2 * np.pi * self.scale_of(loss, n, sums)) + 1) + sums.log_weights / 2
+        )
 
     def scale_of(self, loss: Floats | float, freedom: Floats | float, sums: Sums) -> Floats:
         # Rounding keeps a sum of squares from being known to be zero.
@@ -84,20 +81,15 @@ class Gaussian(Likelihood):
         # Each residual is rounded like its response, and then multiplied by a residual.
         return math.sqrt(sums.magnitude / unit * sums.observations)
 
-    def can_predict(self, freedom: Floats | float) -> Flags:
-        return np.greater(freedom, 0)
-
-    def held_out_loss(self, loss: Floats, scale: Floats, observations: float) -> Floats:
-        return loss / scale + observations / 2 * np.log(2 * np.pi * scale)
+    def held_out_loss(self, loss: Floats, scale: Floats, whole: Sums, fitted: Sums) -> Floats:
+        held_out = whole.observations - fitted.observations
+        return loss / scale + held_out / 2 * np.log(2 * np.pi * scale)
 
     def dispersion(self, full: FullFit) -> float:
         return float(self.scale_of(full.loss, full.freedom, full.sums))
 
     def dispersions(self, full: FullFit) -> Dispersions:
         return Dispersions(self.dispersion(full), self.dispersion(full))
-
-    def t_freedom(self, full: FullFit) -> float | None:
-        return full.freedom
 
     def row_shares(self, full: FullFit) -> RowShares:
         """Every row tells as much of the variance as any other."""
@@ -111,10 +103,6 @@ class Gaussian(Likelihood):
 
     def describe_dispersion(self, ratio: float | None, pearson: float) -> dict[str, float]:
         return {"Error variance": pearson}
-
-    def overdispersion(self, dispersion: float) -> float:
-        """Every method estimates the variance."""
-        return 1.0
 
 
 def _too_large(why: str) -> EstimationError:
@@ -168,7 +156,7 @@ class Corrected(Gaussian):
     def sizes(self, study: Evidence) -> Floats:
         """Each corrected coefficient costs more variance than a plain one."""
         full = study.full("Correcting for measurement error")
-        return study.traces(self._expected_meat(full) / self.dispersion(full))
+        return study.traces(_core.Hessian(self._expected_meat(full) / self.dispersion(full)))
 
     def blocks(self, hessian: _core.Hessian) -> Blocks:
         """The expected meat is held in full, so its bread must be."""

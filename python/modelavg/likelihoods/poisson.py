@@ -10,10 +10,12 @@ from modelavg._types import Floats, Ints
 from modelavg.data.design import Design
 from modelavg.data.response import Bounds, Extent, GivenResponse, Response
 from modelavg.data.schema import Schema
-from modelavg.errors import EstimationError, InputError
-from modelavg.likelihoods.base import Likelihood, Offers, Overdispersed, RowLosses
+from modelavg.errors import InputError
+from modelavg.likelihoods.base import Likelihood, Offers, RowLosses
+from modelavg.likelihoods.dispersion import Overdispersed, Quasi
 from modelavg.likelihoods.fitted import Evidence, FullFit, RowShares
 from modelavg.likelihoods.links import LOG
+from modelavg.likelihoods.sampled import Sampled
 
 
 def _variance_of_counts(
@@ -30,31 +32,35 @@ def _variance_of_counts(
     return least + extra, b
 
 
+def read_counts(given: GivenResponse) -> Floats:
+    """A response that is neither negative nor too large to be lowered by one."""
+    y = given.numbers()
+    if not 0 <= y.min() <= y.max() <= limits.LARGEST_COUNT:
+        given.refuse(
+            y < 0,
+            y,
+            "Counts cannot be negative. If this is a code for a missing value, make it missing.",
+        )
+        given.refuse(
+            y > limits.LARGEST_COUNT,
+            y,
+            f"Counts must be at most {limits.LARGEST_COUNT:g}. Use larger units.",
+        )
+    return y
+
+
 class Poisson(Overdispersed):
     """Whole counts."""
 
     name = "poisson"
-    link = LOG
+    links = (LOG,)
     offers = Offers.GLM | Offers.COUNTS
     default_method = "kl"
     own_options = ("exposure",)
     bounds = Bounds(lower=0.0)
 
     def read_response(self, given: GivenResponse) -> Response:
-        y = given.numbers()
-        if not 0 <= y.min() <= y.max() <= limits.LARGEST_COUNT:
-            given.refuse(
-                y < 0,
-                y,
-                "Counts cannot be negative. "
-                "If this is a code for a missing value, make it missing.",
-            )
-            given.refuse(
-                y > limits.LARGEST_COUNT,
-                y,
-                f"Counts must be at most {limits.LARGEST_COUNT:g}. Use larger units.",
-            )
-        return given.response(y, self.bounds)
+        return given.response(read_counts(given), self.bounds)
 
     def check_varies(self, name: str, extent: Extent) -> None:
         if 0 < extent.most < limits.SMALLEST_AMOUNT:
@@ -64,7 +70,9 @@ class Poisson(Overdispersed):
         super().check_varies(name, extent)
 
     def given(self, design: Design) -> Likelihood:
-        return self if design.extent.is_whole else Amounts(design.extent)
+        if not design.extent.is_whole:
+            return Amounts(design.extent)
+        return SampledPoisson() if design.extent.has_weights else self
 
     def objective(self, design: Design) -> _core.Objective:
         return _core.Objective.log_linear()
@@ -87,9 +95,12 @@ class Poisson(Overdispersed):
         a, b = _variance_of_counts(response.y, mean, response.copies(), self.event_size)
         b = max(b, 1e-9 * a / mean.max())
 
+        precisions = self.precisions(response)
+
         def losses(rows: Ints, eta: Floats) -> Floats:
             y = response.y[rows, None]
-            return (y / a + 1 / b) * np.logaddexp(0, eta + np.log(b / a)) - y / a * eta
+            own = (y / a + 1 / b) * np.logaddexp(0, eta + np.log(b / a)) - y / a * eta
+            return precisions[rows, None] * own
 
         return losses
 
@@ -99,8 +110,12 @@ class Poisson(Overdispersed):
         return pdtr
 
 
+class SampledPoisson(Sampled, Poisson):
+    """KL-MA rests on a lemma about Poisson counts, which weighted counts are not."""
+
+
 @dataclass(frozen=True, eq=False)
-class Amounts(Poisson):
+class Amounts(Quasi, Poisson):
     """A fractional response, such as trade or costs. Its units are arbitrary, so nothing may depend
     on them: a dispersion of one means nothing, and neither does an event of size one."""
 
@@ -121,14 +136,7 @@ class Amounts(Poisson):
         """Only rounding is a floor."""
         return max(dispersion, 1e-12 * self.extent.most)
 
-    def default_dispersion(self, study: Evidence, is_method_named: bool) -> float:
-        try:
-            return self.dispersion(study.full("The dispersion"))
-        except EstimationError:
-            # Without a full model, the intercept alone gives one that errs on the high side.
-            return self.dispersion(study.null())
-
     def loss_unit(self, study: Evidence) -> float:
         """The dispersion; or the mean, if that is more, as it is where the fit is all but exact."""
         mean = study.sums.events / study.sums.observations
-        return max(mean, self.default_dispersion(study, is_method_named=True))
+        return max(mean, super().loss_unit(study))

@@ -1,5 +1,7 @@
 """What a summary says in words: the facts above its tables, and the notes below them."""
 
+import math
+
 from modelavg.fitting.smooth import SmoothPart
 from modelavg.inference.estimate import Estimate
 from modelavg.inference.record import Record
@@ -75,6 +77,13 @@ def _smooth(smooth: SmoothPart) -> str:
     return f"{text} (chosen by AICc)" if smooth.is_chosen else text
 
 
+def _parameter(record: Record, name: str, value: float) -> str:
+    text = f"{value:.4g}" if value < math.inf else "infinite, as for Poisson counts"
+    if name in record.own_parameters:
+        return f"{text} in the full model; each candidate has its own"
+    return text
+
+
 def facts(record: Record, full: Estimate | None) -> dict[str, str]:
     """What was fitted, and how. `full` is the full model's estimate, if there is one."""
     found = {
@@ -85,8 +94,15 @@ def facts(record: Record, full: Estimate | None) -> dict[str, str]:
         "Criterion": _criterion(record),
         **_exposure_and_offset(record),
     }
+    family = record.predictor.family
+    if family.link.name != family.links[0].name:
+        found["Link"] = family.link.name
+    if record.weight_kind is not None:
+        found["Weights"] = f"{record.weight_kind} weights, scaled to a mean of one"
+    for name, value in record.parameters.items():
+        found[name.capitalize()] = _parameter(record, name, value)
     if full is not None:
-        estimates = record.predictor.family.describe_dispersion(full.dispersion, full.pearson)
+        estimates = family.describe_dispersion(full.dispersion, full.pearson)
         found |= {name: f"{value:.3g} in the full model" for name, value in estimates.items()}
     if record.smooth is not None:
         found["Smooth part"] = _smooth(record.smooth)
@@ -99,13 +115,17 @@ def facts(record: Record, full: Estimate | None) -> dict[str, str]:
     if record.dispersion != 1:
         found["Penalty scaled by"] = f"{record.dispersion:.3g}{_chosen(record, 'dispersion')}"
     if abs(record.balance) >= _SHOWN_BALANCE:
-        found["Intercept moved by"] = f"{record.balance:.4f}, to fit the observed total"
+        purpose = "the observed total" if family.balances_total else "best with the averaged slopes"
+        found["Intercept moved by"] = f"{record.balance:.4f}, to fit {purpose}"
     return found
 
 
 def _ignored_dispersion(record: Record, full: Estimate | None) -> float:
     """The overdispersion that the method could have scaled its penalty by, and did not."""
     if full is None or record.dispersion != 1 or "dispersion" not in METHODS[record.method].uses:
+        return 1.0
+    if record.weight_kind == "sampling":
+        # The effective sizes allow for it.
         return 1.0
     estimate = full.pearson if full.dispersion is None else full.dispersion
     return record.predictor.family.overdispersion(estimate)

@@ -31,8 +31,9 @@ def _label(name: str) -> str:
     )
 
 
-def _coefficient_label(success: Label | None, name: str) -> str:
-    return name if success is None else f"{name} (odds of {_label(str(success))})"
+def outcome(scale: str, success: Label | None) -> str:
+    """What follows the name of an axis of coefficients, where the response has two labels."""
+    return "" if success is None else f" ({scale.removeprefix('log ')} of {_label(str(success))})"
 
 
 def _axes(ax: "Axes | None", names: Iterable[str] = (), row_height: float = 0.24) -> "Axes":
@@ -152,7 +153,8 @@ class Plots:
             markeredgewidth=1.6,
             label="full model",
         )
-        name = _coefficient_label(self._record.success, "ratio" if is_ratio else "coefficient")
+        name = "ratio" if is_ratio else "coefficient"
+        name += outcome(self._record.predictor.family.link.scale, self._record.success)
         ax.set(xlabel=f"{name} over its standard error" if standardise else name, xlim=(low, high))
         _legend(ax)
         return ax
@@ -192,14 +194,15 @@ class Plots:
 
     def rootogram(self, ax: "Axes | None" = None, max_count: int | None = None) -> "Axes":
         """Observed frequencies of each count, hung from the expected ones, on a square-root scale.
-        A bar that misses zero is a count that the Poisson fit gets wrong."""
-        family = self._record.predictor.family
-        at_most = family.count_distribution()
+        A bar that misses zero is a count that the fit gets wrong."""
         source = self._findings.rows("A rootogram")
+        family = source.study.likelihood
+        at_most = family.count_distribution()
         source.study.design.require_whole("y", "A rootogram is for whole counts.")
         design = in_memory(source.study.design, "A rootogram")
         response = design.response
-        frequency = design.frequency
+        frequency = design.frequency * response.weights_or_ones()
+
         eta = source.weighting.engine.linear_predictor(source.weighting.average())
         mean = family.link.mean(eta + response.offsets())
         most = (
@@ -236,7 +239,7 @@ class Plots:
 def bootstrap(
     coef: "pd.Series",
     draws: "pd.DataFrame",
-    success: Label | None,
+    of_outcome: str,
     column: str | list[str] | None,
     ax: "Axes | None",
 ) -> "Axes":
@@ -270,7 +273,7 @@ def bootstrap(
         label="estimate",
     )
     ax.axvline(0, color=_GREY, linewidth=0.8)
-    label = _coefficient_label(success, "coefficient")
+    label = f"coefficient{of_outcome}"
     ax.set_xlabel(f"{label} over its bootstrap standard error" if len(names) > 1 else label)
     _legend(ax)
     return ax

@@ -162,7 +162,7 @@ def summarise(uncertainty: Uncertainty, level: float, top: int, max_rows: int | 
     numbers = dict(zip(schema.columns, (schema.owners + 1).tolist(), strict=True))
     numbers |= {term: number for number, term in enumerate(schema.terms, 1)}
     return Summary(
-        title=f"{family.name.capitalize()} model average",
+        title=f"{family.title} model average",
         facts=pd.Series(facts.facts(record, full)),
         coefficients=coefficients,
         models=models[models["weight"] > 0],

@@ -22,7 +22,7 @@ def _upgrade_state(state: Json) -> Json:
 def _upgrade_full_model(model: Json) -> None:
     # Without a thinness, the floor under the sandwich stays whole.
     model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
-    model["estimable"] = None
+    model |= {"estimable": None, "sampled": False}
     for key in ("model", "sandwich", "between"):
         if (matrix := model[key]) is not None:
             model[key] = {
@@ -42,7 +42,9 @@ def upgrade(body: Json) -> Json:
     if (formula := body["design"]["formula"]) is not None:
         formula["states"] = {call: _upgrade_state(s) for call, s in formula["states"].items()}
         formula |= {"dates": [], "compared": {}}
+    body["design"]["family_options"] = {}
     body["result"] |= {"missing": {}, "balance": 0.0}
+    body["result"] |= {"weight_kind": None, "parameters": {}, "own_parameters": {}}
     if isinstance(body["full_model"], dict):
         _upgrade_full_model(body["full_model"])
     return body

@@ -91,6 +91,7 @@ def _write_design(predictor: Predictor) -> Json:
     encoder = predictor.schema.encoder
     return {
         "family": predictor.family.name,
+        "family_options": predictor.family.saved_options(),
         "columns": predictor.schema.columns,
         "formula": None if encoder is None else _write_formula(encoder),
         "needs": predictor.reader.needs,
@@ -112,7 +113,7 @@ def _read_design(saved: Json) -> Predictor:
         from_arrays=saved["from_arrays"],
         names=None if saved["names"] is None else tuple(saved["names"]),
     )
-    return Predictor(reader, FAMILIES[saved["family"]]())
+    return Predictor(reader, FAMILIES[saved["family"]].saved(saved["family_options"]))
 
 
 def _write_candidates(candidates: CandidateSet) -> Json:
@@ -184,6 +185,11 @@ def _write_result(record: Record) -> Json:
         "baseline": record.baseline and _write_baseline(record.baseline),
         "smooth": record.smooth and _write_smooth(record.smooth),
         "corrected": record.corrected,
+        "weight_kind": record.weight_kind,
+        "parameters": {name: _write_numbers(own) for name, own in record.parameters.items()},
+        "own_parameters": {
+            name: _write_numbers(own) for name, own in record.own_parameters.items()
+        },
         "imputations": record.imputations,
     }
 
@@ -218,6 +224,11 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         baseline=saved["baseline"] and _read_baseline(saved["baseline"]),
         smooth=saved["smooth"] and _read_smooth(saved["smooth"]),
         corrected=tuple(saved["corrected"]),
+        weight_kind=saved["weight_kind"],
+        parameters={name: float(own) for name, own in saved["parameters"].items()},
+        own_parameters={
+            name: _read_numbers(own, count) for name, own in saved["own_parameters"].items()
+        },
         imputations=saved["imputations"],
     )
 
@@ -273,6 +284,7 @@ def _write_estimate(estimate: Estimate) -> Json:
         "cone": estimate.cone.faces,
         "between": _write_covariance(estimate.between),
         "imputations": estimate.imputations,
+        "sampled": estimate.is_sampled,
         "estimable": estimate.estimable and [*map(_write_covariance, estimate.estimable)],
     }
 
@@ -298,6 +310,7 @@ def _read_estimate(saved: Json, width: int) -> Estimate:
         aliased=saved["aliased"],
         unseen=_read_numbers(saved["unseen"], len(saved["aliased"]), width),
         estimable=estimable,
+        is_sampled=saved["sampled"],
         cone=Cone(directions, _read_sparse(saved["cone"], len(directions))),
         between=saved["between"] and _read_covariance(saved["between"], width),
         imputations=saved["imputations"],

@@ -44,7 +44,7 @@ def by_criterion(criterion: str, smoothed: bool) -> Callable[[Study], Weighting]
     """The method that smooths `criterion`, or selects by it."""
 
     def method(study: Study) -> Weighting:
-        fits = study.fits()
+        fits = study.maximum_likelihood_fits()
         scores, penalties = information(study, criterion, fits)
         require_any(scores, _UNDEFINED)
         weights = smooth(scores) if smoothed else select(scores)

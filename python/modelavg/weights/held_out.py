@@ -94,7 +94,8 @@ def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
     dispersion = study.dispersion()
     likelihood = study.likelihood
     # Each half has at least one row, and the first spends one on its intercept.
-    if not likelihood.can_predict(study.design.observations - 2):
+    spare = study.design.observations - 2
+    if not likelihood.can_predict(spare) or (screen is not None and spare <= 0):
         raise EstimationError("There are too few rows to estimate a variance from half of them.")
     weights = np.zeros(len(fits.loss))
     best = []
@@ -108,9 +109,8 @@ def _mix(study: Study, splits: int, screen: int | None) -> Weighting:
         losses = part.engine.loss_on(test).at_each(trained.coefs[usable])
         scales = likelihood.scale_of(trained.loss[usable], freedom[usable], part.sums)
         scores = np.full(len(weights), np.inf)
-        scores[usable] = (
-            2 * likelihood.held_out_loss(losses, scales, test.observations) / dispersion
-        )
+        held_out = likelihood.held_out_loss(losses, scales, study.sums, part.sums)
+        scores[usable] = 2 * held_out / dispersion
         require_any(scores, _FAILED)
         weights += smooth(scores)
         best.append(scores.min())

@@ -42,10 +42,6 @@ def _check_counts(design: Design) -> None:
         "method='kl' needs whole counts. For rates, give the counts and pass exposure=; for other "
         "fractional data use method='auto'.",
     )
-    design.require_whole(
-        "frequency",
-        "method='kl' needs whole frequencies. Pass sizes as exposure=, or use method='opt-aic'.",
-    )
 
 
 def _announce(study: Study, fits: Fits, rows: int) -> None:

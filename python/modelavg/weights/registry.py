@@ -117,6 +117,7 @@ def weigh(study: Study, name: str) -> Weighting:
     """Apply a method."""
     # The likelihood of the rows may offer less than the family that it was checked against.
     check_method(name, study.likelihood)
+    study.likelihood.check_dispersion(study.settings.dispersion)
     _check_method_options(study, name)
     method = METHODS[name]
     found = method.weigh(study, **study.settings.method_options)

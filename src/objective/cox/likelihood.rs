@@ -104,12 +104,13 @@ impl RiskSets {
         for (time, spared) in spared.iter_mut().enumerate() {
             let node = self.node(time);
             let at = sums.at(node);
+            let weight = at.mean_weight();
             for share in at.shares() {
                 for k in 0..models.len() {
                     let risk = at.remaining(share, k);
-                    log_denominators[k] += risk.ln() + risks.peak(node, k);
-                    cumulative[node][k] += risk.recip();
-                    spared[k] += share / risk;
+                    log_denominators[k] += weight * (risk.ln() + risks.peak(node, k));
+                    cumulative[node][k] += weight / risk;
+                    spared[k] += weight * share / risk;
                 }
             }
         }
@@ -131,7 +132,7 @@ impl RiskSets {
             let mut means = Vec::new();
             for at in times.map(|time| sums.at(self.node(time))) {
                 for share in at.shares() {
-                    let total = at.remaining(share, 0);
+                    let total = at.remaining(share, 0) / at.mean_weight().sqrt();
                     memory::reserve(&mut means, columns);
                     means.extend(slots.iter().map(|&slot| at.remaining(share, slot) / total));
                 }
@@ -234,7 +235,7 @@ impl RiskSets {
                 let node = self.node(time);
                 let at = sums.at(node);
                 for (k, weight) in weights.iter().enumerate() {
-                    let step = (at.events / at.at_risk[k]).ln() - risks.peak(node, k);
+                    let step = (at.weight / at.at_risk[k]).ln() - risks.peak(node, k);
                     logs[k] = if self.opens[time] { step } else { log_sum(logs[k], step) };
                     *mean += weight * logs[k];
                 }

@@ -36,6 +36,9 @@ impl Cox {
         let table = &sample.table;
         let mut offset = self.0.log_exposures(sample, &Submodel::full(sample), beta)?;
         let mut frequency = table.weight.to_vec();
+        for (frequency, weight) in frequency.iter_mut().zip(table.weights.iter().flatten()) {
+            *frequency /= weight.max(f64::MIN_POSITIVE);
+        }
         for (row, log_exposure) in offset.iter_mut().enumerate() {
             if log_exposure.is_finite() {
                 *log_exposure += table.offset.as_ref().map_or(0.0, |own| own[row]);
@@ -50,6 +53,7 @@ impl Cox {
             offset: Some(offset),
             frequency: Some(frequency),
             trials: None,
+            weights: table.weights.clone(),
         };
         let table = Arc::new(table.with_response(response));
         let sample = Sample { weight: table.weight.clone(), table, ..sample.clone() };
@@ -97,7 +101,7 @@ impl Objective for Cox {
     fn identifying_gram(&self, sample: &Sample, _: Matrix) -> Result<Matrix> {
         let submodel = &Submodel::full(sample);
         let beta = &vec![0.0; sample.width()];
-        Ok(self.evaluate(sample, &[Query { submodel, beta, hessian: true }])?.remove(0).hessian)
+        Ok(self.evaluate(sample, &[Query::new(submodel, beta, true)])?.remove(0).hessian)
     }
 
     fn log_exposures(
@@ -121,7 +125,8 @@ impl Objective for Cox {
         beta: &mut [f64],
     ) -> Result<f64> {
         beta[0] = 0.0;
-        let all = Query { submodel: &Submodel::full(sample), beta, hessian: false };
+        let full = Submodel::full(sample);
+        let all = Query::new(&full, beta, false);
         let at = self.evaluate(sample, &[all, others])?;
         Ok(at[0].loss - at[1].loss)
     }

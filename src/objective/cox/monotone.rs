@@ -33,7 +33,7 @@ pub fn runaways(sets: &RiskSets, sample: &Sample, ended: Ended) -> Result<Vec<us
     let Some(beta) = solution else {
         return Ok(columns_where(&|k| accepted[k].abs() > LARGE));
     };
-    let at = sets.evaluate(sample, &[Query { submodel, beta, hessian: true }])?.remove(0);
+    let at = sets.evaluate(sample, &[Query::new(submodel, beta, true)])?.remove(0);
     let factor = Cholesky::new(&at.hessian);
     let mut step = at.gradient;
     factor.solve(&mut step);

@@ -95,7 +95,7 @@ impl<'a> Risks<'a> {
         let pass = AtRisk { risks: self.clone(), by_slot };
         let width = pass.width();
         let mut values = sample.run_in_memory(pass)?;
-        let stride = 2 * width + 1;
+        let stride = 2 * width + 2;
         for edge @ (node, parent) in self.sets.edges() {
             let (above, below) = values.split_at_mut(node * stride);
             let own = &mut below[..width];
@@ -122,15 +122,22 @@ pub struct Time<'a> {
     pub at_risk: &'a [f64],
     /// Over the events.
     pub tied: &'a [f64],
-    /// The number of events.
+    /// The events' total weight.
+    pub weight: f64,
+    /// Their number.
     pub events: f64,
 }
 
 impl RiskSums {
     /// Those of a time's node.
     pub fn at(&self, node: usize) -> Time<'_> {
-        let (at_risk, rest) = self.values[node * (2 * self.width + 1)..].split_at(self.width);
-        Time { at_risk, tied: &rest[..self.width], events: rest[self.width] }
+        let (at_risk, rest) = self.values[node * (2 * self.width + 2)..].split_at(self.width);
+        Time {
+            at_risk,
+            tied: &rest[..self.width],
+            weight: rest[self.width],
+            events: rest[self.width + 1],
+        }
     }
 }
 
@@ -138,6 +145,11 @@ impl Time<'_> {
     /// Efron's rule: for each tied event, the share of the events' risk that has left the set.
     pub fn shares(&self) -> impl Iterator<Item = f64> {
         (0..self.events.round() as usize).map(|k| k as f64 / self.events)
+    }
+
+    /// The weight of each of Efron's terms: as in R's `coxph`, the mean of the events'.
+    pub fn mean_weight(&self) -> f64 {
+        self.weight / self.events
     }
 
     /// One of the sums, once that share has left.
@@ -189,7 +201,7 @@ impl Pass for Peaks<'_> {
     }
 }
 
-/// For each node: the risk of the rows attached to it, the risk of its events, and their number.
+/// For each node: the risk of the rows attached to it, and the risk, weight and number of its events.
 struct AtRisk<'a> {
     risks: Risks<'a>,
     by_slot: bool,
@@ -209,7 +221,7 @@ impl Pass for AtRisk<'_> {
     }
 
     fn size(&self) -> usize {
-        self.risks.sets.nodes() * (2 * self.width() + 1)
+        self.risks.sets.nodes() * (2 * self.width() + 2)
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
@@ -218,7 +230,7 @@ impl Pass for AtRisk<'_> {
         self.risks.prepare(block, &mut scratch.eta);
         let width = self.width();
         let mut entries = Vec::new();
-        let stride = 2 * width + 1;
+        let stride = 2 * width + 2;
         let sets = self.risks.sets;
         for (row, span) in sets.at_risk(block) {
             if self.by_slot {
@@ -240,6 +252,7 @@ impl Pass for AtRisk<'_> {
                 let node = sets.node(span[1] - 1);
                 add(node, weight, &mut sums[node * stride + width..]);
                 sums[node * stride + 2 * width] += weight;
+                sums[node * stride + 2 * width + 1] += block.copies(block.weight, row);
             }
         }
     }

@@ -4,7 +4,7 @@ use super::RiskSets;
 use super::risks::Risks;
 use crate::data::{Block, Sample, Submodel};
 use crate::error::Result;
-use crate::kernels::{BLOCK, Columns, gram};
+use crate::kernels::{BLOCK, Columns, gram, multiply};
 use crate::linalg::{Matrix, add_scaled, add_sparse};
 use crate::memory;
 use crate::pass::residuals::Clusters;
@@ -34,10 +34,11 @@ impl<'a> Scores<'a> {
             let at = sums.at(sets.node(time));
             for share in at.shares() {
                 let total = at.remaining(share, 0);
+                let hazard = at.mean_weight() / total;
                 for slot in 0..width {
                     let mean = at.remaining(share, slot) / total;
-                    exposed[sets.node(time) * width + slot] += mean / total;
-                    spared[time * width + slot] += share * mean / total;
+                    exposed[sets.node(time) * width + slot] += mean * hazard;
+                    spared[time * width + slot] += share * mean * hazard;
                     means[time * width + slot] += mean / at.events;
                 }
             }
@@ -113,7 +114,9 @@ impl Pass for Meat<'_> {
         });
         let chosen = &Vec::from_iter(0..width);
         let scores = Columns { values: &values, stride: BLOCK, rows: block.rows, chosen };
-        gram(scores, block.weight, &mut scratch.spare, sums, width);
+        // Each copy's score has that copy's weight.
+        multiply(block.weight, block.copy_weight, &mut scratch.weights[0]);
+        gram(scores, &scratch.weights[0][..block.rows], &mut scratch.spare, sums, width);
         scratch.made = values;
     }
 }

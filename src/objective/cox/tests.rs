@@ -30,7 +30,7 @@ fn efron(sample: &Sample, beta: &[f64]) -> f64 {
 
 fn expand(cox: &Cox, sample: &Sample, beta: &[f64]) -> Evaluation {
     let submodel = &Submodel::full(sample);
-    cox.evaluate(sample, &[Query { submodel, beta, hessian: true }]).unwrap().remove(0)
+    cox.evaluate(sample, &[Query::new(submodel, beta, true)]).unwrap().remove(0)
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl Pass for Influence<'_> {
         });
         for (row, &Worst { size, form, leverage }) in worst[..block.filled].iter().enumerate() {
             if block.weight[row] > 0.0 && (!self.values.is_exact || leverage > NEARLY_ALONE) {
-                let size = size * block.weight[row] / block.trials[row];
+                let size = size * block.weight[row] / block.copy_weight[row];
                 let position = block.first + row;
                 let ranked = Ranked::new(position, size, form, scramble(position as u64));
                 let is_certain = leverage > HIGH_LEVERAGE || size * form * form > LARGEST_MISS;

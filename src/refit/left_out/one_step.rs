@@ -118,7 +118,7 @@ impl<'a> OneStep<'a> {
         for ((sum, eta), offset) in score.iter_mut().zip(eta.iter()).zip(block.offset) {
             *sum = eta + offset;
         }
-        self.family.differentiate(block.y, block.trials, score, curvature);
+        self.family.differentiate(block.y, block.copy_weight, score, curvature);
         crate::kernels::vectorised(|| {
             for row in 0..BLOCK {
                 eta[row] += one_step(form[row], score[row], curvature[row]);
@@ -132,7 +132,7 @@ impl<'a> OneStep<'a> {
             let own = Observation {
                 y: block.y[row],
                 offset: block.offset[row],
-                trials: block.trials[row],
+                copy_weight: block.copy_weight[row],
                 score: score[row],
                 curvature: curvature[row],
                 form: if form[row].is_finite() { form[row] } else { 0.0 },

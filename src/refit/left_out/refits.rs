@@ -52,12 +52,12 @@ fn start(
     let form = fit.factor().filter(|_| !is_separated).map_or(0.0, |factor| factor.solve(&mut step));
     let fitted = row.dot(&fit.beta);
     let terms = engine.regression().family().terms_of_row(fitted + row.offset, row.y);
-    let terms = terms.map(|term| term * row.trials);
+    let terms = terms.map(|term| term * row.copy_weight);
     let leverage = terms.curvature * form;
     let own = Observation {
         y: row.y,
         offset: row.offset,
-        trials: row.trials,
+        copy_weight: row.copy_weight,
         score: terms.score,
         curvature: terms.curvature,
         form,
@@ -80,7 +80,13 @@ fn start(
         *most -= terms.loss;
     }
     let entries = x.iter().copied().enumerate().filter(|entry| entry.1 != 0.0).collect();
-    problem.extra.push(ExtraRow { entries, y: row.y, offset: row.offset, weight: -row.trials });
+    problem.extra.push(ExtraRow {
+        entries,
+        y: row.y,
+        offset: row.offset,
+        weight: -row.copy_weight,
+        family: None,
+    });
     problem.evaluations = MOST_EVALUATIONS - MOST_STEPS;
 
     let is_alone = 1.0 - leverage < LEAST_REMAINDER;

@@ -69,13 +69,25 @@ pub struct Observation {
     /// Its offset.
     pub offset: f64,
     /// Its weight.
-    pub trials: f64,
+    pub copy_weight: f64,
     /// Its score, times that.
     pub score: f64,
     /// Its curvature, likewise.
     pub curvature: f64,
     /// `x' H^-1 x`, or zero if it is separated.
     pub form: f64,
+}
+
+impl Observation {
+    /// Its part in a total of responses.
+    fn events(&self) -> f64 {
+        self.copy_weight * self.y
+    }
+
+    /// Its part in a total of exposures.
+    fn exposure(&self) -> f64 {
+        self.copy_weight * self.offset.exp()
+    }
 }
 
 /// What leaving a row out does, as far as that is known without a refit.
@@ -100,6 +112,8 @@ impl SmallLevels {
         } else {
             vec![true; totals.levels.len()]
         };
+        let may_have_singletons =
+            sample.table.weights.is_some() || totals.levels.iter().any(|level| level.weight == 1.0);
         Ok(Self {
             fits_totals,
             event_size: sample.event_size,
@@ -107,8 +121,7 @@ impl SmallLevels {
             factors: totals.factors.clone(),
             levels: totals.levels.clone(),
             is_tied,
-            has_closed_forms: !totals.factors.is_empty()
-                && (fits_totals || totals.levels.iter().any(|level| level.weight == 1.0)),
+            has_closed_forms: !totals.factors.is_empty() && (fits_totals || may_have_singletons),
         })
     }
 
@@ -121,11 +134,11 @@ impl SmallLevels {
     /// Whether a row, whose level in each factor is given by `code`, needs more than one Newton
     /// step in a fit with all the factors.
     #[inline]
-    fn has_closed_form(&self, y: f64, code: impl Fn(usize) -> usize) -> bool {
-        let most_rows = if self.fits_totals { FEW_ROWS } else { 1.0 };
+    fn has_closed_form(&self, y: f64, copy_weight: f64, code: impl Fn(usize) -> usize) -> bool {
+        let most_weight = if self.fits_totals { FEW_ROWS.max(copy_weight) } else { copy_weight };
         let is_small = |slots: &FactorSlots| {
             let level = &self.levels[slots.start + code(slots.factor)];
-            level.weight <= most_rows || (self.fits_totals && level.response == 0.0)
+            level.weight <= most_weight || (self.fits_totals && level.response == 0.0)
         };
         (self.fits_totals && y > 0.0) || self.factors.iter().any(is_small)
     }
@@ -137,7 +150,9 @@ impl SmallLevels {
         }
         let has_closed_form = |&row: &usize| {
             block.weight[row] > 0.0
-                && self.has_closed_form(block.y[row], |factor| block.codes(factor)[row] as usize)
+                && self.has_closed_form(block.y[row], block.copy_weight[row], |factor| {
+                    block.codes(factor)[row] as usize
+                })
         };
         (0..block.filled).filter(has_closed_form).collect()
     }
@@ -176,14 +191,14 @@ impl SmallLevels {
 
     /// What leaving out a row multiplies the overall rate by.
     fn change_in_rate(&self, row: &Observation) -> f64 {
-        (1.0 - row.y / self.overall.response) / (1.0 - row.offset.exp() / self.overall.offset)
+        (1.0 - row.events() / self.overall.response) / (1.0 - row.exposure() / self.overall.offset)
     }
 
     /// The [`Self::change_without`] of any row, as the passes find it.
     pub fn change_of(&self, factors: &[Effects], row: &Row, own: &Observation) -> Change {
         let code = |factor: usize| row.codes[factor] as usize;
         self.change_without(
-            if self.has_closed_form(row.y, code) { factors } else { &[] },
+            if self.has_closed_form(row.y, row.copy_weight, code) { factors } else { &[] },
             code,
             own,
         )
@@ -208,7 +223,7 @@ impl SmallLevels {
 
         let mut alone = own
             .clone()
-            .filter(|&(_, slot)| self.levels[slot].weight * ALL <= row.trials)
+            .filter(|&(_, slot)| self.levels[slot].weight * ALL <= row.copy_weight)
             .peekable();
         let known = match alone.peek() {
             Some(_) => self.without_level(alone, row),
@@ -234,7 +249,8 @@ impl SmallLevels {
             if self.is_tied[slot] || code == 0 {
                 return None;
             }
-            let mut to_mean = -effects.centred[code] / (1.0 - row.trials / self.overall.weight);
+            let mut to_mean =
+                -effects.centred[code] / (1.0 - row.copy_weight / self.overall.weight);
             if effects.elasticity > 0.0 {
                 to_mean += effects.elasticity * self.change_in_rate(row).ln();
             }
@@ -256,15 +272,15 @@ impl SmallLevels {
         };
         let Sums { response: own, offset: exposure, .. } = self.levels[smallest];
         let mean = row.curvature;
-        let is_degenerate = row.y >= ALL * own;
+        let is_degenerate = row.events() >= ALL * own;
         // The level's fitted total, with the row and without it.
         let mut fitted = own;
-        let mut left = own - row.y;
+        let mut left = own - row.events();
         if is_degenerate {
             if self.is_tied[smallest] {
                 return None;
             }
-            let expected = self.expected(exposure - row.offset.exp()) * self.change_in_rate(row);
+            let expected = self.expected(exposure - row.exposure()) * self.change_in_rate(row);
             left = empty_level_total(expected, self.event_size);
         }
         if own == 0.0 {
@@ -285,7 +301,7 @@ impl SmallLevels {
         // The row is further from the mean of its level's other rows than from that of them all.
         let remaining_form = (row.form - own.recip()).max(0.0) / (1.0 - mean / own).powi(2);
         for slot in slots.filter(|&slot| slot != smallest) {
-            if row.y >= ALL * events(&slot) {
+            if row.events() >= ALL * events(&slot) {
                 return None;
             }
             // A level that contains the smallest adds no leverage, and so nothing here.

@@ -18,7 +18,7 @@ fn lowering_of(y: Vec<f64>) -> Lowering {
 
 fn linear_predictor(y: Vec<f64>) -> Vec<f64> {
     let engine = lowering_of(y).engine;
-    let fits = engine.fit_all(BOTH_TERMS, 1e-11, None, |_| 0.0).unwrap();
+    let fits = engine.fit_all(BOTH_TERMS, 1e-11, None, None, |_| 0.0).unwrap();
     engine.sample().linear_predictor(&fits.coefs).unwrap()
 }
 

@@ -16,7 +16,7 @@ from modelavg import _core
 from modelavg._types import Floats, Ints, Label, PerRow, Table
 from modelavg.data.blocks import Codes
 from modelavg.data.build import Recipe, UsedRows
-from modelavg.data.design import Design, Groups, LabelledColumn, Totals
+from modelavg.data.design import Design, Groups, LabelledColumn, Tally, Totals
 from modelavg.data.encoder import Encoder
 from modelavg.data.frames import Frame
 from modelavg.data.memory import MemoryDesign
@@ -47,6 +47,8 @@ class _Coding:
     recipe: Recipe
     encoder: Encoder
     labels: list[Label] | None
+    mean_weight: float | None
+
     placement: Placement | None = None
     """That of the first partition, once the ranges of the columns are known."""
 
@@ -63,13 +65,16 @@ class _Partition:
             rows.scope.whole = False
             place = coding.placement and replace(coding.placement, first_row=first)
             blocks = coding.encoder.encode(rows.scope)
-            self.design = rows.design(coding.encoder, blocks, coding.labels, place)
+            self.design = rows.design(
+                coding.encoder, blocks, coding.labels, place, coding.mean_weight
+            )
         response = self.design.response
         columns: list[NDArray[np.generic] | None] = [
             response.y,
             response.offset,
             response.frequency,
             response.trials,
+            response.weights,
         ]
         for block in blocks:
             if isinstance(block, Codes):
@@ -207,7 +212,7 @@ def _fold_labels(partition: _Partition, column: str) -> set[Label]:
 
 
 def _sum(parts: list[Totals]) -> Totals:
-    return Totals(sum(part.observations for part in parts), sum(part.weight for part in parts))
+    return Totals(*map(sum, zip(*parts, strict=True)))
 
 
 def _memory() -> float:
@@ -259,7 +264,7 @@ class PartitionedDesign(Design):
         survey = Survey.of(parts, recipe)
         kept = np.flatnonzero(survey.used)
         parts = [parts[k] for k in kept]
-        coding = _Coding(recipe, survey.encoder, survey.labels)
+        coding = _Coding(recipe, survey.encoder, survey.labels, survey.mean_weight)
         lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
         raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
         extent = Extent.merged([part.extent for part in described])
@@ -324,6 +329,14 @@ class PartitionedDesign(Design):
             )
             self.known_totals.append(_sum(found))
         return self.known_totals[0]
+
+    def tally(self) -> Tally:
+        def own(part: _Partition, frequency: Frequency | None) -> Tally:
+            design = part.design
+            return (design if frequency is None else design.with_frequency(frequency(part))).tally()
+
+        values, weights = zip(*self._each(own, self.frequency), strict=True)
+        return Tally.of(np.concatenate(values), np.concatenate(weights))
 
     def require_whole(self, what: Literal["y", "frequency"], remedy: str) -> None:
         if not (self.extent.is_whole if what == "y" else self.has_whole_frequencies):

@@ -21,7 +21,7 @@ from modelavg.data.build import Recipe, UsedRows, check_rows_left
 from modelavg.data.encoder import Encoder, value_of
 from modelavg.data.formula import Source
 from modelavg.data.frames import Frame
-from modelavg.data.response import outcomes
+from modelavg.data.response import TotalWeight, mean_weight, outcomes
 from modelavg.data.rows import scope_of
 from modelavg.data.syntax import calls_in
 from modelavg.data.transforms import TRANSFORMS, State
@@ -76,6 +76,7 @@ class _Look:
     missing: dict[str, int]
     exemplar: pd.DataFrame
     """Its first row, with a row for each level."""
+    weight: TotalWeight | None = None
 
 
 def _look(table: pd.DataFrame, recipe: Recipe) -> _Look:
@@ -91,7 +92,9 @@ def _look(table: pd.DataFrame, recipe: Recipe) -> _Look:
             firsts = np.full(len(value.labels), -1)
             firsts[value.codes[::-1]] = np.arange(len(value))[::-1]
             picked.update(firsts[firsts >= 0][: limits.LEVELS + 1].tolist())
-    return _Look(rows.origin.dropped, rows.origin.missing, _used(table, rows).iloc[sorted(picked)])
+    exemplar = _used(table, rows).iloc[sorted(picked)]
+    weight = rows.row_data.total_weight() if "weights" in recipe.row_options else None
+    return _Look(rows.origin.dropped, rows.origin.missing, exemplar, weight)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -169,6 +172,7 @@ class Survey:
     encoder: Encoder
     labels: list[Label] | None
     """The response's, if it is text."""
+    mean_weight: float | None
 
     @classmethod
     def of(cls, parts: Sequence[Delayed], recipe: Recipe) -> "Survey":
@@ -182,6 +186,7 @@ class Survey:
         scope = UsedRows.of(recipe, Frame(exemplar), _learn_states(parts, recipe, sum(used))).scope
         y = recipe.response(scope)
         encoder = recipe.learn(scope, sum(used))[0]
+        weights = [look.weight for look in looks if look.weight is not None]
         return cls(
             list(lengths),
             used,
@@ -190,4 +195,5 @@ class Survey:
             exemplar,
             encoder,
             outcomes(y) if isinstance(y, Labels) else None,
+            mean_weight(weights) if weights else None,
         )

@@ -18,6 +18,7 @@ from modelavg._types import Floats, Ints
 from modelavg.covariance import invert
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.schema import array_schema
+from modelavg.fitting.free_parameter import with_estimated_parameter
 from modelavg.fitting.full_model import FullModel
 from modelavg.fitting.regression import Regression
 from modelavg.likelihoods.base import Likelihood, RowLosses
@@ -40,12 +41,12 @@ def _draw_regression(
     response = design.response
     reader = replace(design.reader, schema=array_schema(x.shape[1]))
     own = MemoryDesign.of_blocks(reader, [x], response, design.origin)
-    full = FullModel(Regression.of(own, family), "Imputing")
+    full = FullModel(with_estimated_parameter(Regression.of(own, family)), "Imputing")
     scaling = full.engine.scaling
     standardised = scaling.standardise(np.column_stack([np.ones(len(x)), x]))
     dispersion = full.likelihood.draw_dispersion(full, rng)
     # Noise on the rows, not on the coefficients, makes a draw ignore how the columns are coded.
-    variances = full.core.row_information(monitor(), full.theta) * dispersion
+    variances = full.core.row_variances(monitor(), full.theta) * dispersion
     score = standardised.T @ (np.sqrt(variances) * rng.standard_normal(len(x)))
     theta = full.theta + full.inverse.times(score[None])[0]
     fitted = standardised @ full.theta + response.offsets()
@@ -97,12 +98,14 @@ def draws(
     rng = np.random.default_rng(seed)
     lacking = np.isnan(gaps)
     x = np.hstack([np.where(lacking, 0.0, gaps), others])
+    # The covariates' laws are those of the population, as the regression is.
+    copies = design.frequency
+    if family.given(design).is_sampled:
+        copies = copies * design.response.weights_or_ones()
     for done in itertools.count(1):
         slopes, eta, loss = _draw_regression(design, family, x, rng)
         for k, rows in enumerate(map(np.flatnonzero, lacking.T)):
-            mean, deviation = _draw_covariate_law(
-                x[:, k], np.delete(x, k, 1), design.frequency, rng
-            )
+            mean, deviation = _draw_covariate_law(x[:, k], np.delete(x, k, 1), copies, rng)
             rest = eta[rows] - slopes[k] * x[rows, k]
             log_density = partial(_log_density, loss, rows, rest, slopes[k], mean[rows], deviation)
             x[rows, k] = _draw_by_table(log_density, mean[rows], np.full(len(rows), deviation), rng)

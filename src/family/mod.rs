@@ -5,6 +5,7 @@
 
 mod binomial;
 mod cloglog;
+mod gamma;
 mod gaussian;
 mod poisson;
 mod probit;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use binomial::Binomial;
 pub use cloglog::{Cloglog, Loglog};
+pub use gamma::Gamma;
 pub use gaussian::Gaussian;
 pub use poisson::Poisson;
 pub use probit::Probit;
@@ -65,6 +67,7 @@ macro_rules! families {
 families! {
     "binomial" => Binomial,
     "cloglog" => Cloglog,
+    "gamma" => Gamma,
     "gaussian" => Gaussian,
     "loglog" => Loglog,
     "poisson" => Poisson,

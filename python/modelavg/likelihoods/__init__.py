@@ -10,11 +10,12 @@ from modelavg.errors import InputError, choice, listing
 from modelavg.likelihoods.base import Likelihood
 from modelavg.likelihoods.binomial import Binomial
 from modelavg.likelihoods.cox import Cox
+from modelavg.likelihoods.gamma import Gamma
 from modelavg.likelihoods.gaussian import Gaussian
 from modelavg.likelihoods.poisson import Poisson
 
 FAMILIES: dict[str, type[Likelihood]] = {
-    family.name: family for family in (Poisson, Gaussian, Binomial, Cox)
+    family.name: family for family in (Poisson, Gaussian, Binomial, Gamma, Cox)
 }
 
 

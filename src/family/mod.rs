@@ -9,6 +9,7 @@ mod gamma;
 mod gaussian;
 mod poisson;
 mod probit;
+mod tweedie;
 
 use std::ops::Deref;
 use std::sync::LazyLock;
@@ -22,6 +23,7 @@ pub use gamma::Gamma;
 pub use gaussian::Gaussian;
 pub use poisson::Poisson;
 pub use probit::Probit;
+pub use tweedie::Tweedie;
 
 use crate::kernels::{self, Fitting, Pack, RowLoss, Terms, Wide};
 
@@ -72,6 +74,7 @@ families! {
     "loglog" => Loglog,
     "poisson" => Poisson,
     "probit" => Probit,
+    "tweedie" => Tweedie::new,
 }
 
 /// Far beyond any fit, yet small enough that sums neither overflow nor go subnormal.

@@ -13,9 +13,10 @@ from modelavg.likelihoods.cox import Cox
 from modelavg.likelihoods.gamma import Gamma
 from modelavg.likelihoods.gaussian import Gaussian
 from modelavg.likelihoods.poisson import Poisson
+from modelavg.likelihoods.tweedie import Tweedie
 
 FAMILIES: dict[str, type[Likelihood]] = {
-    family.name: family for family in (Poisson, Gaussian, Binomial, Gamma, Cox)
+    family.name: family for family in (Poisson, Gaussian, Binomial, Gamma, Tweedie, Cox)
 }
 
 

@@ -7,6 +7,7 @@ mod binomial;
 mod cloglog;
 mod gamma;
 mod gaussian;
+mod negative_binomial;
 mod poisson;
 mod probit;
 mod tweedie;
@@ -21,6 +22,7 @@ pub use binomial::Binomial;
 pub use cloglog::{Cloglog, Loglog};
 pub use gamma::Gamma;
 pub use gaussian::Gaussian;
+pub use negative_binomial::NegativeBinomial;
 pub use poisson::Poisson;
 pub use probit::Probit;
 pub use tweedie::Tweedie;
@@ -72,6 +74,7 @@ families! {
     "gamma" => Gamma,
     "gaussian" => Gaussian,
     "loglog" => Loglog,
+    "negbin" => NegativeBinomial::new,
     "poisson" => Poisson,
     "probit" => Probit,
     "tweedie" => Tweedie::new,

@@ -12,11 +12,13 @@ from modelavg.likelihoods.binomial import Binomial
 from modelavg.likelihoods.cox import Cox
 from modelavg.likelihoods.gamma import Gamma
 from modelavg.likelihoods.gaussian import Gaussian
+from modelavg.likelihoods.negative_binomial import NegativeBinomial
 from modelavg.likelihoods.poisson import Poisson
 from modelavg.likelihoods.tweedie import Tweedie
 
 FAMILIES: dict[str, type[Likelihood]] = {
-    family.name: family for family in (Poisson, Gaussian, Binomial, Gamma, Tweedie, Cox)
+    family.name: family
+    for family in (Poisson, Gaussian, Binomial, NegativeBinomial, Gamma, Tweedie, Cox)
 }
 
 

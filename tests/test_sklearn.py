@@ -4,7 +4,15 @@ import modelavg
 import numpy as np
 import pytest
 from designs import table
-from modelavg.sklearn import BinomialAverager, GaussianAverager, MixingRegressor, PoissonAverager
+from modelavg.sklearn import (
+    BinomialAverager,
+    GammaAverager,
+    GaussianAverager,
+    MixingRegressor,
+    NegativeBinomialAverager,
+    PoissonAverager,
+    TweedieAverager,
+)
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.dummy import DummyRegressor
@@ -19,6 +27,9 @@ ESTIMATORS = {
     "poisson": PoissonAverager,
     "gaussian": GaussianAverager,
     "binomial": BinomialAverager,
+    "negbin": NegativeBinomialAverager,
+    "gamma": GammaAverager,
+    "tweedie": TweedieAverager,
 }
 
 
@@ -39,9 +50,9 @@ def test_estimators_are_the_librarys_fit_and_work_in_searches(family):
         atol=1e-6,
     )
     pipeline = make_pipeline(StandardScaler(), ESTIMATORS[family]())
-    search = GridSearchCV(pipeline, {f"{family}averager__method": ["auto", "sbic"]}, n_jobs=2).fit(
-        x, y
-    )
+    search = GridSearchCV(
+        pipeline, {f"{pipeline.steps[1][0]}__method": ["auto", "sbic"]}, n_jobs=2
+    ).fit(x, y)
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(
         cross_val_score(pipeline, x, y).mean()
     )
@@ -118,3 +129,32 @@ def test_nearly_equal_weights_give_nearly_the_unweighted_fit():
         BinomialAverager().fit(x, y).coef_,
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize("family", ESTIMATORS)
+@pytest.mark.parametrize("least", [0, 2000])
+def test_a_slight_change_in_whole_sample_weights_changes_little(family, least):
+    data = table(family, 300)
+    x, weights = data[["a", "b", "e"]], least + np.arange(300) % 4
+    whole, nudged = (
+        ESTIMATORS[family]().fit(x, data["y"], own).result_.conf_int()
+        for own in (weights, weights + 0.003)
+    )
+    assert_allclose(nudged["se"], whole["se"], rtol=0.05)
+    assert ((nudged["coef"] - whole["coef"]).abs() < whole["se"] / 4).all()
+
+
+def test_sample_weights_that_add_up_to_one_are_not_one_observation():
+    data = table("gamma", 300)
+    x = data[["a", "b"]]
+    found = GammaAverager().fit(x, data["y"], np.full(300, 1 / 300))
+    assert_allclose(found.coef_, GammaAverager().fit(x, data["y"]).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_the_predicted_class_is_the_likelier_under_any_link(link):
+    data = table("binomial", 300)
+    x = data[["a", "b"]]
+    found = BinomialAverager(link=link).fit(x, data["y"])
+    assert found.result_.link == link
+    assert (found.predict(x) == found.predict_proba(x).argmax(axis=1)).all()

@@ -1,7 +1,8 @@
 """Model averaging for each GLM family, as an estimator."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from modelavg._types import Floats, PerRow, Table
-from modelavg.api import fit_arrays
 from modelavg.candidates.sets import Rule
 from modelavg.data.frames import per_row
 from modelavg.data.response import check_size
 from modelavg.data.values import as_numbers
 from modelavg.errors import InputError, unknown
+from modelavg.progress import Job
+from modelavg.request import Request
+from modelavg.result import AveragedFit
 from modelavg.weights.registry import users_of
 
 Features: TypeAlias = str | Iterable[str | int]
@@ -51,8 +54,11 @@ def _distinct(keys: Floats, weights: Floats | None, *values: Floats) -> list[Flo
     return [distinct, *totals]
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class _Averager(BaseEstimator):
     """The parameters are those of `modelavg.fit`. Terms are named by feature name or position.
+
+    A sample weight is a frequency, and may be fractional. For relative weights use `modelavg.fit`.
 
     Attributes:
         coef_: The averaged slopes.
@@ -61,28 +67,16 @@ class _Averager(BaseEstimator):
         result_: The `AveragedFit`, whose terms are named `x0`, `x1` and so on.
     """
 
-    _family: str
+    _family: ClassVar[str]
 
-    def __init__(
-        self,
-        *,
-        method: str = "auto",
-        candidates: str | Rule | Iterable[Features] = "auto",
-        keep: Features | None = None,
-        refit: str = "auto",
-        dispersion: float | str = "auto",
-        method_options: Mapping[str, object] | None = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.method = method
-        self.candidates = candidates
-        self.keep = keep
-        self.refit = refit
-        self.dispersion = dispersion
-        self.method_options = method_options
-        self.seed = seed
-        self.threads = threads
+    method: str = "auto"
+    candidates: str | Rule | Iterable[Features] = "auto"
+    keep: Features | None = None
+    refit: str = "auto"
+    dispersion: float | str = "auto"
+    method_options: Mapping[str, object] | None = None
+    seed: int = 0
+    threads: int | None = None
 
     def _terms(self, names: Features) -> list[str]:
         known = list(getattr(self, "feature_names_in_", ()))
@@ -122,7 +116,10 @@ class _Averager(BaseEstimator):
             options["candidates"] = [self._terms(model) for model in self.candidates]
         options["keep"] = None if self.keep is None else self._terms(self.keep)
         options["method"] = self._method(X, row_data.get("frequency"))
-        self.result_ = fit_arrays(X, y, family=self._family, progress=False, **options, **row_data)
+        request = Request.read({"family": self._family, "progress": False, **options, **row_data})
+        request = replace(request, allows_fractions=True)
+        with Job(self.threads, False):
+            self.result_ = AveragedFit.of(request.array_study(X, y, None))
         coefficients = self.result_.coef.to_numpy()
         self.intercept_ = float(coefficients[0])
         self.coef_ = coefficients[1:].copy()
@@ -131,9 +128,10 @@ class _Averager(BaseEstimator):
 
     def _fit_weighted(self, X: Floats, y: Floats, sample_weight: PerRow) -> Self:
         weights = _weights(sample_weight, len(X))
-        fractional = weights is not None and bool((weights % 1).any())
-        if fractional and weights is not None:
-            weights = weights / weights[weights > 0].mean()
+        if weights is not None:
+            # Weights that are mostly under one are shares, not frequencies. They are raised until
+            # the observations are Kish's effective number. Whole weights never are.
+            weights = weights / min(1.0, np.average(weights, weights=weights))
         if self._draws_folds(X):
             rows, weights = _distinct(np.column_stack([X, y]), weights)
             X = rows[:, :-1]
@@ -149,7 +147,34 @@ class _Averager(BaseEstimator):
         return self.result_.predict(rows, rate=True)
 
 
-class PoissonAverager(RegressorMixin, _Averager):
+class _PositiveAverager(RegressorMixin, _Averager):
+    """For a response that cannot be negative."""
+
+    def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
+        """Fit the average."""
+        X, y = self._read(X, y, y_numeric=True)
+        return self._fit_weighted(X, np.asarray(y, dtype=np.float64), sample_weight)
+
+    def predict(self, X: Table) -> Floats:
+        """The mean."""
+        return self._mean(X)
+
+    def _power(self) -> float:
+        """That of the Tweedie deviance by which it is scored."""
+        return 1.0
+
+    def score(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> float:
+        """The share of the deviance that is explained."""
+        mean = self.predict(X)
+        return float(d2_tweedie_score(y, mean, sample_weight=sample_weight, power=self._power()))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class PoissonAverager(_PositiveAverager):
     """Poisson regression by model averaging.
 
     As in `PoissonRegressor`, `y` may be a rate, with its exposure as `sample_weight`. Where their
@@ -180,21 +205,12 @@ class PoissonAverager(RegressorMixin, _Averager):
         """The mean per unit of exposure."""
         return self._mean(X)
 
-    def score(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> float:
-        """The share of the Poisson deviance that is explained."""
-        return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
-
 
 class GaussianAverager(RegressorMixin, _Averager):
     """Linear regression by model averaging. Its `score`, R squared, is the explained deviance.
 
-    Whole sample weights are frequencies. Others are scaled to a mean of one, and `method="auto"`
-    then means Mallows averaging, since no copy of a row can be left out.
+    Under fractional sample weights `method="auto"` means Mallows averaging, since no copy of a row
+    can be left out.
     """
 
     _family = "gaussian"
@@ -215,13 +231,46 @@ class GaussianAverager(RegressorMixin, _Averager):
         return self._mean(X)
 
 
-class BinomialAverager(ClassifierMixin, _Averager):
-    """Logistic regression of two classes by model averaging.
+@dataclass(kw_only=True, repr=False, eq=False)
+class NegativeBinomialAverager(_PositiveAverager):
+    """Negative binomial regression by model averaging. `theta` is estimated unless it is given.
 
-    Whole sample weights are frequencies, and others are scaled to a mean of one.
+    It is scored by the Poisson deviance, so that fits with different thetas can be compared.
     """
 
+    _family = "negbin"
+
+    theta: float | None = None
+
+
+class GammaAverager(_PositiveAverager):
+    """Gamma regression by model averaging."""
+
+    _family = "gamma"
+
+    def _power(self) -> float:
+        return 2.0
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TweedieAverager(_PositiveAverager):
+    """Tweedie regression by model averaging, with a `power` between 1 and 2."""
+
+    _family = "tweedie"
+
+    power: float = 1.5
+
+    def _power(self) -> float:
+        return self.power
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BinomialAverager(ClassifierMixin, _Averager):
+    """Regression of two classes by model averaging, under the logit, probit or cloglog `link`."""
+
     _family = "binomial"
+
+    link: str = "logit"
 
     def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
         """Fit the probability of `classes_[1]`."""
@@ -240,8 +289,9 @@ class BinomialAverager(ClassifierMixin, _Averager):
         return self._fit_weighted(X, success.astype(np.float64), weights)
 
     def decision_function(self, X: Table) -> Floats:
-        """The log odds of `classes_[1]`."""
-        return self._rows(X) @ self.coef_ + self.intercept_
+        """The link of the probability of `classes_[1]`, less that of one half."""
+        at_half = np.log(np.log(2)) if self.link == "cloglog" else 0.0
+        return self._rows(X) @ self.coef_ + self.intercept_ - at_half
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class."""

@@ -48,6 +48,9 @@ def table(family="poisson", rows=120, seed=0):
         "poisson": lambda: rng.poisson(np.exp(eta) * data["e"]),
         "gaussian": lambda: eta + rng.normal(size=rows),
         "binomial": lambda: 1 * (rng.logistic(size=rows) < 2 * eta - 0.5),
+        "negbin": lambda: rng.poisson(np.exp(eta) * data["e"] * rng.gamma(2, 0.5, rows)),
+        "gamma": lambda: rng.gamma(2, np.exp(eta) / 2),
+        "tweedie": lambda: rng.gamma(rng.poisson(np.exp(eta / 2)), np.exp(eta / 2)),
     }
     if family == "cox":
         time, end = rng.exponential(np.exp(-eta)), rng.exponential(2, rows)
@@ -71,6 +74,7 @@ _PACKAGES = {
     "RecreationDemand": "AER",
     "NMES1988": "AER",
     "lung": "survival",
+    "mtcars": "datasets",
 }
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from designs import methods_of, suited
+from modelavg.likelihoods.sampled import Sampled
+from modelavg.weights.registry import suited_to
 from scipy.optimize import linprog
 
 KINDS = ["normal", "constant", "copy", "near copy", "outlier", "rare", "factor", "sorted"]
@@ -18,7 +20,16 @@ FAMILIES = {
     "binary": "binomial",
     "trials": "binomial",
     "times": "cox",
+    "overdispersed": "negbin",
+    "costs": "gamma",
+    "exact costs": "gamma",
+    "premiums": "tweedie",
+    "shares": "binomial",
 }
+FURTHER_RESPONSES = ["overdispersed", "overdispersed", "premiums", *FAMILIES]
+"""From `FURTHER` on, seeds draw from these, and also draw links, powers and weights."""
+FURTHER = 1_000_000
+WHOLE = ("counts", "overdispersed", "binary", "trials", "times")
 
 
 @dataclass
@@ -37,6 +48,12 @@ class Case:
     @property
     def observations(self):
         return self.table["trials"].sum() if "trials" in self.table else len(self.table)
+
+    @property
+    def weights(self):
+        """Each row's trials times its weight."""
+        weights = np.asarray(self.table.get("w", np.ones(len(self.table))))
+        return np.asarray(self.table.get("trials", 1)) * weights / weights.mean()
 
     @property
     def x(self):
@@ -92,7 +109,14 @@ def _response(rng, kind, eta):
     chance = 1 / (1 + np.exp(rng.choice([0, 2]) - rng.choice([1, 20]) * eta - noise))
     trials = rng.integers(1, rng.choice([3, 1000]), rows)
     times = rng.exponential(np.exp(-2 * eta)).round(rng.choice([0, 6])) + 1
+    further = np.random.default_rng(counts.sum())
+    costs = further.gamma(further.choice([0.2, 2, 1e4]), np.exp(eta + noise)) + 1e-12
     return {
+        "overdispersed": ({"y": counts, "e": exposure}, {"exposure": "e"}),
+        "costs": ({"y": units * costs}, {}),
+        "exact costs": ({"y": units * np.exp(eta + 10.0 ** -further.integers(5, 20) * noise)}, {}),
+        "premiums": ({"y": units * counts * costs, "e": exposure}, {"exposure": "e"}),
+        "shares": ({"y": further.binomial(trials, chance) / trials}, {}),
         "counts": ({"y": counts, "e": exposure}, {"exposure": "e"}),
         "amounts": ({"y": units * rng.gamma(counts, 1 / max(counts.mean(), 1))}, {}),
         "gaussian": ({"y": units * counts}, {}),
@@ -109,13 +133,25 @@ def case(seed):
         [1, 2, 3, 4, 6, 9, 17, 40, 90], p=np.array([1, 1, 2, 3, 6, 8, 9, 10, 10]) / 50
     )
     columns, eta = _covariates(rng, rows)
-    kind = rng.choice(RESPONSES)
+    kind = rng.choice(RESPONSES if seed < FURTHER else FURTHER_RESPONSES)
     response, options = _response(rng, kind, eta)
     table, family = pd.DataFrame(columns | response), FAMILIES[kind]
     if rng.random() < 0.3:
         table = table.iloc[rng.integers(rows, size=rows)]
     methods = [name for name in methods_of(family) if name != "kl"]
-    method = rng.choice(["auto", "kl" if kind == "counts" else "auto", *rng.choice(methods, 2)])
+    if seed >= FURTHER:
+        options |= {
+            "binomial": {"link": str(rng.choice(["logit", "probit", "cloglog"]))},
+            "tweedie": {"power": rng.choice([1.01, 1.5, 1.5, 1.99])},
+        }.get(family, {})
+    is_weighted = seed >= FURTHER and rng.random() < 0.5
+    if is_weighted:
+        table = table.assign(w=1e3 * rng.lognormal(0, rng.choice([0.3, 2]), rows))
+        options["weights"] = "w"
+        if kind in WHOLE or not (table["y"] % 1).any():
+            methods = [name for name in methods if name in suited_to(Sampled)]
+    takes_kl = kind == "counts" and not is_weighted
+    method = rng.choice(["auto", "kl" if takes_kl else "auto", *rng.choice(methods, 2)])
     options |= suited(
         str(method), refit=str(rng.choice(["auto", "all"])), focus=lambda coef: coef.iloc[:1].sum()
     )
@@ -124,15 +160,14 @@ def case(seed):
 
 def _has_no_variation(case):
     y, family = case.y, case.options["family"]
-    return np.ptp(y) == 0 and (
-        family == "gaussian" or y[0] == 0 or (family == "binomial" and y[0] == 1)
-    )
+    has_dispersion = family in ("gaussian", "gamma") or (family == "binomial" and y[0] % 1 > 0)
+    return np.ptp(y) == 0 and (has_dispersion or y[0] == 0 or (family == "binomial" and y[0] == 1))
 
 
 def _has_one_informative_row(case):
     """Without one row, the response does not vary."""
     y, family = case.y, case.options["family"]
-    return family != "gaussian" and (
+    return family not in ("gaussian", "gamma") and (
         (y > 0).sum() < 2 or (family == "binomial" and (y < 1).sum() < 2)
     )
 
@@ -144,6 +179,9 @@ def _is_saturated(case):
 
 def _is_too_small_for_aicc(case):
     family = case.options["family"]
+    if "w" in case.table and family not in ("gaussian", "gamma", "tweedie"):
+        # Under sampling weights a size is a trace, which grows with the overdispersion.
+        return True
     # Beside the intercept there may be a variance or a dispersion.
     return (case.y.sum() <= 1) if family == "cox" else len(case.y) <= 3
 

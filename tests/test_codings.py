@@ -14,6 +14,7 @@ import pytest
 from designs import methods_of, suited, table
 from modelavg.cli import main
 from modelavg.likelihoods.gaussian import Corrected
+from modelavg.likelihoods.sampled import Sampled
 from modelavg.weights.registry import suited_to
 from numpy.testing import assert_allclose
 
@@ -32,12 +33,26 @@ KINDS = {
     "trials": ("binomial", {"trials": "n"}),
     "times": ("cox", {"event": "event"}),
     "strata": ("cox", {"event": "event", "strata": "fold"}),
+    "overdispersed": ("negbin", {"exposure": "e"}),
+    "separated overdispersed": ("negbin", {}),
+    "imputed overdispersed": ("negbin", {}),
+    "costs": ("gamma", {"weights": "w"}),
+    "imputed costs": ("gamma", {}),
+    "separated premiums": ("tweedie", {"weights": "w", "power": 1.7}),
+    "probit": ("binomial", {"link": "probit"}),
+    "separated cloglog": ("binomial", {"link": "cloglog"}),
+    "shares": ("binomial", {"weights": "w"}),
+    "weighted gaussian": ("gaussian", {"weights": "w"}),
+    "sampled separated counts": ("poisson", {"weights": "w"}),
+    "sampled imputed binary": ("binomial", {"weights": "w"}),
+    "sampled times": ("cox", {"event": "event", "weights": "w"}),
 }
 
 
 def methods(kind):
     names = methods_of(KINDS[kind][0])
     names = [name for name in names if name != "kl" or "amounts" not in kind]
+    names = [name for name in names if "sampled" not in kind or name in suited_to(Sampled)]
     return [
         "auto",
         *(name for name in names if kind != "mismeasured" or name in suited_to(Corrected)),
@@ -53,6 +68,11 @@ def cases(*words, without="nothing"):
 def data_for(kind):
     data, rng = table(KINDS[kind][0], 150, seed=3), np.random.default_rng(0)
     data = data.assign(fold=np.arange(150) % 3, n=20, h=np.resize(list("stuvw"), 150))
+    data["w"] = np.random.default_rng(1).lognormal(0, 0.7, 150)
+    if kind == "shares":
+        data["y"] = rng.beta(1 + 2 * data["y"], 2)
+    if kind == "separated cloglog":
+        data["y"] |= data["h"] == "v"
     if kind == "trials":
         data["y"] = rng.binomial(20, 0.3 + 0.3 * data["y"])
     if "separated" in kind:
@@ -96,11 +116,16 @@ def test_units_of_the_columns(kind, method):
     assert_alike(kind, method, changed.assign(e=1e3 * data["e"]), units_of_a=1e6)
 
 
-@cases("amounts", "gaussian", "smooth", "mismeasured")
+@cases("amounts", "gaussian", "smooth", "mismeasured", "costs", "premiums")
 @pytest.mark.parametrize("units", [1e-8, 1e8])
 def test_units_of_a_fractional_response(kind, method, units):
     data = data_for(kind)
     assert_alike(kind, method, data.assign(y=units * data["y"]), units)
+
+
+@cases("sampled", "weighted", "shares", "premiums")
+def test_units_of_the_weights(kind, method):
+    assert_alike(kind, method, data_for(kind).assign(w=lambda d: d["w"] * 3e7))
 
 
 @cases("times", "strata")
@@ -141,7 +166,14 @@ def test_frame_library(kind, method):
         assert fit(kind, method, data, table=convert(data)).conf_int().equals(expected)
 
 
-@pytest.mark.parametrize("kind", ["counts", "separated amounts", "gaussian", "binary", "trials"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("counts", "separated amounts", "gaussian", "binary", "trials", "overdispersed", "costs"),
+        *("separated premiums", "probit", "separated cloglog", "shares", "weighted gaussian"),
+        "sampled separated counts",
+    ],
+)
 def test_dask(kind):
     data = data_for(kind)
     assert_alike(kind, "auto", data, table=dd.from_pandas(data, npartitions=3))

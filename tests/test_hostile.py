@@ -12,6 +12,7 @@ import modelavg
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtri
 
 EXAMPLES = int(os.environ.get("HOSTILE_EXAMPLES", "1000"))
 BATCH = 100
@@ -27,13 +28,34 @@ def assert_kl_optimum(case, fit):
     assert fit.weights[used] @ prices[used] - prices.min() < 1e-5 + rounding
 
 
+def scores(case, fit):
+    """Each row's score, with the size of its terms."""
+    y, mean = case.y, fit.predict(case.table).to_numpy()
+    if fit.family == "tweedie":
+        # Near a power of two, a mean that has rounded to zero still has a score.
+        eta = case.x @ fit.coef.to_numpy() + np.log(case.table["e"].to_numpy())
+        expected = case.weights * np.exp((2 - fit.power) * eta)
+        observed = case.weights * y * np.exp((1 - fit.power) * np.where(y > 0, eta, 0))
+        return observed - expected, observed + expected
+    with np.errstate(all="ignore"):
+        if fit.link == "probit":
+            factor = np.exp(-(ndtri(mean) ** 2) / 2) / mean / (1 - mean)
+        elif fit.link == "cloglog":
+            factor = -np.log1p(-mean) / mean
+        elif fit.family == "negbin":
+            factor = 1 / (1 + mean / fit.theta)
+        else:
+            factor = 1 / mean if fit.family == "gamma" else 1.0
+    # Where a mean has rounded to its bound, the row has no score.
+    factor = case.weights * np.where(np.isfinite(factor), factor, 0)
+    return factor * (y - mean), factor * (np.abs(y) + np.abs(mean))
+
+
 def assert_scores_vanish(case, fit, columns):
     """The score equations of some columns, to within the rounding of the linear predictor."""
-    trials = np.asarray(case.table.get("trials", 1))
-    x, y, mean = case.scaled[:, columns], case.y, fit.predict(case.table).to_numpy()
+    own, sizes = scores(case, fit)
     rounding = 1e-12 * (np.abs(case.x) @ np.abs(fit.coef.to_numpy())).max()
-    size = np.sum(trials * (np.abs(y) + np.abs(mean)))
-    assert np.abs(trials * (y - mean) @ x).max() <= (1e-6 + rounding) * size
+    assert np.abs(own @ case.scaled[:, columns]).max() <= (1e-6 + rounding) * sizes.sum()
 
 
 def check(case):
@@ -55,6 +77,9 @@ def check(case):
     method = case.options["method"]
     if method == "kl":
         assert_kl_optimum(case, fit)
+    elif method == "auto" and fit.family == "tweedie":
+        ratio = case.weights @ fit.predict(case.table) / (case.weights @ case.y)
+        assert ratio == pytest.approx(1, rel=1e-6) or not 0.5 < ratio < 2
     elif method == "auto" and fit.family != "cox":
         assert_scores_vanish(case, fit, slice(1))
     elif method == "full" and fit.family != "cox" and not len(fit.separated):
@@ -63,9 +88,10 @@ def check(case):
 
 
 @pytest.mark.parametrize("first", range(0, EXAMPLES, BATCH))
-def test_hostile_tables(first):
+@pytest.mark.parametrize("start", [0, hostile.FURTHER])
+def test_hostile_tables(start, first):
     fitted = 0
-    for seed in range(first, first + BATCH):
+    for seed in range(start + first, start + first + BATCH):
         try:
             fitted += check(hostile.case(seed))
         except Exception as error:

@@ -1,5 +1,6 @@
 """Checks on data that no Python package ships; see ../reference/README.md."""
 
+import json
 import os
 from pathlib import Path
 
@@ -45,3 +46,33 @@ def test_the_default_predicts_the_claims_that_an_insurer_had():
     formula = "antskad ~ agarald + kon + C(zon) + C(mcklass) + fordald + C(bonuskl)"
     found = modelavg.fit(formula, data, exposure="duration")
     assert found.predict(data).sum() == pytest.approx(693)
+
+
+def values(name):
+    return json.loads((FOLDER / "values" / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "name", ["cloglog_birthwt", "probit_birthwt", "gamma_dataCar", "negbin_Salamanders"]
+)
+def test_families_match_mumin(name):
+    r = values(f"family_{name}")
+    data = pd.read_csv(FOLDER / "data" / r["data"])
+    data = data.query(r["rows"]) if "rows" in r else data
+    found = modelavg.fit(r["formula"], data, family=r["family"], link=r.get("link"), method="saicc")
+    for ours, theirs in ((found.coef, r["coef"]), (found.inclusion, r["inclusion"])):
+        np.testing.assert_allclose(ours[list(theirs)], list(theirs.values()), rtol=0, atol=1e-5)
+    if "full_model_theta" in r:
+        assert found.theta == pytest.approx(r["full_model_theta"], rel=1e-5)
+
+
+def test_sampling_weights_match_svyglm():
+    r = values("weights_binomial_apistrat")
+    data = pd.read_csv(FOLDER / "data" / r["data"])
+    options = {"family": "binomial", "weights": r["weights"]}
+    found = modelavg.fit(r["formula"], data, method="full", **options).conf_int()
+    np.testing.assert_allclose(found["coef"][list(r["coef"])], list(r["coef"].values()), atol=1e-5)
+    np.testing.assert_allclose(found["se"][list(r["se"])], list(r["se"].values()), rtol=0.01)
+    # The file's note gives the whole trace.
+    sizes = modelavg.fit(r["formula"], data, method="aic", **options).penalties / 2
+    assert sizes.max() == pytest.approx(5.23, rel=0.01)

@@ -50,6 +50,37 @@ def clustered_tied_times(rng, x, mean, options):
     return time.clip(1, 3)
 
 
+def informative_sample(respond):
+    """Rows are kept with a chance that depends on their response, and weighted by its inverse."""
+
+    def sample(rng, x, mean, options):
+        y = respond(rng, x, mean, options)
+        chance = np.where(y > np.median(mean), 0.9, 0.3) * np.where(x[:, 1] > 0, 1, 0.5)
+        options["weights"] = (rng.random(len(y)) < chance) / chance
+        return y
+
+    return sample
+
+
+def binary(rng, x, mean, options):
+    return rng.random(len(mean)) < mean
+
+
+def costs(rng, x, mean, options):
+    return mean * rng.lognormal(-0.5, 1, len(mean))
+
+
+def premiums(rng, x, mean, options):
+    """Five policies in six have no claim."""
+    return rng.gamma(rng.poisson(0.15 * np.sqrt(mean)), np.sqrt(mean) / 0.15)
+
+
+def times(rng, x, mean, options):
+    time = rng.exponential(1 / mean)
+    options["event"] = time < 1
+    return time.clip(0, 1)
+
+
 SETTINGS = {
     "Poisson, small and zero effects": (counts, {}),
     "negative binomial": (negative_binomial, {}),
@@ -70,6 +101,21 @@ SETTINGS = {
     "Cox, 100 clusters, heavy ties": (
         clustered_tied_times,
         {"family": "cox", "cluster": np.arange(800) % 100},
+    ),
+    "`negbin`": (negative_binomial, {"family": "negbin"}),
+    "`gamma`": (lambda rng, x, mean, _: rng.gamma(0.7, mean / 0.7), {"family": "gamma"}),
+    "`gamma`, log-normal costs": (costs, {"family": "gamma"}),
+    "`tweedie`": (premiums, {"family": "tweedie"}),
+    "probit": (binary, {"family": "binomial", "link": "probit"}),
+    "cloglog": (binary, {"family": "binomial", "link": "cloglog", "intercept": -1.0}),
+    "shares": (lambda rng, x, mean, _: rng.beta(3 * mean, 3 - 3 * mean), {"family": "binomial"}),
+    "informative weights, Poisson": (informative_sample(counts), {}),
+    "informative weights, binomial": (informative_sample(binary), {"family": "binomial"}),
+    "informative weights, `negbin`": (informative_sample(negative_binomial), {"family": "negbin"}),
+    "informative weights, Cox": (informative_sample(times), {"family": "cox"}),
+    "informative weights, Gaussian": (
+        informative_sample(lambda rng, x, mean, _: rng.normal(mean)),
+        {"family": "gaussian"},
     ),
     "equal weights": (counts, {"method": "equal"}),
     "at most one term": (counts, {"candidates": Subsets(max_terms=1)}),
@@ -109,11 +155,16 @@ def run(task):
             np.append(truth, effects[1:]),
         )
         new, new_row = np.append(new, [[2]], axis=1), np.append(new_row, [0, 1, 0])
-    mean = FAMILIES[options.get("family", "poisson")].link.mean
+    mean = (
+        FAMILIES[options.get("family", "poisson")]
+        .saved({"link": options["link"]} if "link" in options else {})
+        .link.mean
+    )
     y = respond(rng, x, mean(eta), options) * (units := UNITS.get(name, 1))
     truth[0] += np.log(units)
     if options.get("family") == "cox":
-        truth, new_row = limit_of_cox(name), new[0] - x.mean(axis=0)
+        truth = limit_of_cox(name) if "cluster" in options else SLOPES
+        new_row = new[0] - np.average(x, axis=0, weights=options.get("weights"))
     cluster = options.pop("cluster", None)
     fit = modelavg.fit_arrays(x, y, threads=1, **options)
 
@@ -125,8 +176,9 @@ def run(task):
         "default, a mean": covers(
             fit.predict(new, interval=0.95, cluster=cluster), mean(new_row @ truth)
         ),
-        "Buckland": covers(fit.conf_int(method="buckland"), truth),
     }
+    if "weights" not in options:
+        found["Buckland"] = covers(fit.conf_int(method="buckland"), truth)
     with warnings.catch_warnings(action="ignore"):
         return found | (
             {"bootstrap": covers(fit.bootstrap(RESAMPLES, number, cluster).conf_int(), truth)}
@@ -151,7 +203,8 @@ def main(runs=2000, bootstrap_runs=100):
                 100 * np.mean([found[c] for found in results if c in found] or [[np.nan]], axis=0)
                 for c in columns
             ]
-            row(name, *(f"{s.min():.1f}" + f" to {s.max():.1f}" * (len(s) > 1) for s in shares))
+            cells = [f"{s.min():.1f}" + f" to {s.max():.1f}" * (len(s) > 1) for s in shares]
+            row(name, *(cell.replace("nan", "") for cell in cells))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ nav:
   - Worked examples: examples.md
   - Using it:
       - Data and formulas: data.md
+      - Families, links and weights: families.md
       - Choosing a method: methods.md
       - Intervals and reports: intervals.md
       - Saving: saving.md

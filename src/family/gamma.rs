@@ -23,14 +23,6 @@ impl RowLoss for Gamma {
 }
 
 impl Distribution for Gamma {
-    fn link(&self, mean: f64) -> f64 {
-        mean.ln()
-    }
-
-    fn mean(&self, eta: f64) -> f64 {
-        eta.clamp(-ETA_LIMIT, ETA_LIMIT).exp()
-    }
-
     fn bounds(&self) -> Bounds {
         Bounds::default()
     }

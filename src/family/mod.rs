@@ -120,11 +120,15 @@ pub struct Constants {
 
 /// What the core needs of a family beside its loss.
 pub trait Distribution: Vectorised {
-    /// The linear predictor that gives a mean.
-    fn link(&self, mean: f64) -> f64;
+    /// The linear predictor that gives a mean. Most families have the log link.
+    fn link(&self, mean: f64) -> f64 {
+        mean.ln()
+    }
 
     /// The mean at a linear predictor.
-    fn mean(&self, eta: f64) -> f64;
+    fn mean(&self, eta: f64) -> f64 {
+        eta.clamp(-ETA_LIMIT, ETA_LIMIT).exp()
+    }
 
     /// See [`Bounds`].
     fn bounds(&self) -> Bounds;

@@ -66,14 +66,6 @@ fn log_gamma_ratio(x: f64, step: f64) -> f64 {
 }
 
 impl Distribution for NegativeBinomial {
-    fn link(&self, mean: f64) -> f64 {
-        mean.ln()
-    }
-
-    fn mean(&self, eta: f64) -> f64 {
-        eta.clamp(-ETA_LIMIT, ETA_LIMIT).exp()
-    }
-
     fn bounds(&self) -> Bounds {
         Bounds { lower: Some(0.0), upper: None }
     }

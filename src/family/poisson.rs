@@ -21,14 +21,6 @@ impl RowLoss for Poisson {
 }
 
 impl Distribution for Poisson {
-    fn link(&self, mean: f64) -> f64 {
-        mean.ln()
-    }
-
-    fn mean(&self, eta: f64) -> f64 {
-        eta.clamp(-ETA_LIMIT, ETA_LIMIT).exp()
-    }
-
     fn bounds(&self) -> Bounds {
         Bounds { lower: Some(0.0), upper: None }
     }

@@ -44,14 +44,6 @@ impl RowLoss for Tweedie {
 }
 
 impl Distribution for Tweedie {
-    fn link(&self, mean: f64) -> f64 {
-        mean.ln()
-    }
-
-    fn mean(&self, eta: f64) -> f64 {
-        eta.clamp(-ETA_LIMIT, ETA_LIMIT).exp()
-    }
-
     fn bounds(&self) -> Bounds {
         Bounds { lower: Some(0.0), upper: None }
     }

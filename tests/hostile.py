@@ -179,9 +179,6 @@ def _is_saturated(case):
 
 def _is_too_small_for_aicc(case):
     family = case.options["family"]
-    if "w" in case.table and family not in ("gaussian", "gamma", "tweedie"):
-        # Under sampling weights a size is a trace, which grows with the overdispersion.
-        return True
     # Beside the intercept there may be a variance or a dispersion.
     return (case.y.sum() <= 1) if family == "cox" else len(case.y) <= 3
 

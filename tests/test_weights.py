@@ -46,6 +46,14 @@ def test_under_sampling_weights_a_size_is_a_trace(family):
     assert_allclose(found.weights, special.softmax(-scores / 2), atol=1e-6)
 
 
+def test_overdispersion_does_not_use_up_aiccs_observations():
+    data = weighted("poisson").assign(y=lambda d: 100 * d["y"])
+    plain, corrected = (fit(FORMULA, data, weights="w", method=name) for name in ("aic", "aicc"))
+    assert plain.penalties.max() > 2 * 120
+    ranks = plain.model_table().sort_index()["rank"]
+    assert_allclose(corrected.penalties, plain.penalties * 120 / (120 - ranks - 1))
+
+
 @pytest.mark.parametrize("family", [*PEERS, "gaussian"])
 def test_errors_are_the_sandwich_on_ample_data(family):
     data = weighted(family, 40_000)
@@ -107,6 +115,21 @@ def test_cox_with_ties():
     found = fit(FORMULA, data, family="cox", event="event", weights="w", method="full")
     assert_allclose(found.coef, best.x, atol=1e-6)
     assert found.model_table()["loglik"][0] == pytest.approx(-best.fun)
+
+
+def test_cox_hazards_are_relative_to_the_weighted_mean_row_and_the_baseline_is_weighted():
+    data = weighted("cox")
+    found = fit("y ~ a + b", data, family="cox", event="event", weights="w", strata="g")
+    hazards = found.predict(data)
+    assert data["unit"] @ np.log(hazards) == pytest.approx(0, abs=1e-9)
+
+    found = found.reweight("full")
+    own = data[data["g"] == "p"].assign(hazard=found.predict(data))
+    first = own["y"][own["event"]].min()
+    events = own["w"] @ (own["event"] & (own["y"] == first))
+    at_risk = (own["w"] * own["hazard"]) @ (own["y"] >= first)
+    survival = found.predict_survival(own, [first]).iloc[0]
+    assert_allclose(survival, np.exp(-own["hazard"] * events / at_risk))
 
 
 def test_cox_errors_are_the_infinitesimal_jackknifes():

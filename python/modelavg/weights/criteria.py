@@ -15,28 +15,31 @@ from modelavg.weights.weighting import Weighting, require_any, select, smooth
 _UNDEFINED = "AICc is undefined for so many parameters"
 
 
-def _aicc(k: Floats, n: float) -> Floats:
-    spare = n - k - 1
-    return np.where(spare > 0, 2 * k + 2 * k * (k + 1) / np.maximum(spare, 1e-300), np.inf)
+def _aicc(size: Floats, spare: Floats, n: float) -> Floats:
+    return np.where(spare > 0, 2 * size * n / np.maximum(spare, 1e-300), np.inf)
 
 
-PENALTIES: dict[str, Callable[[Floats, float], Floats]] = {
-    "aic": lambda k, n: 2 * k,
+PENALTIES: dict[str, Callable[[Floats, Floats, float], Floats]] = {
+    "aic": lambda size, spare, n: 2 * size,
     "aicc": _aicc,
-    "bic": lambda k, n: math.log(n) * k,
+    "bic": lambda size, spare, n: math.log(n) * size,
 }
+"""Of the candidates' sizes, and of the observations that are `spare` beside their parameters and
+one more."""
 
 
 def information(study: Study, criterion: str, fits: Fits) -> tuple[Floats, Floats]:
     """Each candidate's criterion and its penalty. As in MuMIn, an estimated dispersion counts
     as a parameter."""
     dispersion = study.dispersion()
-    parameters = study.sizes() + study.likelihood.other_parameters
-    if dispersion != 1:
-        parameters = parameters + 1
-    count = study.likelihood.sample_size(study.sums)
+    likelihood = study.likelihood
+    others = likelihood.other_parameters if dispersion == 1 else likelihood.other_parameters + 1
+    sizes = study.sizes() + others
+    count = likelihood.sample_size(study.sums)
+    # Sampling weights and overdispersion make a parameter dearer, but use up no more observations.
+    used = fits.rank - likelihood.first_coefficient + others if likelihood.is_sampled else sizes
     with np.errstate(over="ignore"):
-        penalties = PENALTIES[criterion](parameters, count)
+        penalties = PENALTIES[criterion](sizes, count - used - 1, count)
     return -2 * study.engine.loglik(fits.loss) / dispersion + penalties, penalties
 
 

@@ -219,7 +219,7 @@ def test_dates_are_times_given_an_entry(data):
         ({"event": np.zeros(300)}, "zero in every row"),
         ({"method": "jackknife"}, "These do: 'saic'"),
         ({"family": "poisson"}, "for the cox family"),
-        ({"frequency": "e"}, "whole frequencies"),
+        ({"frequency": "e"}, "use weights="),
     ],
 )
 def test_bad_input(data, options, message):

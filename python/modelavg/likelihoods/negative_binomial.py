@@ -111,6 +111,10 @@ class NegativeBinomial(Overdispersed):
     def linearised(self, response: Response) -> list[Floats]:
         return Poisson().linearised(response)
 
+    def overdispersion(self, dispersion: float) -> float:
+        """Every method allows for it, through theta."""
+        return 1.0
+
     def count_distribution(self) -> Callable[[int, Floats], Floats]:
         from scipy.special import betaincc
 

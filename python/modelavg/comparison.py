@@ -63,7 +63,7 @@ class Comparison:
 def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> Floats:
     """The loss per held-out observation of each row of coefficients."""
     response = test.response
-    held = test.frequency * response.weights_or_ones()
+    held = response.weighted_copies()
     if loss == "kl":
         return engine.loss_on(test).at_each(thetas) / held.sum()
     total = np.zeros(len(thetas))

@@ -18,6 +18,8 @@ LARGEST_COUNT = 1e13
 """A count above this cannot be lowered by one within rounding."""
 SMALLEST_AMOUNT = 1e-30
 """The largest value of a Poisson response must reach this."""
+FARTHEST_AMOUNT = 1e60
+"""A gamma or Tweedie response within this factor of one has means that the core can reach."""
 SURVIVAL_CELLS = 2**28
 """Rows times the times of a table of survival curves: 2 GiB."""
 LARGEST_OFFSET = 100.0

@@ -95,12 +95,11 @@ def _choose_rows(
     incomplete = np.logical_or.reduce(list(gaps.values())) if gaps else None
     reasons: dict[str, Flags] = {}
     skip = None
-    if (frequency := numbers.get("frequency")) is not None:
-        skip = reasons["zero frequency"] = frequency == 0
-    if (weights := numbers.get("weights")) is not None:
-        weightless = weights == 0
-        reasons["zero weight"] = weightless if skip is None else weightless & ~skip
-        skip = weightless if skip is None else weightless | skip
+    for option, reason in (("frequency", "zero frequency"), ("weights", "zero weight")):
+        if option in numbers:
+            is_zero = numbers[option] == 0
+            reasons[reason] = is_zero if skip is None else is_zero & ~skip
+            skip = is_zero if skip is None else is_zero | skip
     if incomplete is not None:
         reasons["missing values"] = incomplete if skip is None else incomplete & ~skip
         skip = incomplete if skip is None else incomplete | skip

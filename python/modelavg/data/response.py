@@ -54,6 +54,10 @@ class Response:
         """Each row's frequency."""
         return np.ones(len(self.y)) if self.frequency is None else self.frequency
 
+    def weighted_copies(self) -> Floats:
+        """Each row's frequency times its weight."""
+        return self.copies() * self.weights_or_ones()
+
     def weight_of_copy(self) -> Floats:
         """What multiplies the loss of one copy of each row."""
         return self.trials_or_ones() * self.weights_or_ones()

@@ -92,7 +92,7 @@ class StoredColumns:
         self.dense = [
             block - own[sets.row_strata] for block, own in zip(self.dense, origins, strict=True)
         ]
-        sizes = np.bincount(sets.row_strata, response.copies() * response.weights_or_ones())
+        sizes = np.bincount(sets.row_strata, response.weighted_copies())
         values = np.hstack(origins)
         columns = np.array(self.dense_columns, dtype=np.intp)
         return StratumOrigins(columns, values, mean=sizes @ values / sizes.sum())

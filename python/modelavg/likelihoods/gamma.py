@@ -5,15 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from modelavg import _core
+from modelavg import _core, limits
 from modelavg._types import Floats
 from modelavg.data.response import Extent, GivenResponse, Response
 from modelavg.likelihoods.dispersion import Scaled
 from modelavg.likelihoods.fitted import Evidence, FullFit, RowShares, Sums
 from modelavg.likelihoods.links import LOG
 
-_FARTHEST = 1e60
-"""A response within this factor of one has a mean that the core can reach from any start."""
 _LEAST_SCALE = 1e-14
 """The deviance is a difference of sums, whose rounding error is about this share of them."""
 _STIRLING_FROM = 1e4
@@ -50,7 +48,11 @@ class Gamma(Scaled):
             "A gamma response must be positive. Fit only the positive rows, or use "
             "family='tweedie' for amounts with zeros.",
         )
-        given.refuse((y > _FARTHEST) | (y < 1 / _FARTHEST), y, "Use units nearer to one.")
+        given.refuse(
+            (y > limits.FARTHEST_AMOUNT) | (y < 1 / limits.FARTHEST_AMOUNT),
+            y,
+            "Use units nearer to one.",
+        )
         return given.response(y, self.bounds)
 
     def check_varies(self, name: str, extent: Extent) -> None:

@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from modelavg import _core
+from modelavg import _core, limits
 from modelavg._types import Floats
 from modelavg.data.design import Design
 from modelavg.data.response import Bounds, Extent, GivenResponse, Response
@@ -22,8 +22,6 @@ _MOST_POWER = 1.999
 _LARGEST_BALANCE = 0.7
 """A total that is off by over a factor of two rests on a few outlying means, and is no guide to
 the other rows."""
-_FARTHEST = 1e60
-"""A largest response within this factor of one has means that the core can reach."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +57,7 @@ class Tweedie(Quasi):
     def check_varies(self, name: str, extent: Extent) -> None:
         super().check_varies(name, extent)
         self.check_not_constant(name, extent)
-        if not 1 / _FARTHEST <= extent.most <= _FARTHEST:
+        if not 1 / limits.FARTHEST_AMOUNT <= extent.most <= limits.FARTHEST_AMOUNT:
             raise InputError(
                 f"The response {name!r} reaches {extent.most:g}. Use units nearer to one."
             )

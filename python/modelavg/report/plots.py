@@ -201,7 +201,7 @@ class Plots:
         source.study.design.require_whole("y", "A rootogram is for whole counts.")
         design = in_memory(source.study.design, "A rootogram")
         response = design.response
-        frequency = design.frequency * response.weights_or_ones()
+        frequency = response.weighted_copies()
 
         eta = source.weighting.engine.linear_predictor(source.weighting.average())
         mean = family.link.mean(eta + response.offsets())

@@ -147,8 +147,8 @@ class _Averager(BaseEstimator):
         return self.result_.predict(rows, rate=True)
 
 
-class _PositiveAverager(RegressorMixin, _Averager):
-    """For a response that cannot be negative."""
+class _Regressor(RegressorMixin, _Averager):
+    """For a response of numbers."""
 
     def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
         """Fit the average."""
@@ -158,6 +158,10 @@ class _PositiveAverager(RegressorMixin, _Averager):
     def predict(self, X: Table) -> Floats:
         """The mean."""
         return self._mean(X)
+
+
+class _PositiveAverager(_Regressor):
+    """For a response that cannot be negative."""
 
     def _power(self) -> float:
         """That of the Tweedie deviance by which it is scored."""
@@ -206,7 +210,7 @@ class PoissonAverager(_PositiveAverager):
         return self._mean(X)
 
 
-class GaussianAverager(RegressorMixin, _Averager):
+class GaussianAverager(_Regressor):
     """Linear regression by model averaging. Its `score`, R squared, is the explained deviance.
 
     Under fractional sample weights `method="auto"` means Mallows averaging, since no copy of a row
@@ -220,15 +224,6 @@ class GaussianAverager(RegressorMixin, _Averager):
             return self.method
         # A fractional weight has no copy of its row for the jackknife to leave out.
         return "cv" if X.shape[1] > max(12, len(X) / 10) else "opt-aic"
-
-    def fit(self, X: Table, y: PerRow, sample_weight: PerRow = None) -> Self:
-        """Fit the average."""
-        X, y = self._read(X, y, y_numeric=True)
-        return self._fit_weighted(X, np.asarray(y, dtype=np.float64), sample_weight)
-
-    def predict(self, X: Table) -> Floats:
-        """The mean."""
-        return self._mean(X)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

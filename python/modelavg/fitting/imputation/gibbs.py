@@ -101,7 +101,7 @@ def draws(
     # The covariates' laws are those of the population, as the regression is.
     copies = design.frequency
     if family.given(design).is_sampled:
-        copies = copies * design.response.weights_or_ones()
+        copies = design.response.weighted_copies()
     for done in itertools.count(1):
         slopes, eta, loss = _draw_regression(design, family, x, rng)
         for k, rows in enumerate(map(np.flatnonzero, lacking.T)):

@@ -93,6 +93,11 @@ class FullModel:
         return Covariance.inverse_of(self.likelihood.blocks(self.hessian), parameters)
 
     @lazy
+    def unit_covariance(self) -> Covariance:
+        """See `Likelihood.unit_covariance`. This is that of all rows."""
+        return self.likelihood.unit_covariance(self, self.inverse)
+
+    @lazy
     def estimable_inverse(self) -> Covariance | None:
         """The inverse Hessian of the rows that are not separated, unless that is `inverse`.
 

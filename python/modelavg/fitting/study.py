@@ -1,6 +1,7 @@
 """A regression with its candidates and their fits: all that a weight method is given."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,6 +43,8 @@ class _Known:
     engine: Engine | None = None
     fits: Fits | None = None
     full: FullModel | None = None
+    has_full_model: bool | None = None
+    null: FullModel | None = None
     maximum_likelihood: Fits | None = None
     sizes: Floats | None = None
 
@@ -158,9 +161,9 @@ class Study:
 
     def maximum_likelihood_fits(self) -> Fits:
         """The fits that information criteria compare. Each has its own free parameter, if any."""
-        if (free := self.likelihood.free_parameter(self.design)) is None:
-            return self.fits()
         if self._known.maximum_likelihood is None:
+            if (free := self.likelihood.free_parameter(self.design)) is None:
+                return self.fits()
             self._known.maximum_likelihood = fits_with_own_parameters(
                 self.engine, self.candidates.members, self.fits(APPROXIMATE), free
             )
@@ -198,17 +201,19 @@ class Study:
 
     def has_full_model(self) -> bool:
         """Whether there is a fit on all terms."""
-        try:
-            self.full("")
-        except EstimationError:
-            return False
-        return True
+        if self._known.has_full_model is None:
+            with suppress(EstimationError):
+                self.full("")
+            self._known.has_full_model = self._known.full is not None
+        return self._known.has_full_model
 
     def full_or_null(self) -> FullModel:
         """That fit, or else that of the intercept alone."""
         if self.has_full_model():
             return self.full("")
-        return FullModel(self.regression, "The dispersion", terms=np.arange(0))
+        if self._known.null is None:
+            self._known.null = FullModel(self.regression, "The dispersion", terms=np.arange(0))
+        return self._known.null
 
     # What the likelihood makes of them.
 

@@ -125,8 +125,9 @@ class Estimate:
         found = np.full(len(self.theta), np.inf)
         for part, gradients in coefficient_gradients(len(self.theta)):
             a = _scaled(self.scaling.standardise(gradients))[0]
-            first_form = self._thinness(a, np.inf)
-            matters = self._floor(a, first_form) > self.sandwich.variances(a)
+            model = self.model.variances(a)
+            first_form = self._thinness(a, model, np.inf)
+            matters = model * fade(first_form, self.is_sampled) > self.sandwich.variances(a)
             if self.is_sampled:
                 matters |= first_form > NOTICEABLE
             found[part][matters] = thinness.by_squared_shares(a[matters])
@@ -201,11 +202,10 @@ class Estimate:
         """The coefficients in the columns' own units."""
         return self.scaling.unscale(self.theta)
 
-    def _thinness(self, a: Floats, at_most: Floats | float) -> Floats:
-        """The g of each standardised gradient, given that it is `at_most` some value."""
+    def _thinness(self, a: Floats, model: Floats, at_most: Floats | float) -> Floats:
+        """The g of each standardised gradient, from its `model` variance and a known bound."""
         if self.thinness is None:
             return np.full(len(a), np.inf)
-        model = self.model.variances(a)
         thinness = np.minimum(self.thinness.variances(a) / np.maximum(model, 1e-300), at_most)
         if self.cluster_thinness is not None:
             might_bind = (model > self.sandwich.variances(a)) & (fade(thinness, False) < 1)
@@ -213,10 +213,6 @@ class Estimate:
             by_clusters = self.cluster_thinness(a[might_bind])
             thinness[might_bind] = np.maximum(thinness[might_bind], by_clusters)
         return thinness
-
-    def _floor(self, a: Floats, thinness: Floats) -> Floats:
-        """The faded floor of each standardised gradient."""
-        return self.model.variances(a) * fade(thinness, self.is_sampled)
 
     def errors(
         self, gradients: Floats, are_rows: bool = False
@@ -229,8 +225,9 @@ class Estimate:
             is_coefficient = np.count_nonzero(gradients, axis=1) == 1
             known = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
             at_most = np.where(is_coefficient, known, np.inf)
-        thinness = self._thinness(a, at_most)
-        floor = self._floor(a, thinness)
+        model = self.model.variances(a)
+        thinness = self._thinness(a, model, at_most)
+        floor = model * fade(thinness, self.is_sampled)
         freedom: Floats | float | None = self.freedom
         if self.is_sampled:
             noise = np.maximum(thinness, np.where(at_most < np.inf, at_most, 0.0))
@@ -238,7 +235,7 @@ class Estimate:
         sandwich = self.sandwich.variances(a)
         if self.estimable is not None:
             own = self.cone.is_estimable(a)
-            faded = floor[own] / np.maximum(self.model.variances(a[own]), 1e-300)
+            faded = floor[own] / np.maximum(model[own], 1e-300)
             model, sandwich[own] = (covariance.variances(a[own]) for covariance in self.estimable)
             floor[own] = faded * model
         within = np.maximum(floor, sandwich)

@@ -52,7 +52,7 @@ class Thinness:
 
     def __init__(self, full: FullModel) -> None:
         self._full = full
-        self._covariance = full.likelihood.unit_covariance(full, full.inverse)
+
         self._shares = shares = full.likelihood.row_shares(full)
         self._glm = shares.regression
         self._k = shares.k
@@ -63,7 +63,7 @@ class Thinness:
         directions = self._full.inverse.times(gradients)
         if self._centres is not None:
             directions[:, 0] = -directions @ self._centres
-        variances = self._covariance.variances(gradients)
+        variances = self._full.unit_covariance.variances(gradients)
         return directions / np.sqrt(np.maximum(variances, 1e-150))[:, None]
 
     def matrix(self) -> Covariance:

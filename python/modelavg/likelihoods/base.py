@@ -298,7 +298,7 @@ class Likelihood(ABC):
 
     def model_covariance(self, full: FullFit) -> Covariance:
         """The same at its own dispersion, for all rows."""
-        return self.unit_covariance(full, full.inverse) * self.dispersion(full)
+        return full.unit_covariance * self.dispersion(full)
 
     def blocks(self, hessian: _core.Hessian) -> Blocks:
         """A Hessian in the form in which it is inverted."""

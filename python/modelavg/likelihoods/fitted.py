@@ -130,6 +130,10 @@ class FullFit(Protocol):
         """Its inverse."""
 
     @property
+    def unit_covariance(self) -> Covariance:
+        """See `Likelihood.unit_covariance`."""
+
+    @property
     def dispersions(self) -> Dispersions:
         """See `Likelihood.dispersions`."""
 

@@ -28,6 +28,7 @@ static SERVICES: &[Service] = &[
     service::<pass::residuals::Dispersion>(),
     service::<pass::residuals::FourthMoments>(),
     service::<pass::residuals::InterceptScore>(),
+    service::<pass::residuals::OfEachRow>(),
     service::<pass::rows::Predict>(),
     service::<pass::rows::Select>(),
     service::<pass::rows::Take>(),

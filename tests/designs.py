@@ -138,3 +138,25 @@ def many_levels(seed=0, rows=1200):
     h, a = np.minimum(rng.geometric(0.6, rows), 5), rng.normal(size=rows)
     y = rng.poisson(np.exp(-1.8 + rng.normal(0, 0.4, 30)[g] + 0.1 * h + 0.15 * a))
     return pd.DataFrame({"y": y, "a": a, "g": pd.Categorical(g), "h": pd.Categorical(h)})
+
+
+def panel(family="poisson", firms=70, periods=6, rate=1.0, seed=0):
+    """Shuffled, unbalanced, with singletons. At a low `rate`, many firms have one event or none."""
+    rng = np.random.default_rng(seed)
+    lengths = np.where(np.arange(firms) % 9 == 4, 1, rng.integers(periods - 3, periods + 1, firms))
+    firm = np.repeat(np.arange(firms), lengths)
+    year = np.concatenate([rng.permutation(periods)[:length] for length in lengths])
+    effects = rng.normal(0, 1.5 if family == "poisson" else 0.5, firms)
+    a, b, c = rng.normal(size=(3, len(firm))) + 0.3 * effects[firm]
+    eta = effects[firm] + 0.3 * np.sin(year) + 0.2 * a + 0.05 * b
+    mean = rate * np.exp(eta)
+    draws = {
+        "poisson": lambda: rng.poisson(mean),
+        "negbin": lambda: rng.poisson(mean * rng.gamma(2, 0.5, len(firm))),
+        "gamma": lambda: rng.gamma(3, mean / 3),
+        "tweedie": lambda: rng.gamma(2 * rng.poisson(0.6 * np.sqrt(mean)), np.sqrt(mean)),
+        "gaussian": lambda: eta + rng.normal(size=len(firm)),
+        "binomial": lambda: 1 * (rng.logistic(size=len(firm)) < eta),
+    }
+    columns = {"y": draws[family](), "a": a, "b": b, "c": c, "firm": firm, "year": 2000 + year}
+    return pd.DataFrame(columns).sample(frac=1, random_state=seed).reset_index(drop=True)

@@ -11,7 +11,7 @@ import modelavg
 import numpy as np
 import pandas as pd
 import pytest
-from designs import many_levels, suited, table
+from designs import many_levels, panel, suited, table
 from distributed import Client, LocalCluster
 from modelavg.cli import main
 from modelavg.data.partitioned import design as partitioned
@@ -211,7 +211,6 @@ def test_predictions_are_lazy_and_nothing_collects_the_table(cluster):
     for refused in (
         found.bootstrap,
         found.plot.rootogram,
-        lambda: found.conf_int(cluster="g"),
         lambda: modelavg.compare("y ~ a", unreadable()),
     ):
         with pytest.raises(modelavg.InputError, match="Dask"):
@@ -251,3 +250,20 @@ def test_killing_a_worker_changes_nothing(cluster, monkeypatch):
 def test_many_small_levels_spread_over_partitions(cluster):
     data = many_levels(rows=3000)
     assert_agrees("y ~ a + g + h", data, cut(data, 700, 1900), method="kl")
+
+
+@pytest.mark.parametrize("method", ["auto", "saic", "jackknife"])
+def test_fixed_effects(method):
+    data = panel().assign(half=lambda d: d["firm"] % 2, firm=lambda d: d["firm"].map("f{}".format))
+    assert_agrees("y ~ a + b | firm + half:year", data, cut(data, 40, 200), method=method)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | firm"])
+def test_clusters(formula):
+    data = panel()
+    assert_agrees(formula, data, cut(data, 40, 200), cluster=["firm", "year"])
+    options = {"method": "cv", "cluster": "firm"}
+    by_label = [modelavg.fit(formula, cut(rows, 99), **options) for rows in (data, data[::-1])]
+    np.testing.assert_allclose(by_label[0].coef, by_label[1].coef, atol=1e-5)
+    with pytest.raises(modelavg.InputError, match="Pass cluster='c' to fit"):
+        by_label[0].conf_int(cluster="c")

@@ -213,7 +213,7 @@ def test_a_formula_runs_no_code(data, term):
         ("Surv(e, flag) ~ a", "event="),
         ("y ~ a + strata(g)", "strata="),
         ("y ~ I(a^2)", r"\*\*"),
-        ("y ~ a + (1|g)", "random effect.*keep="),
+        ("y ~ a + (1|g)", "random effect.*fixed effect"),
         ("y ~ a + (1 + a | g)", "random effect"),
         ("y ~ poly(a, 2, raw=TRUE)", "Write True"),
         ("y ~ I(g %in% c('p'))", r"in \['a'"),

@@ -231,7 +231,7 @@ def test_a_comparison_is_fresh_fits_scored_on_the_other_rows(loss):
         {"method": "wald"},
         {"cluster": np.zeros(120)},
         {"cluster": "nope"},
-        {"cluster": ["g", "b"]},
+        {"cluster": ["g", "b", "a"]},
         {"method": "revised", "cluster": "g"},
     ],
 )

@@ -32,6 +32,7 @@ def fit(
     event: PerRow = None,
     entry: PerRow = None,
     strata: PerRow = None,
+    cluster: PerRow = None,
     error_cov: Mapping[str, float] | Table = None,
     smooth: str | None = None,
     varying: Iterable[str] | None = None,
@@ -51,7 +52,8 @@ def fit(
     Rows with a missing value in any column used are dropped for all candidates, and counted.
 
     Args:
-        formula: Such as `"claims ~ age + C(region) + log(value)"`.
+        formula: Such as `"claims ~ age + C(region) + log(value)"`. Factors after a bar are fixed
+            effects, as in `"y ~ a + b | firm + region:year"`.
         data: A pandas, polars, Arrow or Dask table, or a dict of columns.
         family: `"poisson"`, `"negbin"`, `"gamma"`, `"tweedie"`, `"gaussian"`, `"binomial"`
             or `"cox"`.
@@ -73,6 +75,8 @@ def fit(
         entry: Likewise, for Cox: the time after which the row is at risk.
         strata: Likewise, for Cox: labels, each with a baseline hazard of its own. A list of
             columns stands for their combinations.
+        cluster: Likewise, labels whose rows may be dependent; or a list of two columns, for two-way
+            clusters. Intervals then allow for them, and folds and resamples keep them whole.
         error_cov: For Gaussian data: the variances of measurement errors by column, or a data
             frame of their covariances.
         smooth: For Gaussian data: a column whose effect is a smooth curve in every candidate.
@@ -124,6 +128,7 @@ def fit_arrays(
     event: PerRow = None,
     entry: PerRow = None,
     strata: PerRow = None,
+    cluster: PerRow = None,
     error_cov: Mapping[str, float] | Table = None,
     refit: str = "auto",
     dispersion: float | str = "auto",

@@ -24,11 +24,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def draw_frequency(base: Floats, clusters: Ints | None, rng: np.random.Generator) -> Floats:
-    """How often each row occurs in one resample of the observations, or of the clusters."""
-    if clusters is not None:
+def draw_frequency(base: Floats, ways: list[Ints], rng: np.random.Generator) -> Floats:
+    """How often each row occurs in one resample of the observations, or of the clusters.
+
+    Two ways of clustering are resampled apart, and a row's counts multiply (Owen 2007).
+    """
+    for clusters in ways:
         count = int(clusters.max()) + 1
-        return base * np.bincount(rng.integers(count, size=count), minlength=count)[clusters]
+        base = base * np.bincount(rng.integers(count, size=count), minlength=count)[clusters]
+    if ways:
+        return base
     if base.max() == base.min() == 1:
         return np.bincount(rng.integers(len(base), size=len(base)), minlength=len(base)).astype(
             np.float64
@@ -56,7 +61,7 @@ class Bootstrap:
     success: Label | None
     """See `AveragedFit.success`."""
     _scale: str
-    _recipe: tuple[Floats, Ints | None, int]
+    _recipe: tuple[Floats, list[Ints], int]
 
     @property
     def se(self) -> "pd.Series":
@@ -109,7 +114,7 @@ class _Draw:
 
 
 def bootstrap(
-    study: Study, record: Record, count: int, seed: int, clusters: Ints | None, job: Job
+    study: Study, record: Record, count: int, seed: int, clusters: list[Ints], job: Job
 ) -> Bootstrap:
     """Redo the whole of a fit on `count` resamples."""
     import pandas as pd
@@ -117,10 +122,12 @@ def bootstrap(
     design = in_memory(study.design, "bootstrap()")
     schema = design.schema
     base = design.frequency
-    if clusters is None:
+    if not clusters:
         design.require_whole(
             "frequency", "Resampling observations needs whole frequencies. Pass cluster=."
         )
+
+    shown = record.predictor.shown
 
     def one(rng: np.random.Generator) -> _Draw | str:
         resampled = design.with_frequency(draw_frequency(base, clusters, rng))
@@ -129,7 +136,7 @@ def bootstrap(
         except ModelAvgError as error:
             return str(error)
         return _Draw(
-            beta=found.coefficients(),
+            beta=found.coefficients()[shown].copy(),
             had_weight=inclusion(schema, found.candidates, found.weights) > 0,
             was_separated=len(found.fits.separated) > 0,
             lost_level=found.fits.has_unseen,
@@ -145,13 +152,12 @@ def bootstrap(
             f"{count - len(fitted)} of {count} resamples could not be fitted: see .failures.",
             stacklevel=3,
         )
-    blank = np.full(len(schema.columns), np.nan)
+    blank = np.full(len(schema.columns[shown]), np.nan)
     draws = np.array([blank if isinstance(result, str) else result.beta for result in results])
-    shown = study.likelihood.shown
     selected = np.mean([draw.had_weight for draw in fitted], axis=0)
     return Bootstrap(
         coef=pd.Series(record.beta[shown].copy(), index=schema.columns[shown], name="coef"),
-        draws=pd.DataFrame(draws[:, shown], columns=schema.columns[shown]),
+        draws=pd.DataFrame(draws, columns=schema.columns[shown]),
         selected=pd.Series(selected, index=schema.terms, name="selected"),
         n_separated=sum(draw.was_separated for draw in fitted),
         n_lost_level=sum(draw.lost_level for draw in fitted),

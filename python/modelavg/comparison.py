@@ -66,13 +66,24 @@ def _held_out(engine: Engine, thetas: Floats, test: MemoryDesign, loss: str) -> 
     held = response.weighted_copies()
     if loss == "kl":
         return engine.loss_on(test).at_each(thetas) / held.sum()
-    total = np.zeros(len(thetas))
     offsets = response.offsets()
     rows = held.nonzero()[0]
-    for part in np.array_split(rows, -(-len(rows) * max(thetas.shape) // _CHUNK)):
-        eta = thetas @ engine.rows.sample.rows(part.tolist()).T + offsets[part]
+
+    def squares(eta: Floats, part: Ints) -> Floats:
         with np.errstate(over="ignore"):
-            total += (engine.likelihood.link.mean(eta) - response.y[part]) ** 2 @ held[part]
+            return (
+                engine.likelihood.link.mean(eta + offsets[part]) - response.y[part]
+            ) ** 2 @ held[part]
+
+    if thetas.shape[1] > len(thetas):
+        # With many levels, a pass for each fit is less work than the rows in full.
+        total = np.array([squares(engine.linear_predictor(own)[rows], rows) for own in thetas])
+    else:
+        parts = np.array_split(rows, -(-len(rows) * len(thetas) // _CHUNK))
+        sample = engine.rows.sample
+        total = np.sum(
+            [squares(thetas @ sample.rows(own.tolist()).T, own) for own in parts], axis=0
+        )
     return total / held.sum()
 
 
@@ -123,7 +134,8 @@ def compare(
         methods: The methods' names.
         splits: The number of random splits.
         train_size: The share of the rows, or of the groups, that is fitted.
-        groups: A column's name or an array. A group's rows stay on one side of each split.
+        groups: A column's name or an array. A group's rows stay on one side of each split. By
+            default they are the clusters, if `cluster` is given.
         loss: `"kl"`, the negative log-likelihood at a dispersion of one, up to a constant,
             or `"squared"`, the squared error of the mean.
         seed: Seeds the splits.
@@ -147,9 +159,7 @@ def compare(
         study = request.study(formula, data, [groups])
         design = in_memory(study.design, "compare()")
         check_used([resolve(study, name) for name in names], study.settings.given())
-        units: Ints = np.arange(design.rows)
-        if groups is not None:
-            units = design.groups(groups, "groups")
+        units = design.units() if groups is None else design.groups(groups, "groups")
         count = int(units.max()) + 1
         if not (
             isinstance(train_size, float | np.floating)

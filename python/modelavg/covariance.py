@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelavg._core import Hessian
+from modelavg._gradients import Gradients
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 
@@ -60,6 +61,18 @@ class Blocks:
         """The other columns."""
         return np.delete(np.arange(len(self.diagonal) + len(self.rest)), self.levels)
 
+    def rows(self, chosen: Ints) -> Floats:
+        """Some rows in full."""
+        rows = np.zeros((len(chosen), sum(self.cross.shape)))
+        is_level = (chosen >= self.levels.start) & (chosen < self.levels.stop)
+        levels = chosen[is_level] - self.first
+        others = self.others.searchsorted(chosen[~is_level])
+        rows[is_level, chosen[is_level]] = self.diagonal[levels]
+        rows[np.ix_(is_level, self.others)] = self.cross[levels]
+        rows[np.ix_(~is_level, self.others)] = self.rest[others]
+        rows[~is_level, self.levels] = self.cross[:, others].T
+        return rows
+
     def __mul__(self, factor: float) -> "Blocks":
         return Blocks(self.first, factor * self.diagonal, factor * self.cross, factor * self.rest)
 
@@ -80,16 +93,16 @@ class Covariance:
     def __mul__(self, factor: float) -> "Covariance":
         return replace(self, blocks=self.blocks * factor)
 
-    def _centred(self, gradients: Floats) -> tuple[Floats, Floats]:
+    def _centred(self, gradients: Gradients) -> tuple[Gradients, Floats]:
         levels = gradients[:, self.blocks.levels]
         return levels, gradients[:, self.blocks.others] - levels @ self.means
 
-    def variances(self, gradients: Floats) -> Floats:
+    def variances(self, gradients: Gradients) -> Floats:
         """The variance of the linear function with each row of `gradients`."""
         blocks = self.blocks
         (levels, others) = self._centred(gradients)
         variances = ((others @ blocks.rest + 2 * (levels @ blocks.cross)) * others).sum(axis=1)
-        return np.maximum(variances + np.einsum("ij,ij,j->i", levels, levels, blocks.diagonal), 0)
+        return np.maximum(variances + (levels * levels) @ blocks.diagonal, 0)
 
     def times(self, vectors: Floats) -> Floats:
         """The product of each row of `vectors` with the matrix."""
@@ -108,6 +121,14 @@ class Covariance:
         if not len(self.means):
             return self.blocks.rest
         return self.times(np.eye(sum(self.means.shape)))
+
+    def leading(self, count: int) -> "Covariance":
+        """That of the first `count` coefficients."""
+        if count == sum(self.means.shape):
+            return self
+        are_before_levels = count <= self.blocks.first
+        matrix = self.blocks.rest if are_before_levels else self.to_array()
+        return Covariance.plain(matrix[:count, :count])
 
     @classmethod
     def inverse_of(cls, hessian: Blocks, kept: Sequence[int]) -> "Covariance":

@@ -10,6 +10,7 @@ import numpy as np
 from modelavg._types import Floats, Table
 from modelavg.candidates.sets import CandidateSet
 from modelavg.data.frames import Frame
+from modelavg.data.schema import Schema
 from modelavg.errors import InputError, choice, whole
 from modelavg.fitting.imputation.tables import impute
 from modelavg.inference.estimate import Estimate
@@ -96,6 +97,11 @@ def _pool(tables: list[Uncertainty]) -> Uncertainty:
     )
 
 
+def _levels(schema: Schema) -> list[object]:
+    """All that says which coefficient is which."""
+    return [schema.columns, *(effect.index().to_list() for effect in schema.fixed)]
+
+
 def _fit_each(request: Request, formula: str, tables: Sequence[Table]) -> list[Uncertainty]:
     """The first table settles the method, and what splines and scalings learn."""
     fitted: list[Uncertainty] = []
@@ -110,7 +116,7 @@ def _fit_each(request: Request, formula: str, tables: Sequence[Table]) -> list[U
         schema = study.design.schema
         states = schema.encoder.states if schema.encoder else None
         first = fitted[0].findings.record
-        if schema.columns != first.predictor.schema.columns or study.design.rows != first.rows:
+        if _levels(schema) != _levels(first.predictor.schema) or study.design.rows != first.rows:
             raise InputError(
                 f"Table {number} has other levels or other rows than the first. "
                 "Imputed tables differ only in the values filled in."

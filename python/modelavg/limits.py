@@ -5,15 +5,22 @@ CANDIDATES = 2**22
 COEFFICIENTS = 2**27
 """Candidates times the columns that they use between them: 1 GiB of coefficients."""
 MODEL_COLUMNS = 5_000
-"""Columns that the candidates use between them, whose cross-products are held."""
+"""Columns that the candidates use between them, whose cross-products are held. The levels of all
+fixed effects but the largest count among them."""
 LEVELS = 5_000
-"""Levels of one factor, or columns of one term."""
+"""Levels of one factor that is no fixed effect, or columns of one term."""
+FIXED_LEVELS = 2**23
+"""Levels of the largest fixed effect. With more, one level's part could pass for rounding."""
+LEVEL_PRODUCTS = 2**27
+"""The levels of the largest fixed effect times all other columns: 1 GiB of cross-products."""
+EFFECTS = 2**30
+"""Candidates times the levels of the fixed effects: 8 GiB of effects."""
 BASIS_COLUMNS = 500
 """Columns from one spline or polynomial."""
 TERMS = 1_000_000
 """Terms that a formula may expand to."""
 GATHERED_ROWS = 20_000_000
-"""Rows of a Dask table of which a column may be gathered, to learn knots or a scale."""
+"""Rows of a Dask table of which a column may be gathered, for knots, a scale or clusters."""
 LARGEST_COUNT = 1e13
 """A count above this cannot be lowered by one within rounding."""
 SMALLEST_AMOUNT = 1e-30

@@ -20,7 +20,7 @@ class Takes(Enum):
     LABELS = auto()
     """A label for each row, or the column that has them."""
     COMBINED_LABELS = auto()
-    """The same, or several columns that stand for their combinations."""
+    """The same, or several such columns."""
     NUMERIC_COLUMNS = auto()
     """The names of several."""
     OBJECT = auto()
@@ -54,6 +54,7 @@ OPTIONS = {
     "event": Option(Takes.NUMBERS, is_row_data=True),
     "entry": Option(Takes.NUMBERS, is_row_data=True),
     "strata": Option(Takes.COMBINED_LABELS, "repeatable, for combinations", is_row_data=True),
+    "cluster": Option(Takes.COMBINED_LABELS, "its rows may be dependent; twice, for two ways"),
     "error_cov": Option(Takes.VALUE, "variances of measurement errors, such as '{\"x\": 0.2}'"),
     "smooth": Option(Takes.NUMBERS),
     "varying": Option(Takes.NUMERIC_COLUMNS, "its coefficient varies with --smooth; repeatable"),

@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from modelavg._types import PerRow, Table
+from modelavg.candidates.sets import check_fixed_effects
 from modelavg.data.build import Recipe, from_arrays, from_formula
+from modelavg.data.clusters import read_clusters
 from modelavg.data.design import Design
 from modelavg.data.formula import read_formula
 from modelavg.data.frames import Frame
@@ -14,6 +16,7 @@ from modelavg.data.schema import Schema
 from modelavg.data.transforms import State
 from modelavg.errors import InputError, not_on_dask, unknown
 from modelavg.fitting.free_parameter import with_estimated_parameter
+from modelavg.fitting.incidental import check_incidental_bias
 from modelavg.fitting.regression import Regression
 from modelavg.fitting.settings import Settings, read_rule
 from modelavg.fitting.smooth import SmoothPart, smooth_design
@@ -84,12 +87,21 @@ class Request:
             if not source.is_column:
                 check_expression(source.text, functions, frame)
         self.family.check_intercept(parsed.has_intercept)
+        if parsed.fixed:
+            self.family.check_fixed_effects()
         return Recipe(self.family, parsed, self._row_options, functions, self._check_size)
 
     def _kept(self, schema: Schema) -> list[int]:
         return schema.find(self.given["keep"], "keep") if "keep" in self.given else []
 
     def _check_size(self, schema: Schema, observations: float) -> None:
+        for effect in schema.fixed:
+            if effect.levels >= observations:
+                raise InputError(
+                    f"The fixed effect {effect.name!r} has a level for each row, which leaves "
+                    "nothing to explain. A number goes before the |, and a row's own label nowhere."
+                )
+        check_fixed_effects(schema, 1, 1)
         rule = self.settings.rule or default_rule(schema, schema.with_parents(self._kept(schema)))
         rule.check_columns(schema, observations)
 
@@ -97,6 +109,8 @@ class Request:
         settings = self.settings
         if not self.allows_fractions:
             self.family.check_whole(design)
+        if "cluster" in self.given:
+            design = replace(design, clusters=read_clusters(design, self.given["cluster"]))
         keep = self._kept(design.schema)
         if smooth is not None:
             keep = [*range(smooth.term_count), *keep]
@@ -104,7 +118,9 @@ class Request:
         regression = Regression.of(design, self.family, tuple(design.schema.with_parents(keep)))
         if "folds" in self.given:
             settings = replace(settings, folds=design.groups(self.given["folds"], "folds"))
-        return Study(with_estimated_parameter(regression), settings)
+        study = Study(with_estimated_parameter(regression), settings)
+        check_incidental_bias(study)
+        return study
 
     def study(
         self,
@@ -140,4 +156,5 @@ class Request:
         if method != "auto" and METHODS[method].needs_memory:
             raise not_on_dask(f"method={method!r}")
         recipe = self.recipe(formula, Frame(data._meta))
-        return self._study_of(PartitionedDesign.of(recipe, data, self.given.get("folds")))
+        folds, cluster = map(self.given.get, ("folds", "cluster"))
+        return self._study_of(PartitionedDesign.of(recipe, data, folds, cluster))

@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._types import Floats, Ints, Label, PerRow, Table
 from modelavg.candidates.sets import Models
 from modelavg.data.frames import is_dask
-from modelavg.errors import InputError, listing
+from modelavg.errors import InputError, listing, not_on_dask
 from modelavg.fitting.study import Study
 from modelavg.inference.curves import smooth_curve
 from modelavg.inference.findings import Findings
@@ -75,9 +75,18 @@ class AveragedFit:
 
     @property
     def coef(self) -> "pd.Series":
-        """The averaged coefficients, `Intercept` first. A model that omits a term
-        counts as zero."""
+        """The averaged coefficients, `Intercept` first. A model that omits a term counts as zero.
+        With fixed effects, these are the regressors' alone."""
         return self._findings.coef()
+
+    @property
+    def fixed_effects(self) -> dict[str, "pd.Series"]:
+        """For each factor after the formula's `|`, the averaged effect of each level.
+
+        They are on the scale of the link. The first factor's include the intercept, and each
+        other's are measured from its first level.
+        """
+        return self._findings.fixed_effects()
 
     @property
     def models(self) -> Models:
@@ -228,6 +237,8 @@ class AveragedFit:
                     "With a Dask table, exposure and offset are columns' names, "
                     "and there are no clusters."
                 )
+            if interval and record.predictor.schema.fixed:
+                raise not_on_dask("An interval for a mean with fixed effects")
             # Without intervals, the workers need no full model.
             sent = self if interval else AveragedFit(Uncertainty(Findings(record), ""))
             own = partial(
@@ -270,8 +281,8 @@ class AveragedFit:
         Args:
             level: The confidence level.
             method: `"hjort-claeskens"`, or `"buckland"` or `"revised"`, which can undercover.
-            cluster: A column's name or a label for each input row. Rows of a cluster may
-                be dependent.
+            cluster: A column's name or a label for each input row, or a list of two for two-way
+                clusters. Rows of a cluster may be dependent. By default they are the fit's own.
             focus: One function in place of the coefficients: a coefficient's name, one row of
                 data, or a function of the `coef` Series.
             exponentiate: Give rate, odds or hazard ratios.

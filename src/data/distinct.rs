@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
-use super::{Response, Sample, Storage, Table};
+use super::{Response, Sample, Storage};
 
 /// Smaller tables gain less than the search costs.
 const FEWEST_ROWS: usize = 2_000;
@@ -97,12 +97,7 @@ impl Distinct {
         let y = self.mean(sample, |row| table.y[row], 0.0);
         let frequency = Some(self.total(|row| table.weight[row]));
         let response = Response { y, offset, frequency, ..Response::default() };
-        let merged = Table::assemble(
-            self.storage.clone(),
-            table.columns.clone(),
-            table.terms.clone(),
-            response,
-        );
+        let merged = table.with_rows(self.storage.clone(), response);
         let weight = if sample.is_resampled() {
             Arc::new(self.storage.pad(self.total(|row| sample.weight[row])))
         } else {

@@ -58,6 +58,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// Each term's columns.
     pub terms: Vec<Range<usize>>,
+    /// How many of those, at the end, are fixed effects: factors that every model has.
+    pub fixed: usize,
     /// The response, padded to whole blocks.
     pub y: Vec<f64>,
     /// The offset, likewise.
@@ -153,6 +155,7 @@ impl Table {
             storage,
             columns,
             terms,
+            fixed: 0,
             origin: 0,
 
             distinct: OnceLock::new(),
@@ -161,7 +164,13 @@ impl Table {
 
     /// The same covariates with another response.
     pub fn with_response(&self, response: Response) -> Self {
-        Self::assemble(self.storage.clone(), self.columns.clone(), self.terms.clone(), response)
+        self.with_rows(self.storage.clone(), response)
+    }
+
+    /// The same columns of other rows.
+    fn with_rows(&self, storage: Arc<Storage>, response: Response) -> Self {
+        let table = Self::assemble(storage, self.columns.clone(), self.terms.clone(), response);
+        Self { fixed: self.fixed, ..table }
     }
 
     /// Whether a column is the indicator of a level, and not its product with a number.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Column, FactorSlots, Layout, Remote, Submodel, Table};
@@ -18,7 +19,9 @@ pub struct Sample {
     /// The columns in view, the intercept first. Coefficients are indexed by position here.
     pub columns: Arc<[Column]>,
     /// The positions of each term in view.
-    pub terms: Arc<[std::ops::Range<usize>]>,
+    pub terms: Arc<[Range<usize>]>,
+    /// Those of each fixed effect. They follow the terms, and every model has them.
+    pub fixed: Arc<[Range<usize>]>,
     /// Each row's frequency times the weight of one copy of it.
     pub weight: Arc<Vec<f64>>,
     /// How much of the loss is one event: 1, but for amounts in arbitrary units.
@@ -133,7 +136,7 @@ impl<'a> Block<'a> {
     }
 
     /// The part of `rows`, which are in order, that lies in this block.
-    pub fn among(&self, rows: &[usize]) -> std::ops::Range<usize> {
+    pub fn among(&self, rows: &[usize]) -> Range<usize> {
         rows.partition_point(|&row| row < self.first)
             ..rows.partition_point(|&row| row < self.first + self.filled)
     }
@@ -153,9 +156,11 @@ impl<'a> Block<'a> {
 impl Sample {
     /// The whole table, under its own frequencies.
     pub fn new(table: Arc<Table>) -> Self {
+        let (terms, fixed) = table.terms.split_at(table.terms.len() - table.fixed);
         Self {
             columns: table.columns.as_slice().into(),
-            terms: table.terms.as_slice().into(),
+            terms: terms.into(),
+            fixed: fixed.into(),
             weight: table.weight.clone(),
             event_size: 1.0,
             has_sampling_weights: false,
@@ -167,14 +172,23 @@ impl Sample {
 
     /// The same rows with only some of the terms in view.
     pub fn select(&self, terms: &[usize]) -> Self {
+        self.with_view(terms.iter().map(|&term| &self.terms[term]), self.fixed.iter())
+    }
+
+    /// The same rows with only some runs of columns in view, as its terms and its fixed effects.
+    fn with_view<'a>(
+        &self,
+        terms: impl Iterator<Item = &'a Range<usize>>,
+        fixed: impl Iterator<Item = &'a Range<usize>>,
+    ) -> Self {
         let mut columns = vec![self.columns[0]];
-        let mut ranges = Vec::new();
-        for &term in terms {
-            let start = columns.len();
-            columns.extend_from_slice(&self.columns[self.terms[term].clone()]);
-            ranges.push(start..columns.len());
-        }
-        Self { columns: columns.into(), terms: ranges.into(), ..self.clone() }
+        let mut append = |run: &Range<usize>| {
+            columns.extend_from_slice(&self.columns[run.clone()]);
+            columns.len() - run.len()..columns.len()
+        };
+        let terms = terms.map(&mut append).collect();
+        let fixed = fixed.map(&mut append).collect();
+        Self { columns: columns.into(), terms, fixed, ..self.clone() }
     }
 
     /// The same view under other frequencies.
@@ -201,11 +215,7 @@ impl Sample {
     ///
     /// In memory, small batches share out well. Elsewhere each sweep is dear, so only the size
     /// of the Hessians limits a batch.
-    pub fn batches(
-        &self,
-        count: usize,
-        columns: impl Fn(usize) -> usize,
-    ) -> Vec<std::ops::Range<usize>> {
+    pub fn batches(&self, count: usize, columns: impl Fn(usize) -> usize) -> Vec<Range<usize>> {
         let (budget, least) =
             if self.remote.is_some() { (1 << 24, 256) } else { (1 << 21, 1 << 16) };
         // The levels of the largest factor have no rows of their own in a Hessian.
@@ -225,6 +235,14 @@ impl Sample {
     /// The number of columns in view.
     pub fn width(&self) -> usize {
         self.columns.len()
+    }
+
+    /// The stored factor of a fixed effect, unless it has one level and so no column.
+    pub fn factor_of(&self, effect: &Range<usize>) -> Option<usize> {
+        match self.columns[effect.clone()].first()? {
+            Column::Level { factor, .. } => Some(*factor),
+            Column::Dense(_) => None,
+        }
     }
 
     /// One block of rows.

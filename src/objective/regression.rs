@@ -13,7 +13,7 @@ use crate::pass::evaluate::{Evaluation, Query};
 use crate::pass::leverage::Leverage;
 use crate::pass::moments::Weighting;
 use crate::pass::predictor::{Fitted, Predictor};
-use crate::pass::residuals::{Dispersion, FourthMoments, InterceptScore, RowVariances, Spread};
+use crate::pass::residuals::{Dispersion, FourthMoments, InterceptScore, OfEachRow, Spread};
 
 /// Coefficient vectors whose losses one sweep finds. More would only take more memory.
 const LOSSES_IN_SWEEP: usize = 256;
@@ -115,10 +115,16 @@ impl Regression {
         self.sample.gram(Weighting::ExpectedSquare(self.fitted(&full, beta)), excluded)
     }
 
-    /// See [`RowVariances`].
+    /// See [`OfEachRow::Score`].
+    pub fn row_scores(&self, beta: &[f64]) -> Result<Vec<f64>> {
+        let full = Submodel::full(&self.sample);
+        Ok(self.sample.run(OfEachRow::Score(self.fitted(&full, beta)))?.0)
+    }
+
+    /// See [`OfEachRow::Variance`].
     pub fn row_variances(&self, beta: &[f64]) -> Result<Vec<f64>> {
         let full = Submodel::full(&self.sample);
-        Ok(self.sample.run_in_memory(RowVariances(self.fitted(&full, beta)))?.0)
+        Ok(self.sample.run(OfEachRow::Variance(self.fitted(&full, beta)))?.0)
     }
 
     /// What to add to the intercept so that its score is zero. Under a canonical link the means

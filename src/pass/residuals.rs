@@ -30,6 +30,8 @@ pub struct Spread {
     pub expected: f64,
     /// Pearson's statistic.
     pub pearson: f64,
+    /// `sum leverage (1 - leverage)`.
+    pub leverages: f64,
 }
 
 impl Merge for Spread {
@@ -41,6 +43,7 @@ impl Merge for Spread {
         self.squares += later.squares;
         self.expected += later.expected;
         self.pearson += later.pearson;
+        self.leverages += later.leverages;
     }
 }
 
@@ -65,7 +68,9 @@ impl Pass for Dispersion<'_> {
             let copies = block.copies(weight, row);
             let square = copies * score[row].powi(2);
             sums.squares += square / sampling_weight[row];
-            sums.expected += copies * variance[row] * (1.0 - variance[row] * form[row]);
+            let leverage = variance[row] * form[row];
+            sums.expected += copies * variance[row] * (1.0 - leverage);
+            sums.leverages += copies * leverage * (1.0 - leverage);
             sums.pearson += square / variance[row];
         }
     }
@@ -142,20 +147,38 @@ impl Pass for InterceptScore<'_> {
     }
 }
 
-/// The variance of each row's weighted score, summed over its copies.
-pub struct RowVariances<'a>(pub Fitted<'a>);
+/// One number for each row, summed over its copies.
+#[derive(Serialize, Deserialize)]
+pub enum OfEachRow<'a> {
+    /// Its weighted score.
+    Score(Fitted<'a>),
+    /// The variance of that.
+    Variance(Fitted<'a>),
+}
 
-impl Pass for RowVariances<'_> {
+impl Portable for OfEachRow<'_> {
+    const NAME: &'static str = "of each row";
+}
+
+impl Pass for OfEachRow<'_> {
     type Sums = Listed<f64>;
 
     fn cost(&self) -> usize {
-        self.0.cost() + 30
+        let (Self::Score(fitted) | Self::Variance(fitted)) = self;
+        fitted.cost() + 30
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Listed<f64>) {
-        self.0.scores_and_variances(block, block.weight, &mut scratch.eta);
-        let rows = scratch.eta[1][..block.filled].iter().zip(self.0.sampling_weights(block));
-        sums.0.extend(rows.map(|(variance, sampling)| variance * sampling));
+        let (Self::Score(fitted) | Self::Variance(fitted)) = self;
+        fitted.scores_and_variances(block, block.weight, &mut scratch.eta);
+        let [scores, variances, ..] = &scratch.eta;
+        match self {
+            Self::Score(_) => sums.0.extend_from_slice(&scores[..block.filled]),
+            Self::Variance(_) => {
+                let rows = variances[..block.filled].iter().zip(fitted.sampling_weights(block));
+                sums.0.extend(rows.map(|(variance, sampling)| variance * sampling));
+            }
+        }
     }
 }
 

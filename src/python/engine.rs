@@ -182,6 +182,10 @@ impl PyEngine {
         self.engine.near_repeats().to_vec()
     }
 
+    fn levels_at_bounds(&self) -> Vec<[usize; 2]> {
+        self.engine.levels_at_bounds()
+    }
+
     /// The point around which the quadratic model is expanded.
     #[getter]
     fn centre<'py>(&self, py: Python<'py>) -> Vector<'py> {

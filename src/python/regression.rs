@@ -55,6 +55,7 @@ pub struct Spread {
     squares: f64,
     expected: f64,
     pearson: f64,
+    leverages: f64,
 }
 
 /// See [`Regression`], whose methods these are. Rows that are `excluded` are given in order.
@@ -143,7 +144,12 @@ impl PyRegression {
         let beta = coefficients(&self.0.sample, &beta)?;
         let submodel = Submodel::new(&self.0.sample, columns, excluded);
         let found = self.run(monitor, 8 + beta.len(), |own| own.spread(beta, &submodel))?;
-        Ok(Spread { squares: found.squares, expected: found.expected, pearson: found.pearson })
+        Ok(Spread {
+            squares: found.squares,
+            expected: found.expected,
+            pearson: found.pearson,
+            leverages: found.leverages,
+        })
     }
 
     fn leverage_moment(
@@ -173,6 +179,15 @@ impl PyRegression {
         Ok(self
             .run(monitor, passes, |own| own.fourth_moments(beta, directions, k))?
             .into_pyarray(monitor.py()))
+    }
+
+    fn row_scores<'py>(
+        &self,
+        monitor: &Bound<'py, Monitor>,
+        beta: PyReadonlyArray1<f64>,
+    ) -> PyResult<Vector<'py>> {
+        let beta = coefficients(&self.0.sample, &beta)?;
+        Ok(self.run(monitor, 4, |own| own.row_scores(beta))?.into_pyarray(monitor.py()))
     }
 
     fn row_variances<'py>(

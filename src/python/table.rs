@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use super::monitor::Monitor;
 use super::sample::PySample;
 use crate::data::{Factor, Response, Sample, Scaling, Table};
+use crate::error::require;
 use crate::kernels::BLOCK;
 
 /// A factor, or its interaction with one number.
@@ -30,6 +31,8 @@ pub struct StoredColumns<'py> {
     factors: Vec<StoredFactor<'py>>,
     /// The columns of each term.
     widths: PyReadonlyArray1<'py, isize>,
+    /// How many of the terms, at the end, are fixed effects.
+    fixed: usize,
 }
 
 /// See [`Response`].
@@ -99,6 +102,8 @@ pub fn build_sample(
     let mut table = monitor
         .get()
         .run(monitor.py(), cost, |_| Table::new(&dense, factors, widths, response, scalings))?;
+    require(columns.fixed <= table.terms.len(), "the fixed effects")?;
+    table.fixed = columns.fixed;
     table.origin = placement.map_or(0, |placement| placement.first_row);
     Ok(PySample(Sample::new(Arc::new(table))))
 }

@@ -10,9 +10,11 @@ use super::{Null, Plan, QuadraticModel};
 use crate::control::{Control, try_map};
 use crate::data::Sample;
 use crate::error::Result;
+use crate::family::Bounds;
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::objective::{Ended, Merged, Regression};
 use crate::pass::evaluate::Query;
+use crate::pass::totals::Totals;
 
 /// What became of a candidate. `fitting/fits.py` has the same numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -155,8 +157,26 @@ impl Engine {
 
     /// The columns of the candidate that has the flagged terms.
     pub fn columns(&self, member: &[bool]) -> Vec<usize> {
-        let terms = self.sample().terms.iter().zip(member).filter(|(_, has)| **has);
-        [0].into_iter().chain(terms.flat_map(|(term, _)| term.clone())).collect()
+        let Sample { terms, fixed, .. } = self.sample();
+        let own = terms.iter().zip(member).filter(|(_, has)| **has).map(|(term, _)| term);
+        [0].into_iter().chain(own.chain(fixed.iter()).flat_map(Range::clone)).collect()
+    }
+
+    /// For each fixed effect, the number of its levels whose responses are all at the lower bound,
+    /// and all at the upper.
+    pub fn levels_at_bounds(&self) -> Vec<[usize; 2]> {
+        let Totals { factors, levels, .. } = &*self.null.totals;
+        let Bounds { lower, upper } = self.regression().family().bounds();
+        let count = |effect: &Range<usize>| {
+            let factor = self.sample().factor_of(effect);
+            let slots = factors.iter().find(|slots| Some(slots.factor) == factor);
+            let own = &levels[slots.map_or(0..0, |slots| slots.range())];
+            [lower, upper].map(|bound| {
+                let present = own.iter().filter(|sums| sums.weight > 0.0);
+                present.filter(|sums| Some(sums.response / sums.weight) == bound).count()
+            })
+        };
+        self.sample().fixed.iter().map(count).collect()
     }
 
     /// Plans the fit of `columns`; see [`Plan::new`].

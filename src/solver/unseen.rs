@@ -10,7 +10,7 @@ use crate::linalg::{
 fn spread(sample: &Sample, whole: &Matrix, present: &Matrix, vector: &[f64]) -> Vec<f64> {
     let mean: Vec<f64> = present[0].iter().map(|sum| sum / present[0][0]).collect();
     let mut out = vec![0.0; vector.len()];
-    for term in sample.terms.iter() {
+    for term in sample.terms.iter().chain(sample.fixed.iter()) {
         let part = &vector[term.clone()];
         let centre = dot(&mean[term.clone()], part);
         let total = dot(&whole[0][term.clone()], part);

@@ -76,3 +76,22 @@ def test_sampling_weights_match_svyglm():
     # The file's note gives the whole trace.
     sizes = modelavg.fit(r["formula"], data, method="aic", **options).penalties / 2
     assert sizes.max() == pytest.approx(5.23, rel=0.01)
+
+
+def test_a_gravity_equation_matches_fixest():
+    r = json.loads((FOLDER / "values" / "absorbed_poisson_gravity.json").read_text())
+    found = modelavg.fit(r["formula"], pd.read_csv(FOLDER / "data" / r["data"]), method="full")
+    assert dict(found.coef) == pytest.approx(r["coef"], abs=1e-6)
+    assert dict(found.conf_int()["se"]) == pytest.approx(r["se_hc0"], rel=0.01)
+    two_way = found.conf_int(cluster=["iso_o", "iso_d"])["se"]
+    assert dict(two_way) == pytest.approx(r["se_by_iso_o_and_iso_d"], rel=0.01)
+
+
+@pytest.mark.parametrize("number", range(1, 19))
+def test_separation_sets_with_fixed_effects(number):
+    data = pd.read_csv(FOLDER / "separation" / f"{number:02}.csv")
+    effects = [name for name in data if name.startswith("id")] or ["0"]
+    terms = [name for name in data.columns[1:-1] if name not in effects] or ["1"]
+    formula = f"y ~ {' + '.join(terms)} | {' + '.join(effects)}".removesuffix(" | 0")
+    found = modelavg.fit(formula, data, method="full")
+    assert list(found.separated) == list(data["separated"].to_numpy().nonzero()[0])

@@ -85,6 +85,24 @@ def check_size(count: int, columns: int, at_least: bool = False) -> None:
         )
 
 
+def check_fixed_effects(schema: Schema, count: int, columns: int) -> None:
+    """Refuse `count` candidates on `columns` columns, if with the fixed effects that is past a
+    limit."""
+    if not schema.fixed:
+        return
+    if (reason := schema.past_limits(columns)) is not None:
+        raise LimitError(
+            f"The model is too wide: {reason}. Only one fixed effect can have very many levels. "
+            "Group the others' levels, or use fewer terms."
+        )
+    levels = sum(effect.levels for effect in schema.fixed)
+    if count * levels > limits.EFFECTS:
+        raise LimitError(
+            f"That is {count:,} candidates, and the limit with {levels:,} levels of fixed effects "
+            f"is {limits.EFFECTS // levels:,}. {ALTERNATIVES}"
+        )
+
+
 class Ranking(StrEnum):
     """The orders in which terms can be ranked. `fitting/rankings.py` computes them."""
 

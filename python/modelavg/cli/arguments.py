@@ -87,7 +87,9 @@ def _add_file(command: ArgumentParser) -> None:
 
 def _add_model(command: ArgumentParser) -> None:
     _add_file(command)
-    command.add_argument("formula", help="such as 'claims ~ age + C(region)'")
+    command.add_argument(
+        "formula", help="such as 'claims ~ age + C(region)' or 'y ~ x | firm + year'"
+    )
     add = command.add_argument_group("the model").add_argument
     for name, option in OPTIONS.items():
         if option.takes is not Takes.OBJECT:

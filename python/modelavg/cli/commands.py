@@ -78,9 +78,12 @@ def _needs_of_prediction(arguments: Namespace, result: AveragedFit) -> Needs:
     ]
     row_data += [name for source in encoder.offsets for name in source.columns()]
     columns = {*encoder.columns_read(), *(name for name in row_data if isinstance(name, str))}
+    labelled = {**encoder.levels, **encoder.compared}
+    for effect in encoder.fixed:
+        labelled |= {s.text: own for s, own in zip(effect.sources, effect.labels, strict=True)}
     with_na_level = [
         name
-        for text, labels in {**encoder.levels, **encoder.compared}.items()
+        for text, labels in labelled.items()
         if not set(MISSING).isdisjoint(labels)
         for name in Source(text, text in columns).columns()
     ]

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from modelavg._types import Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,18 @@ def as_matrix(block: Block) -> Floats:
             indicators if block.slopes is None else np.where(indicators, block.slopes[:, k], 0.0)
         )
     return columns.T
+
+
+def as_sparse(block: Block) -> "csr_array":
+    """A block's columns as a sparse array."""
+    from scipy.sparse import csr_array
+
+    if not isinstance(block, Codes) or block.slopes is not None:
+        return csr_array(as_matrix(block))
+    rows = ((block.codes > 0) & (block.codes <= block.indicators)).nonzero()[0]
+    columns = block.places[0, block.codes[rows] - 1]
+    shape = (len(block.codes), block.indicators)
+    return csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
 
 
 def _products(a: Floats, b: Floats) -> Floats:

@@ -176,7 +176,8 @@ class UsedRows:
         """Choose the rows. `states` are those of stateful functions, if they are already known."""
         formula = recipe.formula
         count = len(frame)
-        if formula.response.is_column and any(formula.response in term for term in formula.terms):
+        terms = formula.terms + formula.fixed
+        if formula.response.is_column and any(formula.response in term for term in terms):
             raise InputError(
                 f"The response {formula.response.text!r} is also a term. Remove it there."
             )

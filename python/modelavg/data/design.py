@@ -1,7 +1,7 @@
 """What fits and methods may ask of the rows, wherever those are held."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,15 @@ class LabelledColumn(NamedTuple):
 
 Groups: TypeAlias = Ints | LabelledColumn
 """A grouping of the rows: in memory a code for each, and on Dask a column."""
+
+
+Clusters: TypeAlias = dict[str, Groups]
+"""No way of clustering the rows, one or two, each by its name."""
+
+
+def count_groups(groups: Groups) -> int:
+    """The number of groups."""
+    return len(groups.labels) if isinstance(groups, LabelledColumn) else int(groups.max()) + 1
 
 
 class Totals(NamedTuple):
@@ -70,6 +79,8 @@ class Design(ABC):
     missing: dict[str, int]
     """For each column, the rows dropped in which it is missing."""
     extent: Extent
+    clusters: Clusters = field(default_factory=dict, kw_only=True)
+    """Those that the fit was given. Folds that are drawn keep the first way's together."""
 
     @property
     def schema(self) -> Schema:
@@ -96,6 +107,14 @@ class Design(ABC):
     @abstractmethod
     def groups(self, values: PerRow, option: str) -> Groups:
         """An option that labels the rows, in the form that `folds` takes."""
+
+    @abstractmethod
+    def codes(self, groups: Groups) -> Ints:
+        """Each used row's group."""
+
+    @abstractmethod
+    def columns_named(self, value: PerRow) -> list[str]:
+        """See `Frame.columns_named`."""
 
     @abstractmethod
     def can_fold(self) -> bool:

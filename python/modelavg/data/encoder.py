@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from modelavg import limits
-from modelavg._types import Floats, Label
+from modelavg._types import Floats, Ints, Label
 from modelavg.data.blocks import Block, Codes, interact
 from modelavg.data.expression import Scope
-from modelavg.data.factors import find_levels, learn_levels
+from modelavg.data.factors import Levels, learn_levels
+from modelavg.data.fixed import FixedEffect, as_factor
 from modelavg.data.formula import Formula, Source
 from modelavg.data.transforms import State
 from modelavg.data.values import (
@@ -49,6 +50,11 @@ def finite_numbers(source: Source, value: Column | Basis, scope: Scope) -> Float
     return matrix
 
 
+def parts_of(sources: tuple[Source, ...], scope: Scope) -> list[Labels]:
+    """The factors that a fixed effect combines."""
+    return [as_factor(source, value_of(source, scope)) for source in sources]
+
+
 @dataclass(frozen=True)
 class Encoder:
     """All that is learned of the covariates from the training rows."""
@@ -67,6 +73,8 @@ class Encoder:
     compared: dict[str, list[Label]] = field(default_factory=dict)
     """The labels of each column that an expression compares with one."""
     extra: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+    fixed: list[FixedEffect] = field(default_factory=list)
+    """Their blocks follow the terms'."""
 
     @classmethod
     def learn(
@@ -95,6 +103,11 @@ class Encoder:
             if isinstance(value, Basis):
                 encoder.fields[source.text] = value.names
             values[source] = finite_numbers(source, value, scope)
+        fixed_codes = []
+        for sources in formula.fixed:
+            effect, codes = FixedEffect.learn(sources, parts_of(sources, scope))
+            encoder.fixed.append(effect)
+            fixed_codes.append(codes)
         for name in encoder.columns_read():
             column = scope.column(name)
             if is_dates(column):
@@ -104,11 +117,16 @@ class Encoder:
         encoder._check_widths()
         if check is not None:
             check(encoder)
-        return encoder, encoder._blocks(values)
+        return encoder, encoder._blocks(values, fixed_codes)
 
     def columns_read(self) -> list[str]:
-        """The input columns of the terms."""
-        return list(dict.fromkeys(name for source in self.sources() for name in source.columns()))
+        """The input columns of the terms and the fixed effects."""
+        sources = [*self.sources(), *self.fixed_sources()]
+        return list(dict.fromkeys(name for source in sources for name in source.columns()))
+
+    def fixed_sources(self) -> list[Source]:
+        """The parts of the fixed effects."""
+        return [source for effect in self.fixed for source in effect.sources]
 
     def _check_dates(self, source: Source, scope: Scope) -> None:
         """Days since 1970 and other numbers must not stand in for each other."""
@@ -126,16 +144,18 @@ class Encoder:
                 self._check_dates(source, scope)
             value = value_of(source, scope)
             if source.text in self.levels and not isinstance(value, Basis):
-                values[source] = find_levels(
-                    source.text, as_labels(value), self.levels[source.text], scope.positions
-                )
+                seen = Levels(self.levels[source.text])
+                values[source] = seen.find(source.text, as_labels(value), scope.positions)
             else:
                 values[source] = finite_numbers(source, value, scope)
                 if values[source].shape[1] != len(self.fields.get(source.text, "x")):
                     raise InputError(
                         f"{source.text!r} no longer has the columns that it had in the fit."
                     )
-        return self._blocks(values)
+        fixed_codes = [
+            own.find(parts_of(own.sources, scope), scope.positions) for own in self.fixed
+        ]
+        return self._blocks(values, fixed_codes)
 
     def offset(self, scope: Scope) -> Floats | None:
         """The sum of the formula's offsets."""
@@ -181,7 +201,7 @@ class Encoder:
                     f"the limit is {limits.LEVELS:,}. Group rare levels, or leave it out."
                 )
 
-    def _blocks(self, values: dict[Source, Any]) -> list[Block]:
+    def _blocks(self, values: dict[Source, Any], fixed_codes: list[Ints]) -> list[Block]:
         blocks = []
         for coding in self._codings():
             parts: list[Block] = [
@@ -191,4 +211,6 @@ class Encoder:
                 for s, whole in coding
             ]
             blocks.append(reduce(interact, parts))
+        for effect, codes in zip(self.fixed, fixed_codes, strict=True):
+            blocks.append(Codes.of_factor(codes, effect.levels, keeps_baseline=False))
         return blocks

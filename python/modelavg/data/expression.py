@@ -11,7 +11,7 @@ import numpy as np
 from modelavg import limits
 from modelavg._types import Floats, Ints, Label
 from modelavg.data import functions
-from modelavg.data.factors import check_spellings, find_levels, is_alike
+from modelavg.data.factors import Levels, check_spellings, is_alike
 from modelavg.data.frames import per_row
 from modelavg.data.syntax import column_name, columns_in, dotted, parse, spelling
 from modelavg.data.transforms import TRANSFORMS, State
@@ -187,7 +187,7 @@ class Scope:
         key = column_name(node) or spelling(node)
         if not self.training:
             if key in self.compared:
-                find_levels(key, column, self.compared[key], self.positions)
+                Levels(self.compared[key]).find(key, column, self.positions)
         elif self.whole:
             labels = column.used().labels
             if absent := set(named) - set(map(str, column.labels)):

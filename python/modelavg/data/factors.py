@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 
 from modelavg import limits
+from modelavg._lazy import lazy
 from modelavg._types import Ints, Label
 from modelavg.data.syntax import quoted
 from modelavg.data.values import Labels
@@ -84,7 +85,7 @@ def _check_text(name: str, labels: list[Label], rows: int, named: bool) -> None:
     if len(labels) > max(_FEW_CODES, rows / 2):
         raise InputError(
             f"Column {name!r} has {len(labels):,} different texts in {rows:,} rows, like an "
-            f"identifier. {remedy}"
+            f"identifier. {remedy} As a fixed effect, it goes after a |."
         )
     check_spellings(name, labels, f", or write {declared} if they are two levels")
 
@@ -97,7 +98,8 @@ def learn_levels(name: str, factor: Labels, rows: int, named: bool) -> Labels:
     if len(factor.labels) > limits.LEVELS:
         raise LimitError(
             f"{name!r} has {len(factor.labels):,} levels, and the limit is {limits.LEVELS:,}. "
-            "Leave it out, group its rare levels, or use it as a number."
+            "Make it a fixed effect, as in 'y ~ x | firm', group its rare levels, or use it as a "
+            "number."
         )
     return factor
 
@@ -112,36 +114,43 @@ def _value_of(label: Label) -> Label:
         return label
 
 
-def find_levels(name: str, factor: Labels, levels: list[Label], positions: Ints | None) -> Ints:
-    """Each row's position among the `levels` that the fit has seen."""
-    # Format 1 files spell a day with its midnight.
-    exact: dict[Label, int] = {
-        x.removesuffix(" 00:00:00"): k for k, x in enumerate(levels) if isinstance(x, str)
-    }
-    exact |= {level: code for code, level in enumerate(levels)}
-    by_value: dict[Label, int] = {}
-    if not all(label in exact for label in factor.labels):
-        for code, level in enumerate(levels):
-            is_ambiguous = _value_of(level) in by_value
-            by_value[_value_of(level)] = -1 if is_ambiguous else code
-    are_all_text = all(isinstance(level, str) for level in levels)
+class Levels:
+    """The levels that a fit has seen, ready to be found in new rows."""
 
-    def code_of(label: Label) -> int:
-        if label in exact:
-            return exact[label]
+    def __init__(self, levels: list[Label]) -> None:
+        self._levels = levels
+        # Format 1 files spell a day with its midnight.
+        self._exact: dict[Label, int] = {
+            x.removesuffix(" 00:00:00"): k for k, x in enumerate(levels) if isinstance(x, str)
+        }
+        self._exact |= {level: code for code, level in enumerate(levels)}
+        self._are_all_text = all(isinstance(level, str) for level in levels)
+
+    @lazy
+    def _by_value(self) -> dict[Label, int]:
+        """-1 for a value that several levels have."""
+        by_value: dict[Label, int] = {}
+        for code, value in enumerate(map(_value_of, self._levels)):
+            by_value[value] = -1 if value in by_value else code
+        return by_value
+
+    def _code_of(self, label: Label) -> int:
+        if label in self._exact:
+            return self._exact[label]
         # Among levels that are text, '01' is not '1'.
-        if are_all_text and isinstance(label, str):
+        if self._are_all_text and isinstance(label, str):
             return -1
-        return by_value.get(_value_of(label), -1)
+        return self._by_value.get(_value_of(label), -1)
 
-    recode = [code_of(label) for label in factor.labels]
-    codes = np.array(recode, dtype=np.intp)[factor.codes]
-    if (unseen := codes < 0).any():
-        first = int(unseen.argmax())
-        raise UnseenLevel(
-            f"{name!r} has the level {factor.labels[factor.codes[first]]!r}",
-            first if positions is None else positions[first],
-            f", which the fit has not seen. Its levels are {listing(levels)}. "
-            "Recode that row or leave it out.",
-        )
-    return codes
+    def find(self, name: str, factor: Labels, positions: Ints | None) -> Ints:
+        """Each row's position among them. `positions` are those of the rows in the input."""
+        codes = np.array(list(map(self._code_of, factor.labels)), dtype=np.intp)[factor.codes]
+        if (unseen := codes < 0).any():
+            first = int(unseen.argmax())
+            raise UnseenLevel(
+                f"{name!r} has the level {factor.labels[factor.codes[first]]!r}",
+                first if positions is None else positions[first],
+                f", which the fit has not seen. Its levels are {listing(self._levels)}. "
+                "Recode that row or leave it out.",
+            )
+        return codes

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 from modelavg import limits
 from modelavg.data.idioms import advice_on_operators
@@ -14,7 +15,6 @@ from modelavg.data.syntax import column_name, columns_in, hide, hide_quoted, par
 from modelavg.errors import InputError, LimitError, ModelAvgError, unknown
 
 if TYPE_CHECKING:
-    from formulaic.formula import SimpleFormula
     from formulaic.parser.types import ASTNode, Factor, Term
 
 
@@ -43,10 +43,12 @@ class Formula:
     offsets: tuple[Source, ...]
     has_dot: bool
     has_intercept: bool = True
+    fixed: tuple[tuple[Source, ...], ...] = ()
+    """The fixed effects, after the bar: each a factor, or a combination of several."""
 
     def sources(self) -> list[Source]:
-        """The response, the offsets and the parts of the terms, each once."""
-        parts = (source for term in self.terms for source in term)
+        """The response, the offsets, and the parts of the terms and fixed effects, each once."""
+        parts = (source for term in self.terms + self.fixed for source in term)
         return list(dict.fromkeys([self.response, *self.offsets, *parts]))
 
 
@@ -132,15 +134,22 @@ def _check_operation(
         )
 
 
-def _sides(text: str) -> "tuple[SimpleFormula, SimpleFormula]":
-    """The syntax trees of the response and of the terms."""
+class _Sides(NamedTuple):
+    """The syntax trees of a formula's parts."""
+
+    response: "ASTNode"
+    terms: "ASTNode"
+    fixed: "ASTNode | None"
+
+
+def _sides(text: str) -> _Sides:
     from formulaic.parser import DefaultFormulaParser
 
     hidden = hide_quoted(text)
     if random := _RANDOM_EFFECT.search(hidden):
         raise InputError(
-            f"{reveal(random[0])} is a random effect, and there are no mixed models here. Add the "
-            "factor as a term and keep= it, or allow for it with conf_int(cluster=)."
+            f"{reveal(random[0])} is a random effect, and there are no mixed models here. Make the "
+            "factor a fixed effect, as in 'y ~ x | site', or allow for it with cluster=."
         )
     tree = DefaultFormulaParser().get_ast(hidden)
     if _symbol(tree) != "~" or len(tree.args) != 2:
@@ -153,13 +162,18 @@ def _sides(text: str) -> "tuple[SimpleFormula, SimpleFormula]":
             "in I(), as in I(y - b). For successes and failures pass trials=, and for a rate "
             "exposure=."
         )
+    response, right = tree.args
+    terms, fixed = right.args if _symbol(right) == "|" else (right, None)
     for node in _nodes(tree):
-        if _symbol(node) == "|":
-            raise InputError("A formula has no parts after a |. Add them as terms, and keep= them.")
+        if _symbol(node) == "|" and node is not right:
+            raise InputError(
+                "A formula has one |, before its fixed effects, as in 'y ~ a + b | firm + year'. "
+                "There are no instruments here."
+            )
         if _symbol(node) is None and node.kind.value == "name":
             # One column may be written with or without backticks, and must still be one term.
             node.token = hide(reveal(node.token, ""))
-    return tree.args[0], tree.args[1]
+    return _Sides(response, terms, fixed)
 
 
 def _offset(source: Source) -> Source | None:
@@ -169,13 +183,31 @@ def _offset(source: Source) -> Source | None:
     return Source(source.text.removeprefix("offset(")[:-1], False)
 
 
+def _fixed_effects(tree: "ASTNode | None") -> tuple[tuple[Source, ...], ...]:
+    if tree is None:
+        return ()
+    if odd := {_symbol(node) for node in _nodes(tree)} - {None, "+", ":"}:
+        raise InputError(
+            "Fixed effects are joined by + and combined by a colon, as in "
+            f"'y ~ x | firm + region:year', and not by {min(map(str, odd))!r}."
+        )
+    effects = {}
+    for term in (term for term in tree.to_terms(context={}) if str(term) != "1"):
+        sources = tuple(map(_source, term.factors))
+        if any(map(_offset, sources)):
+            raise InputError("offset() is no fixed effect. Write it before the |.")
+        effects[frozenset(sources)] = sources
+    return tuple(effects.values())
+
+
 def _expand(text: str, names: tuple[str, ...], reserved: frozenset[str]) -> Formula:
-    left, right = _sides(text)
+    left, right, after_bar = _sides(text)
     response = _source(left.to_factor())
+    fixed = _fixed_effects(after_bar)
     nodes = list(_nodes(right))
     has_dot = any(_symbol(node) == "." for node in nodes)
     calls = (_source(n.to_factor()) for n in nodes if not _symbol(n) and n.kind.value == "python")
-    in_use = [response, *filter(None, map(_offset, calls))]
+    in_use = [response, *filter(None, map(_offset, calls)), *chain(*fixed)]
     left_out = reserved.union(*(source.columns() for source in in_use))
     swept = [hide(name) for name in names if has_dot and name not in left_out]
     if (count := _count_terms(right, len(swept))) > limits.TERMS:
@@ -197,8 +229,9 @@ def _expand(text: str, names: tuple[str, ...], reserved: frozenset[str]) -> Form
             offsets.append(offset)
         else:
             raise InputError("offset() must be a term of its own.")
-    has_intercept = any(str(term) == "1" for term in expanded)
-    return Formula(response, tuple(terms.values()), tuple(offsets), has_dot, has_intercept)
+    # Fixed effects span the intercept, so that taking it out changes nothing.
+    has_intercept = bool(fixed) or any(str(term) == "1" for term in expanded)
+    return Formula(response, tuple(terms.values()), tuple(offsets), has_dot, has_intercept, fixed)
 
 
 @contextmanager
@@ -230,7 +263,7 @@ def _read(text: str, names: tuple[str, ...], reserved: frozenset[str]) -> Formul
 
 def read_formula(text: str, names: tuple[str, ...], reserved: Collection[str]) -> Formula:
     """Parse a formula. A dot stands for all `names` but those `reserved` or already in use as
-    the response or an offset."""
+    the response, an offset or a fixed effect."""
     if not isinstance(text, str):
         raise InputError(
             f"The formula must be text such as 'y ~ a + b', not {type(text).__name__}."
@@ -247,19 +280,21 @@ class Written:
     numbers: list[str]
     """Those of the response and the offsets, and those that only arithmetic reads."""
     factors: list[str]
-    """Those that stand alone in C()."""
+    """Those that stand alone in C(), or as fixed effects."""
 
     @classmethod
     def of(cls, text: str) -> "Written":
         """Those of a formula."""
         with _parsing(text):
-            left, right = _sides(text)
+            left, right, after_bar = _sides(text)
+            fixed = list(chain(*_fixed_effects(after_bar)))
         response = _source(left.to_factor())
         nodes = list(_nodes(right))
         terms = [
             _source(n.to_factor()) for n in nodes if not _symbol(n) and n.kind.value != "value"
         ]
-        factors = []
+        terms += fixed
+        factors = [source.text for source in fixed if source.is_column]
         labelled = []
         for source in terms:
             if source.is_column:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from modelavg._types import Label, PerRow, Table
 from modelavg.data.columns import keeps_level_order, read_column, without_placeholders
-from modelavg.data.values import Column, Labels, as_labels, is_from, is_pandas
+from modelavg.data.values import Column, Labels, as_labels, cells_of, is_from, is_pandas
 from modelavg.errors import InputError, listing, not_on_dask, unknown
 
 if TYPE_CHECKING:
@@ -168,9 +168,9 @@ def _combinations(factors: list[Labels]) -> Labels:
 
     parts = np.column_stack([factor.codes for factor in factors])
     complete = (parts >= 0).all(axis=1)
-    distinct, found = np.unique(parts[complete], axis=0, return_inverse=True)
+    found, distinct = cells_of(list(parts[complete].T))
     codes = np.full(len(parts), -1, dtype=np.intp)
-    codes[complete] = found.ravel()
+    codes[complete] = found
     labels: list[Label] = [
         ", ".join(spelled(factor.labels[code]) for factor, code in zip(factors, row, strict=True))
         for row in distinct.tolist()

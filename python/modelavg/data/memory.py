@@ -130,25 +130,42 @@ class MemoryDesign(Design):
             raise InputError(f"{option} needs at least two different labels.")
         return labels.codes
 
+    def codes(self, groups: Groups) -> Ints:
+        assert isinstance(groups, np.ndarray)
+        return groups
+
+    def columns_named(self, value: PerRow) -> list[str]:
+        return [] if self.origin.frame is None else self.origin.frame.columns_named(value)
+
+    def units(self) -> Ints:
+        """For each row, what folds and splits keep together: its cluster, or else itself."""
+        return next(map(self.codes, self.clusters.values()), np.arange(self.rows))
+
+    def _units_with(self, flags: Flags | bool) -> Flags:
+        """Whether each unit has any flagged row with a frequency."""
+        return np.bincount(self.units(), (self.frequency > 0) & flags) > 0
+
     def can_fold(self) -> bool:
-        y = self.response.y[self.frequency > 0]
+        y = self.response.y
         bounds = self.response.bounds
-        return len(y) >= 5 and min((y > bounds.lower).sum(), (y < bounds.upper).sum()) >= 2
+        rarer = min(self._units_with(own).sum() for own in (y > bounds.lower, y < bounds.upper))
+        return bool(self._units_with(True).sum() >= 5 and rarer >= 2)
 
     def draw_folds(self, count: int, rng: np.random.Generator) -> Ints:
-        """Folds of nearly equal size. All copies of a row share one, and the rows with events are
-        dealt out evenly, so that every fold's complement has some."""
-        present = (self.frequency > 0).nonzero()[0]
+        """Folds of nearly equally many units. All copies of a row share one, and the units with
+        events are dealt out evenly, so that every fold's complement has some."""
+        has_events = self._units_with(self.response.y > self.response.bounds.lower)
+        present = self._units_with(True).nonzero()[0]
         if len(present) < count:
             raise EstimationError(
-                f"{count} folds need at least as many rows, not {len(present)}. Use method='saic'."
+                f"{count} folds need at least as many {'clusters' if self.clusters else 'rows'}, "
+                f"not {len(present)}. Use method='saic'."
             )
         order = rng.permutation(present)
-        has_events = self.response.y[order] > self.response.bounds.lower
-        order = order[has_events.argsort(kind="stable")]
-        folds = np.zeros(self.rows, dtype=np.intp)
+        order = order[has_events[order].argsort(kind="stable")]
+        folds = np.zeros(len(has_events), dtype=np.intp)
         folds[order] = np.arange(len(order)) % count
-        return folds
+        return folds[self.units()]
 
     def split(self, held: Flags) -> tuple["MemoryDesign", "MemoryDesign"]:
         """The rows that are not flagged as `held` out, and those that are."""
@@ -157,7 +174,7 @@ class MemoryDesign(Design):
 
     def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
         folds = self.draw_folds(count, np.random.default_rng(seed)) if given is None else given
-        assert isinstance(folds, np.ndarray)
+        folds = self.codes(folds)
         return [self.split(folds == fold) for fold in range(folds.max() + 1)]
 
     def positions(self, rows: Ints) -> Ints:

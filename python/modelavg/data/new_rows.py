@@ -8,7 +8,7 @@ import numpy as np
 
 from modelavg import _core
 from modelavg._types import Floats, Ints, PerRow, Table
-from modelavg.data.blocks import Block, Codes, as_matrix, width_of
+from modelavg.data.blocks import Block, Codes, as_matrix, as_sparse, width_of
 from modelavg.data.columns import is_placeholder
 from modelavg.data.encoder import Encoder
 from modelavg.data.frames import Frame, per_row
@@ -21,6 +21,8 @@ from modelavg.progress import monitor
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy.sparse import csr_array
+
 
 Needs: TypeAlias = dict[str, str | list[str] | None]
 """The exposure, offset and strata, if a fit had them: each a column's name, a list of several, or
@@ -63,6 +65,14 @@ class Rows:
         """Some of the complete rows in full, the intercept first."""
         parts = [as_matrix(block[rows]) for block in self.blocks]
         return np.hstack([np.ones((len(range(len(self))[rows]), 1)), *parts])
+
+    def sparse_matrix(self, rows: slice) -> "csr_array":
+        """The same as a sparse array."""
+        from scipy.sparse import hstack
+
+        ones = np.ones((len(range(len(self))[rows]), 1))
+        blocks = [ones, *(block[rows] for block in self.blocks)]
+        return hstack(list(map(as_sparse, blocks)), format="csr")
 
     def spread(self, values: Floats) -> Floats:
         """A value for each input row, NaN where it is incomplete."""
@@ -161,9 +171,7 @@ class Reader:
         frame = Frame(data, as_spelled=any(map(is_placeholder, chain(*encoder.levels.values()))))
         sources = self._row_sources(given, frame, rate)
         row_data = {option: frame.read_option(own, option) for option, own in sources.items()}
-        names = (
-            name for source in (*encoder.sources(), *encoder.offsets) for name in source.columns()
-        )
+        names = [*encoder.columns_read(), *(name for s in encoder.offsets for name in s.columns())]
         return _Source(len(frame), frame.index, frame, row_data, [frame[name] for name in names])
 
     def read(

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
+from modelavg import limits
 from modelavg._lazy import lazy
 from modelavg._types import Ints
 from modelavg.data.encoder import Encoder
+from modelavg.data.fixed import FixedEffect
 from modelavg.errors import InputError, listing, unknown
 
 
@@ -19,7 +21,7 @@ class Schema:
 
     terms: tuple[str, ...]
     columns: tuple[str, ...]
-    """`Intercept` first."""
+    """`Intercept` first. The fixed effects' columns follow these, and have no names."""
     widths: Ints
     """The number of columns of each term."""
     encoder: Encoder | None = None
@@ -51,13 +53,55 @@ class Schema:
         widths = np.array([len(term) for term in names], dtype=np.intp)
         return cls(terms, columns, widths, encoder, {k: p for k, p in parents.items() if p})
 
+    @property
+    def fixed(self) -> list[FixedEffect]:
+        """The fixed effects. They are not among the terms."""
+        return [] if self.encoder is None else self.encoder.fixed
+
+    @lazy
+    def fixed_spans(self) -> list[slice]:
+        """The columns of each fixed effect."""
+        ends = accumulate((own.levels - 1 for own in self.fixed), initial=len(self.columns))
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def width(self) -> int:
+        """The number of all columns."""
+        return self.fixed_spans[-1].stop if self.fixed else len(self.columns)
+
     @lazy
     def owners(self) -> Ints:
-        """The term of each column; -1 for the intercept."""
-        return np.concatenate([[-1], np.repeat(np.arange(len(self.terms)), self.widths)])
+        """The term of each column; -1 for the intercept and the fixed effects."""
+        owners = np.full(self.width, -1)
+        owners[1 : len(self.columns)] = np.repeat(np.arange(len(self.terms)), self.widths)
+        return owners
+
+    def named_owners(self, columns: Ints) -> tuple[str, ...]:
+        """The terms and the fixed effects that some columns belong to."""
+        names = ["Intercept", *self.terms, *(effect.name for effect in self.fixed)]
+        ends = np.cumsum([1, *self.widths, *(effect.levels - 1 for effect in self.fixed)])
+        return tuple(names[k] for k in np.unique(ends.searchsorted(columns, "right")) if k)
+
+    def past_limits(self, columns: int) -> str | None:
+        """Why the cross-products of so many named columns cannot be held, if they cannot."""
+        *smaller, largest = sorted([1, *(effect.levels for effect in self.fixed)])
+        others = columns + sum(smaller) - len(smaller)
+        beside = " beside the largest fixed effect" if self.fixed else ""
+        if largest > limits.FIXED_LEVELS:
+            return (
+                f"a fixed effect has {largest:,} levels, and the limit is {limits.FIXED_LEVELS:,}"
+            )
+        if others > limits.MODEL_COLUMNS:
+            return f"it has {others:,} columns{beside}, and the limit is {limits.MODEL_COLUMNS:,}"
+        if others * largest > limits.LEVEL_PRODUCTS:
+            return (
+                f"it has {others:,} columns{beside}, and with {largest:,} levels in that "
+                f"the limit is {limits.LEVEL_PRODUCTS // largest:,}"
+            )
+        return None
 
     def columns_of(self, terms: Ints) -> Ints:
-        """The intercept's position, and those of the columns of `terms`, which are in order."""
+        """The positions of the columns of a model with `terms`, in order."""
         chosen = np.zeros(len(self.terms) + 1, dtype=bool)
         chosen[terms] = chosen[-1] = True
         return chosen[self.owners].nonzero()[0]

@@ -46,7 +46,9 @@ class StoredColumns:
     """The covariates as the core keeps them. Columns are counted from the intercept."""
 
     widths: Ints
-    """The number of columns of each term."""
+    """The number of columns of each term, and then of each fixed effect."""
+    fixed: int
+    """The number of fixed effects."""
     dense: list[Floats] = field(default_factory=list)
     dense_spans: list[range] = field(default_factory=list)
     slopes: list[Floats] = field(default_factory=list)
@@ -57,10 +59,12 @@ class StoredColumns:
     @classmethod
     def of(cls, schema: Schema, blocks: list[Block]) -> "StoredColumns":
         """From each term's block, or from one block of all terms."""
-        stored = cls(schema.widths)
+        fixed = np.array([effect.levels - 1 for effect in schema.fixed], dtype=np.intp)
+        stored = cls(np.append(schema.widths, fixed), len(fixed))
         first = 1
         for block in blocks:
-            if isinstance(block, Codes) and block.indicators > _EXPANDED_UP_TO:
+            is_fixed = first >= len(schema.columns)
+            if isinstance(block, Codes) and block.indicators > (0 if is_fixed else _EXPANDED_UP_TO):
                 stored._add_codes(block, first)
             else:
                 stored.dense.append(as_matrix(block))

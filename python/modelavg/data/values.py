@@ -101,6 +101,19 @@ def as_labels(column: Column) -> Labels:
     return sorted_labels(codes, uniques, declared=True)
 
 
+def cells_of(factors: list[Ints]) -> tuple[Ints, Ints]:
+    """The combinations of some factors' codes that occur, in sorted order. Returns each row's
+    combination, and a row of codes for each combination."""
+    codes = np.zeros(len(factors[0]), dtype=np.intp)
+    cells = np.zeros((1, 0), dtype=np.intp)
+    # One factor at a time, so that no key is above the square of the rows.
+    for factor in factors:
+        size = int(factor.max(initial=0)) + 1
+        keys, codes = np.unique(codes * size + factor, return_inverse=True)
+        cells = np.column_stack([cells[keys // size], keys % size])
+    return codes, cells
+
+
 def missing(column: Column) -> Flags | None:
     """Which rows are missing, or None if none is."""
     if isinstance(column, Labels):

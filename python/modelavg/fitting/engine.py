@@ -105,12 +105,17 @@ class Engine:
         self._merged = self.core.merged
 
     def _precedence(self) -> list[int]:
-        """For each column, its term's place in `Schema.precedence`. The intercept comes first."""
+        """For each column, the place of its term. The intercept comes first, then the fixed
+        effects from the largest on, and then `Schema.precedence`."""
         schema = self.regression.schema
+        fixed = sorted(schema.fixed_spans, key=lambda span: span.start - span.stop)
         order = schema.precedence(self.terms.tolist(), self.regression.keep)
-        places = np.zeros(len(schema.terms) + 1, dtype=np.intp)
-        places[order] = np.arange(1, len(order) + 1)
-        return places[schema.owners[self.columns]].tolist()
+        of_terms = np.zeros(len(schema.terms) + 1, dtype=np.intp)
+        of_terms[order] = 1 + len(fixed) + np.arange(len(order))
+        places = of_terms[schema.owners]
+        for place, span in enumerate(fixed, 1):
+            places[span] = place
+        return places[self.columns].tolist()
 
     @property
     def observations(self) -> float:
@@ -166,13 +171,15 @@ class Engine:
             found = self.core.fit(monitor(), members[chosen], tolerance, fits.coefs[chosen], None)
             fits.improve(chosen, found.coefs, found.loss, tolerance)
 
-    def _names(self, columns: Iterable[int]) -> str:
-        return listing(self.regression.schema.columns[self.columns[k]] for k in columns)
+    def names(self, columns: Iterable[int]) -> tuple[str, ...]:
+        """Those of some of its columns. The fixed effects' have none."""
+        names = self.regression.schema.columns
+        return tuple(names[k] for k in self.columns[list(columns)].tolist() if k < len(names))
 
     def _refuse_near_repeats(self, fits: Fits) -> None:
-        if near := [k for k in self.core.near_repeats if k in fits.aliased]:
+        if near := self.names(k for k in self.core.near_repeats if k in fits.aliased):
             raise EstimationError(
-                f"{self._names(near[:1])} is so nearly a combination of other columns that it "
+                f"{near[0]!r} is so nearly a combination of other columns that it "
                 "cannot be fitted, yet it is no exact repeat. Centre a column before taking its "
                 "powers or products, as in poly(x, 3) or I(center(x) ** 3). If it is meant as a "
                 "repeat, leave it out."
@@ -185,10 +192,14 @@ class Engine:
         has_ample_events = fits.rank <= max(self.events / _AMPLE_EVENTS, 2)
         if ((fits.status == Status.MONOTONE) & has_ample_events).any():
             raise EstimationError(
-                f"The partial likelihood is monotone in {self._names(fits.runaways)}: it keeps "
-                "rising as the coefficient grows, as when all of a level's events come before "
-                "anyone else's. Merge that level with another, or make the term the strata."
+                f"The partial likelihood is monotone in {listing(self.names(fits.runaways))}: it "
+                "keeps rising as the coefficient grows, as when all of a level's events come "
+                "before anyone else's. Merge that level with another, or make the term the strata."
             )
+
+    def levels_at_bounds(self) -> list[tuple[int, int]]:
+        """For each fixed effect, its levels without events, and those with nothing else."""
+        return [(lower, upper) for lower, upper in self.core.levels_at_bounds()]
 
     def plan(self, member: Flags) -> _core.Plan:
         """Which of one candidate's columns are aliased, and which of its rows are separated."""
@@ -256,8 +267,11 @@ class Engine:
         sample = self.rows.sample
         return Scaling(self.likelihood.centres(sample, self.columns), sample.scalings().scales)
 
-    def unscale(self, theta: Floats) -> Floats:
-        """Coefficients for all of the design's columns in their own units, along the last axis."""
-        beta = np.zeros((*theta.shape[:-1], len(self.regression.schema.columns)))
-        beta[..., self.columns] = self.scaling.unscale(theta)
+    def unscale(self, theta: Floats, count: int | None = None) -> Floats:
+        """Coefficients in their own units, along the last axis, for all of the design's columns or
+        for the first `count`, which must include the named ones."""
+        count = count or self.regression.schema.width
+        own = int(self.columns.searchsorted(count))
+        beta = np.zeros((*theta.shape[:-1], count))
+        beta[..., self.columns[:own]] = self.scaling.leading(own).unscale(theta[..., :own])
         return beta

@@ -20,12 +20,14 @@ class Focus:
     gradient: Floats | None
     """That of `linear`, where it is constant."""
     transform: Callable[[Floats], Floats] = np.asarray
+    is_row: bool = False
+    """Whether it is a row's mean. Any other focus needs only the named coefficients."""
 
     @classmethod
     def read(cls, focus: object, predictor: Predictor) -> "Focus":
         """From a coefficient's name, one row of data, or a function of the `coef` Series."""
         columns = predictor.schema.columns
-        public = predictor.family.shown
+        public = predictor.shown
         if focus is None:
             raise InputError(
                 "This needs focus=: a coefficient's name, one row of data, "
@@ -34,13 +36,16 @@ class Focus:
         if isinstance(focus, str):
             if focus not in columns[public]:
                 raise unknown("coefficient", focus, columns[public], " in focus")
-            unit = (np.arange(len(columns)) == columns.index(focus)).astype(np.float64)
-            return cls(focus, lambda beta: float(unit @ beta), unit)
+            column = columns.index(focus)
+            unit = np.eye(1, predictor.schema.width, column)[0]
+            return cls(focus, lambda beta: float(beta[column]), unit)
         if callable(focus):
             import pandas as pd
 
             def value(beta: Floats) -> float:
-                if not isinstance(found := focus(pd.Series(beta, index=columns)[public]), Real):
+                if not isinstance(
+                    found := focus(pd.Series(beta[public], index=columns[public])), Real
+                ):
                     raise InputError(f"A focus must give one number, not {type(found).__name__}.")
                 return float(found)
 
@@ -53,11 +58,12 @@ class Focus:
             )
         x = rows.matrix(slice(None))[0]
         offset = 0.0 if rows.offset is None else float(rows.offset[0])
-        return cls("mean", lambda beta: float(x @ beta) + offset, x, predictor.family.link.mean)
+        mean = predictor.family.link.mean
+        return cls("mean", lambda beta: float(x @ beta) + offset, x, mean, is_row=True)
 
     def slope(self, beta: Floats, errors: Floats) -> Floats:
-        """The gradient of `linear` at `beta`, whose standard errors set the steps if it is
-        numerical."""
+        """The gradient of `linear` at `beta`, where the standard errors of the named coefficients
+        set the steps if it is numerical."""
         if self.gradient is not None:
             return self.gradient
         slope = np.zeros(len(beta))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelavg import _core, limits
+from modelavg import _core
 from modelavg._core import Hessian
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
@@ -48,10 +48,13 @@ class FullModel:
     ) -> None:
         if terms is None:
             terms = np.arange(len(regression.schema.terms))
-        columns = len(regression.schema.columns_of(terms))
+        schema = regression.schema
+        columns = 1 + int(schema.widths[terms].sum())
         size = regression.design.totals().trials
-        if columns > min(limits.MODEL_COLUMNS, max(size, min(2 * size, _MOST_COLUMNS_TRIED))):
+        if columns > max(size, min(2 * size, _MOST_COLUMNS_TRIED)):
             raise _refusal(needed_by, f"it has {columns:,} columns for {size:,.0f} observations")
+        if (reason := schema.past_limits(columns)) is not None:
+            raise _refusal(needed_by, reason)
         if (
             engine is None
             or len(engine.terms) != len(terms)
@@ -64,6 +67,7 @@ class FullModel:
         except NoUsableCandidate as error:
             raise _refusal(needed_by, error.reason) from None
 
+        self.schema = schema
         self.engine = engine
         self.sums = engine
         self.core = engine.rows
@@ -126,9 +130,24 @@ class FullModel:
         """The cross-products of the scores of all rows but `excluded`."""
         return self.blocks(self.core.meat(monitor(), self.theta, excluded))
 
-    def cluster_scores(self, clusters: Ints, excluded: Sequence[int] = ()) -> Floats:
-        """For each cluster, the sum of the scores of its rows but `excluded`."""
-        return self.core.cluster_scores(monitor(), self.theta, clusters, excluded)
+    def cluster_influences(
+        self, bread: Covariance, groupings: Sequence[Ints], count: int, excluded: Sequence[int]
+    ) -> list[Floats]:
+        """For each grouping, how far each cluster's rows move the first `count` coefficients."""
+        width = len(self.theta)
+        if count == width and not self.engine.regression.design.is_remote:
+            sums = (self.core.cluster_scores(monitor(), self.theta, c, excluded) for c in groupings)
+            return [bread.times(own) for own in sums]
+        # A pass for each coefficient needs no sum for each cluster and level.
+        scores = self.core.row_scores(monitor(), self.theta)
+        scores[list(excluded)] = 0
+        influences = [np.zeros((codes.max() + 1, count)) for codes in groupings]
+        for column in range(count):
+            direction = bread.times(np.eye(1, width, column))[0]
+            moves = scores * self.engine.linear_predictor(direction)
+            for influence, codes in zip(influences, groupings, strict=True):
+                influence[:, column] = np.bincount(codes, moves)
+        return influences
 
     def spread(self) -> _core.Spread:
         """The sums of the squared residuals of the rows that are not separated."""

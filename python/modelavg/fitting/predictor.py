@@ -27,6 +27,12 @@ class Predictor:
         """The terms and columns."""
         return self.reader.schema
 
+    @property
+    def shown(self) -> slice:
+        """The coefficients that users see. Fixed effects take the intercept into their own."""
+        first = 1 if self.schema.fixed else self.family.first_coefficient
+        return slice(first, len(self.schema.columns))
+
     def read(
         self, data: Table, exposure: PerRow = None, offset: PerRow = None, rate: bool | None = False
     ) -> Rows:

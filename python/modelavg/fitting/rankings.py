@@ -43,7 +43,8 @@ class _WaldTests:
 
     def __init__(self, regression: Regression) -> None:
         full = FullModel(regression, "This ranking")
-        kept = np.array([column for column in full.plan.kept if column], dtype=np.intp)
+        named = len(regression.schema.columns)
+        kept = np.array([column for column in full.plan.kept if 0 < column < named], dtype=np.intp)
         self._owners = regression.schema.owners[kept]
         self._theta = full.theta[kept]
         self.freedom = np.bincount(self._owners, minlength=len(regression.schema.terms))
@@ -51,7 +52,7 @@ class _WaldTests:
         scale = full.scale
         if (self.freedom > 1).any():
             scale = max(scale, full.dispersions.pearson)
-        self._covariance = scale * full.inverse.to_array()[np.ix_(kept, kept)]
+        self._covariance = scale * full.inverse.leading(named).to_array()[np.ix_(kept, kept)]
 
     def statistics(self) -> Floats:
         singles = self._theta**2 / np.maximum(self._covariance.diagonal(), 1e-300)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from modelavg._gradients import Gradients, divided, times_first
 from modelavg._types import Floats
 
 
@@ -13,12 +14,17 @@ class Scaling:
     centre: Floats
     scale: Floats
 
+    def leading(self, count: int) -> "Scaling":
+        """That of the first `count` columns. It gives the same intercept if the rest are levels,
+        which are not centred."""
+        return Scaling(self.centre[:count], self.scale[:count])
+
     def unscale(self, theta: Floats) -> Floats:
         """The coefficients in the columns' own units."""
         beta = theta / self.scale
         beta[..., 0] -= beta @ self.centre
         return beta
 
-    def standardise(self, gradients: Floats) -> Floats:
+    def standardise(self, gradients: Gradients) -> Gradients:
         """Gradients in `beta`, as gradients in `theta`."""
-        return (gradients - gradients[..., :1] * self.centre) / self.scale
+        return divided(gradients - times_first(gradients, self.centre), self.scale)

@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._core import Hessian
 from modelavg._types import Floats
 from modelavg.candidates import Nested, Subsets
-from modelavg.candidates.sets import CandidateSet, Rule, Terms
+from modelavg.candidates.sets import CandidateSet, Rule, Terms, check_fixed_effects
 from modelavg.data.design import Design
 from modelavg.data.schema import Schema
 from modelavg.errors import EstimationError
@@ -109,7 +109,10 @@ class Study:
             keep=list(self.regression.keep),
             rank=partial(rank, self.regression),
         )
-        return self.rule.build(terms, parent.candidates if parent and self._holds_out else None)
+        found = self.rule.build(terms, parent.candidates if parent and self._holds_out else None)
+        columns = 1 + int(terms.schema.widths[found.terms].sum())
+        check_fixed_effects(terms.schema, len(found), columns)
+        return found
 
     def is_heavily_screened(self) -> bool:
         """Whether the terms are ranked by the response in so wide a search that no penalty pays

@@ -39,13 +39,14 @@ def smooth_curve(
     assert isinstance(basis, Basis)
 
     constant, spline = smooth.terms_of(varying)
-    gradients = np.zeros((len(values), len(schema.columns)))
-    gradients[:, schema.owners == constant] = 1
-    gradients[:, schema.owners == spline] = basis.matrix
+    owners = schema.owners[: len(schema.columns)]
+    gradients = np.zeros((len(values), len(owners)))
+    gradients[:, owners == constant] = 1
+    gradients[:, owners == spline] = basis.matrix
     _, lower, upper = intervals.around_full_model(
         estimate, gradients @ estimate.beta, gradients, level, are_rows=False
     )
     return pd.DataFrame(
-        {"value": gradients @ record.beta, "lower": lower, "upper": upper},
+        {"value": gradients @ record.beta[: len(owners)], "lower": lower, "upper": upper},
         index=pd.Index(values, name=smooth.by),
     )

@@ -6,11 +6,19 @@ from functools import partial
 
 import numpy as np
 
+from modelavg._gradients import Gradients, divided, largest_entries
 from modelavg._types import Flags, Floats, Ints
 from modelavg.covariance import Covariance
 from modelavg.fitting.full_model import FullModel
 from modelavg.fitting.scaling import Scaling
-from modelavg.inference.floor import NOTICEABLE, Thinness, fade, freedom_of_sandwich
+from modelavg.inference.clustered import clustered_sandwich, fewest
+from modelavg.inference.floor import (
+    NOTICEABLE,
+    Thinness,
+    fade,
+    freedom_of_sandwich,
+    shortfall_factor,
+)
 from modelavg.inference.unbounded import Cone, as_array, sparse_rows
 
 _CHUNK = 2**20
@@ -23,17 +31,28 @@ def parts(count: int, width: int) -> Iterator[slice]:
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def coefficient_gradients(width: int) -> Iterator[tuple[slice, Floats]]:
-    """The rows of the identity matrix, in parts."""
+def coefficient_gradients(count: int, width: int) -> Iterator[tuple[slice, Floats]]:
+    """The first `count` rows of the identity matrix, in parts."""
     return (
-        (part, np.eye(part.stop - part.start, width, part.start)) for part in parts(width, width)
+        (part, np.eye(part.stop - part.start, width, part.start)) for part in parts(count, width)
     )
 
 
-def _scaled(gradients: Floats) -> tuple[Floats, Floats]:
+def _scaled(gradients: Gradients) -> tuple[Gradients, Floats]:
     """Gradients whose squares cannot overflow, and what each was divided by."""
-    size = np.maximum(np.abs(gradients).max(axis=1), 1e-300)
-    return gradients / size[:, None], size
+    size = np.maximum(largest_entries(gradients), 1e-300)
+    return divided(gradients, size[:, None]), size
+
+
+def _of_coefficients(
+    known: Floats | None, gradients: Gradients, are_rows: bool, otherwise: float
+) -> Floats | float:
+    """What is `known` of each gradient that is one named coefficient's."""
+    if known is None or are_rows:
+        return otherwise
+    columns = np.abs(gradients).argmax(axis=1)
+    is_known = (np.count_nonzero(gradients, axis=1) == 1) & (columns < len(known))
+    return np.where(is_known, known.take(columns, mode="clip"), otherwise)
 
 
 def _cone(full: FullModel) -> Cone:
@@ -81,9 +100,11 @@ class Estimate:
     """See `floor`: a direction's first form of g is its variance in this over that in `model`.
     Without it, as in a format 1 file, the floor never fades."""
     coefficient_thinness: Floats | None = None
-    """The second form of g for each coefficient; infinite where the floor plays no part."""
+    """The second form of g for each named coefficient; infinite where the floor plays no part."""
     cluster_thinness: Callable[[Floats], Floats] | None = None
     """For clustered errors, the sum of the clusters' squared shares in some directions."""
+    coefficient_clustering: Floats | None = None
+    """Without the rows, that sum for each coefficient. Other directions get the greatest."""
     between: Covariance | None = None
     """For imputed tables, the covariance that the missing values add."""
     imputations: int = 0
@@ -98,16 +119,17 @@ class Estimate:
         likelihood = full.likelihood
         dispersion = likelihood.dispersion(full)
         thinness = Thinness(full)
+        shortfall = shortfall_factor(full)
         estimable = None
         if (bread := full.estimable_inverse) is not None:
             separated = full.plan.separated
             model = likelihood.unit_covariance(full, bread, separated) * dispersion
-            estimable = (model, bread.around(full.meat(separated)))
+            estimable = (model, bread.around(full.meat(separated)) * shortfall)
         estimate = cls(
             scaling=full.engine.scaling,
             theta=full.theta,
             model=likelihood.model_covariance(full),
-            sandwich=full.inverse.around(full.meat()),
+            sandwich=full.inverse.around(full.meat()) * shortfall,
             freedom=likelihood.t_freedom(full),
             dispersion=full.dispersions.ratio,
             pearson=full.dispersions.pearson,
@@ -118,13 +140,13 @@ class Estimate:
             is_sampled=likelihood.is_sampled,
             thinness=thinness.matrix() * dispersion,
         )
-        return estimate._with_coefficient_thinness(thinness)
+        return estimate._with_coefficient_thinness(thinness, len(full.schema.columns))
 
-    def _with_coefficient_thinness(self, thinness: Thinness) -> "Estimate":
+    def _with_coefficient_thinness(self, thinness: Thinness, count: int) -> "Estimate":
         """The second form of g takes a pass, so it is found only where the first one matters."""
-        found = np.full(len(self.theta), np.inf)
-        for part, gradients in coefficient_gradients(len(self.theta)):
-            a = _scaled(self.scaling.standardise(gradients))[0]
+        found = np.full(count, np.inf)
+        for part, gradients in coefficient_gradients(count, len(self.theta)):
+            a = self._standardised(gradients)
             model = self.model.variances(a)
             first_form = self._thinness(a, model, np.inf)
             matters = model * fade(first_form, self.is_sampled) > self.sandwich.variances(a)
@@ -174,38 +196,59 @@ class Estimate:
             imputations=count,
         )
 
-    def clustered(self, full: FullModel, clusters: Ints) -> "Estimate":
+    def leading(self, count: int) -> "Estimate":
+        """That of the first `count` coefficients, which must include the named ones."""
+        if count == len(self.theta):
+            return self
+        estimable = self.estimable
+        return replace(
+            self,
+            scaling=self.scaling.leading(count),
+            theta=self.theta[:count],
+            model=self.model.leading(count),
+            sandwich=self.sandwich.leading(count),
+            aliased=[column for column in self.aliased if column < count],
+            unseen=self.unseen[np.less(self.aliased, count), :count],
+            cone=self.cone.leading(count),
+            thinness=self.thinness and self.thinness.leading(count),
+            estimable=estimable and (estimable[0].leading(count), estimable[1].leading(count)),
+        )
+
+    def clustered(self, full: FullModel, ways: Sequence[Ints]) -> "Estimate":
         """With the sandwich of the clusters' summed scores."""
-        count = int(clusters.max()) + 1
-        sums = full.cluster_scores(clusters)
-
-        def sandwich(bread: Covariance, sums: Floats) -> Covariance:
-            spread = bread.times(sums)
-            return Covariance.plain(spread.T @ spread * count / (count - 1))
-
-        estimate = replace(self, sandwich=sandwich(full.inverse, sums), freedom=count - 1.0)
+        count = len(self.theta)
+        sandwich = clustered_sandwich(full, full.inverse, ways, count, ())
+        estimate = replace(self, sandwich=sandwich, freedom=fewest(ways) - 1.0)
         if self.estimable and (bread := full.estimable_inverse):
-            sums = full.cluster_scores(clusters, full.plan.separated)
-            estimate = replace(estimate, estimable=(self.estimable[0], sandwich(bread, sums)))
+            sandwich = clustered_sandwich(full, bread, ways, count, full.plan.separated)
+            estimate = replace(estimate, estimable=(self.estimable[0], sandwich))
         thinness = Thinness(full)
         return replace(
-            estimate._with_coefficient_thinness(thinness),
-            cluster_thinness=partial(thinness.by_clusters, clusters=clusters),
+            estimate._with_coefficient_thinness(thinness, len(full.schema.columns)),
+            cluster_thinness=partial(thinness.by_clusters, ways=ways),
         )
 
     def without_rows(self) -> "Estimate":
         """With nothing that would give a row away."""
-        return replace(self, cone=self.cone.without_rows())
+        kept = replace(self, cone=self.cone.without_rows(), cluster_thinness=None)
+        if self.cluster_thinness is None:
+            return kept
+        gradients = coefficient_gradients(len(self.theta), len(self.theta))
+        shares = [self.cluster_thinness(self._standardised(own)) for _, own in gradients]
+        return replace(kept, coefficient_clustering=np.concatenate(shares))
+
+    def _standardised(self, gradients: Gradients) -> Gradients:
+        return _scaled(self.scaling.standardise(gradients))[0]
 
     @property
     def beta(self) -> Floats:
         """The coefficients in the columns' own units."""
         return self.scaling.unscale(self.theta)
 
-    def _thinness(self, a: Floats, model: Floats, at_most: Floats | float) -> Floats:
+    def _thinness(self, a: Gradients, model: Floats, at_most: Floats | float) -> Floats:
         """The g of each standardised gradient, from its `model` variance and a known bound."""
         if self.thinness is None:
-            return np.full(len(a), np.inf)
+            return np.full(len(model), np.inf)
         thinness = np.minimum(self.thinness.variances(a) / np.maximum(model, 1e-300), at_most)
         if self.cluster_thinness is not None:
             might_bind = (model > self.sandwich.variances(a)) & (fade(thinness, False) < 1)
@@ -215,18 +258,17 @@ class Estimate:
         return thinness
 
     def errors(
-        self, gradients: Floats, are_rows: bool = False
+        self, gradients: Gradients, are_rows: bool = False
     ) -> tuple[Floats, Floats | float | None]:
         """The standard error of the function with each row of `gradients`, and its degrees
         of freedom. The gradients may be rows of the design."""
         a, size = _scaled(self.scaling.standardise(gradients))
-        at_most: Floats | float = np.inf
-        if self.coefficient_thinness is not None and not are_rows:
-            is_coefficient = np.count_nonzero(gradients, axis=1) == 1
-            known = self.coefficient_thinness[np.abs(gradients).argmax(axis=1)]
-            at_most = np.where(is_coefficient, known, np.inf)
+        at_most = _of_coefficients(self.coefficient_thinness, gradients, are_rows, np.inf)
         model = self.model.variances(a)
         thinness = self._thinness(a, model, at_most)
+        if (known := self.coefficient_clustering) is not None:
+            at_least = _of_coefficients(known, gradients, are_rows, known.max())
+            thinness = np.maximum(thinness, at_least)
         floor = model * fade(thinness, self.is_sampled)
         freedom: Floats | float | None = self.freedom
         if self.is_sampled:
@@ -248,15 +290,15 @@ class Estimate:
         observed = np.maximum(complete * (complete + 1) / (complete + 3) * (1 - lost), 1)
         return np.sqrt(total) * size, 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
 
-    def unidentified(self, rows: Floats) -> Flags:
+    def unidentified(self, rows: Gradients) -> Flags:
         """Whether each row of the design lies outside the span of the training rows."""
         a = self.scaling.standardise(rows)
         return np.any(
             np.abs(a @ self.unseen.T)
-            > 1e-5 * np.abs(a).max(axis=1, keepdims=True) * np.abs(self.unseen).sum(axis=1),
+            > 1e-5 * largest_entries(a)[:, None] * np.abs(self.unseen).sum(axis=1),
             axis=1,
         )
 
-    def unbounded(self, gradients: Floats) -> Flags:
+    def unbounded(self, gradients: Gradients) -> Flags:
         """For each function, whether the data leave it unbounded below, and above."""
-        return self.cone.unbounded(_scaled(self.scaling.standardise(gradients))[0])
+        return self.cone.unbounded(self._standardised(gradients))

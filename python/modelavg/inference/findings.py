@@ -76,10 +76,23 @@ class Findings:
         import pandas as pd
 
         predictor = self.record.predictor
-        shown = predictor.family.shown
+        shown = predictor.shown
         return pd.Series(
             self.record.beta[shown].copy(), index=predictor.schema.columns[shown], name="coef"
         )
+
+    def fixed_effects(self) -> dict[str, "pd.Series"]:
+        """The averaged effect of each level."""
+        import pandas as pd
+
+        schema = self.record.predictor.schema
+        beta = self.record.beta
+        found: dict[str, pd.Series] = {}
+        for effect, span in zip(schema.fixed, schema.fixed_spans, strict=True):
+            baseline = 0.0 if found else beta[0]
+            values = baseline + np.append(0.0, beta[span])
+            found[effect.name] = pd.Series(values, index=effect.index(), name="effect")
+        return found
 
     def inclusion(self) -> "pd.Series":
         """The summed weight of each term."""
@@ -129,7 +142,8 @@ class Findings:
         count = len(self.record.weights)
         with self.job():
             fits = found.finished(np.arange(count), PRECISE)
-        coefs = np.where(fits.loss[:, None] < np.inf, found.engine.unscale(fits.coefs), np.nan)
         predictor = self.record.predictor
-        shown = predictor.family.shown
+        shown = predictor.shown
+        named = found.engine.unscale(fits.coefs, len(predictor.schema.columns))
+        coefs = np.where(fits.loss[:, None] < np.inf, named, np.nan)
         return pd.DataFrame(coefs[:count, shown], columns=predictor.schema.columns[shown])

@@ -15,6 +15,8 @@ second form is that noise's relative variance, which Satterthwaite's rule makes 
 freedom. Where it is not known, the first stands in.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from modelavg._lazy import lazy
@@ -29,6 +31,8 @@ _LEAST_FREEDOM = 4
 """With fewer, the floor has taken over from the sandwich, and has no noise to allow for."""
 NOTICEABLE = 0.005
 """A smaller g widens a 95% interval by under a third of a percent."""
+_ALLOWED_SHORTFALL = 0.1
+"""With a variance too small by this share, a 95% interval covers 93.7%."""
 _CHUNK = 2**22
 """The most products of directions' entries that are held at once."""
 _MOST_HELD = 2**25
@@ -47,6 +51,20 @@ def freedom_of_sandwich(thinness: Floats) -> Floats:
     return np.maximum(2 / np.maximum(thinness, 1e-12), _LEAST_FREEDOM)
 
 
+def shortfall_factor(full: FullModel) -> float:
+    """What multiplies a sandwich of single rows, whose residuals small levels have shrunk.
+
+    With T rows in each level it falls short by one part in T. It is left as HC0, the figure that
+    other programs give, for as long as its intervals would still cover.
+    """
+    fitted = len(full.plan.determined)
+    if not len(full.inverse.means) or fitted <= _ALLOWED_SHORTFALL * (fitted + full.freedom):
+        return 1.0
+    # Weighted by what it leaves of a residual, so that a row alone in its level does not count.
+    mean_leverage = full.spread().leverages / max(full.freedom, 1.0)
+    return max(1.0, (1 - _ALLOWED_SHORTFALL) / (1 - mean_leverage))
+
+
 class Thinness:
     """The passes behind a full model's floors. Gradients are in its standardised columns."""
 
@@ -60,6 +78,8 @@ class Thinness:
 
     def _directions(self, gradients: Floats) -> Floats:
         """The inverse Hessian times each gradient, over the gradient's standard error."""
+        # Gradients that end before the fixed effects have zeros there.
+        gradients = np.pad(gradients, [(0, 0), (0, len(self._full.theta) - gradients.shape[1])])
         directions = self._full.inverse.times(gradients)
         if self._centres is not None:
             directions[:, 0] = -directions @ self._centres
@@ -90,9 +110,12 @@ class Thinness:
         along = self._glm.sample.linear_predictor(monitor(), direction)
         return np.bincount(clusters, self._weights * along**2).astype(np.float64)
 
-    def by_clusters(self, gradients: Floats, clusters: Ints) -> Floats:
-        """The sum of the clusters' squared shares."""
+    def by_clusters(self, gradients: Floats, ways: Sequence[Ints]) -> Floats:
+        """The sum of the clusters' squared shares, in the way of clustering that makes it more."""
         directions = self._directions(gradients)
+        return np.max([self._squared_shares(directions, clusters) for clusters in ways], axis=0)
+
+    def _squared_shares(self, directions: Floats, clusters: Ints) -> Floats:
         width = len(self._full.theta)
         count = width * (width + 1) // 2
         if len(directions) <= count or count * max(count, clusters.max()) > _MOST_HELD:

@@ -7,6 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from modelavg._gradients import Gradients
 from modelavg._types import Floats
 from modelavg.covariance import Blocks, Covariance
 from modelavg.errors import InputError
@@ -37,7 +38,7 @@ def quantile(level: float, freedom: Floats | float | None) -> Floats | float:
 
 
 def around_full_model(
-    estimate: Estimate, centres: Floats, gradients: Floats, level: float, are_rows: bool
+    estimate: Estimate, centres: Floats, gradients: Gradients, level: float, are_rows: bool
 ) -> Floats:
     """Hjort and Claeskens's intervals: rows of standard errors, lower and upper limits. The
     `gradients` may be rows of the design, of which the data can say nothing at all."""
@@ -87,6 +88,8 @@ def around_average(
     average = values(found.coefficients())
     squares = (np.array([values(engine.unscale(fits.coefs[k])) for k in chosen]) - average) ** 2
     for part, own in gradients:
+        # Gradients that end before the fixed effects have zeros there.
+        own = np.pad(own, [(0, 0), (0, engine.regression.schema.width - own.shape[1])])
         own = engine.scaling.standardise(own[:, engine.columns])
         squares[:, part] += [covariance.variances(own) for covariance in covariances]
     total = found.weights[chosen] @ (squares if revised else np.sqrt(squares))

@@ -6,6 +6,7 @@ import numpy as np
 
 from modelavg._types import Floats, Ints, Label
 from modelavg.candidates.sets import CandidateSet
+from modelavg.data.design import count_groups
 from modelavg.data.schema import Schema
 from modelavg.fitting.predictor import Predictor
 from modelavg.fitting.smooth import SmoothPart
@@ -50,11 +51,15 @@ class Record:
     observations: float
     dropped: dict[str, int]
     missing: dict[str, int]
+    clusters: dict[str, int]
+    """The number in each way of clustering that the fit was given."""
     excluded: dict[str, int]
     aliased: tuple[str, ...]
     separated: Ints
     separating: tuple[str, ...]
-    """The terms along which rows are separated."""
+    """The terms and fixed effects along which rows are separated."""
+    levels_at_bounds: list[tuple[int, int]]
+    """For each fixed effect, its levels without events, and those with nothing else."""
     baseline: Baseline | None
     """A Cox fit's baseline hazards."""
     smooth: SmoothPart | None
@@ -97,7 +102,6 @@ class Record:
         count = len(found.candidates)
         beta = found.coefficients()
 
-        separating = [schema.owners[engine.columns[k]] for k in fits.separating if k]
         is_automatic = {
             "method": options.method == "auto",
             "candidates": options.rule is None,
@@ -132,13 +136,15 @@ class Record:
             observations=design.observations,
             dropped=design.dropped,
             missing=design.missing,
+            clusters={name: count_groups(way) for name, way in design.clusters.items()},
             excluded=found.exclusions(),
-            aliased=tuple(schema.columns[engine.columns[k]] for k in fits.aliased),
+            aliased=engine.names(fits.aliased),
             baseline=likelihood.baseline(
                 engine.rows.sample, fits.coefs[:count], found.weights, beta
             ),
             smooth=options.smooth,
             corrected=likelihood.corrected_columns(schema),
             separated=design.positions(fits.separated),
-            separating=tuple(dict.fromkeys(schema.terms[term] for term in separating)),
+            separating=schema.named_owners(engine.columns[fits.separating]),
+            levels_at_bounds=engine.levels_at_bounds(),
         )

@@ -7,7 +7,7 @@ import numpy as np
 from modelavg import limits
 from modelavg._types import Floats, Ints, Label, PerRow, Table
 from modelavg.data.columns import is_placeholder
-from modelavg.data.factors import find_levels
+from modelavg.data.factors import Levels
 from modelavg.data.frames import Frame, per_row
 from modelavg.data.new_rows import Reader, Rows
 from modelavg.data.values import as_floats, as_labels
@@ -31,7 +31,7 @@ def _strata_of(reader: Reader, known: list[Label], data: Table, rows: Rows, give
         labels = as_labels(frame.read_option(source, "strata"))
     present = (labels.codes >= 0).nonzero()[0]
     strata = np.full(rows.count, -1)
-    strata[present] = find_levels("strata", labels[present], known, present)
+    strata[present] = Levels(known).find("strata", labels[present], present)
     return strata
 
 

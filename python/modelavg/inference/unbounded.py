@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from modelavg._gradients import Gradients, divided, largest_entries
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats
 
@@ -38,6 +39,10 @@ def as_array(rows: list[Sparse], width: int) -> "csr_array":
     columns, values = np.array([entry for row in rows for entry in row]).reshape(-1, 2).T
     starts = np.cumsum([0, *map(len, rows)])
     return csr_array((values, columns.astype(np.intp), starts), shape=(len(rows), width))
+
+
+def _lengths(vectors: "csr_array") -> Floats:
+    return np.sqrt((vectors * vectors).sum(axis=1))
 
 
 def _unit(face: Sparse) -> Sparse:
@@ -80,6 +85,11 @@ class Cone:
             return self
         return replace(self, faces=[face for face in self.faces if len(face) == 1])
 
+    def leading(self, count: int) -> "Cone":
+        """That of the functions of the first `count` coefficients."""
+        directions = [[entry for entry in own if entry[0] < count] for own in self.directions]
+        return replace(self, directions=directions) if any(directions) else Cone([], [])
+
     @lazy
     def _split(self) -> "tuple[csr_array, csr_array, csr_array]":
         """Most faces are alone along some direction, which fixes their share of any vector.
@@ -101,38 +111,49 @@ class Cone:
         count = len(self.directions)
         return as_array(solvers, count), as_array(alone, count), as_array(shared, count)
 
-    def _outside(self, vectors: Floats) -> Flags:
+    def _outside(self, vectors: "csr_array") -> Flags:
         """Whether each unit vector is no sum of faces."""
         from scipy.optimize import nnls
 
         solvers, alone, shared = self._split
-        left = vectors - np.maximum(vectors @ solvers.T, 0) @ alone
+        left = vectors - (vectors @ solvers.T).maximum(0) @ alone
         used = np.unique(shared.indices)
-        outside = np.linalg.norm(np.delete(left, used, axis=1), axis=1) > _OUTSIDE
-        if (unsure := ~outside & (np.linalg.norm(left[:, used], axis=1) > _OUTSIDE)).any():
+        outside = _lengths(left[:, np.delete(np.arange(left.shape[1]), used)]) > _OUTSIDE
+        if (unsure := ~outside & (_lengths(left[:, used]) > _OUTSIDE)).any():
             faces = shared[:, used].toarray().T
-            distinct, which = np.unique(left[unsure][:, used].round(7), axis=0, return_inverse=True)
+            parts = left[unsure][:, used].toarray().round(7)
+            distinct, which = np.unique(parts, axis=0, return_inverse=True)
             distances = np.array([nnls(faces, vector)[1] for vector in distinct])
             outside[unsure] = distances[which.ravel()] > _OUTSIDE
         return outside
 
-    def _along(self, gradients: Floats) -> Floats:
+    @lazy
+    def _matrix(self) -> "csr_array":
+        """The directions, as far as their last column."""
+        width = 1 + max((k for own in self.directions for k, _ in own), default=0)
+        return as_array(self.directions, width)
+
+    def _along(self, gradients: Gradients) -> "csr_array":
         """How each function changes along each direction."""
-        if not self.directions:
-            return gradients[:, :0]
-        along = gradients @ as_array(self.directions, gradients.shape[1]).T
-        along[np.abs(along) <= _NEGLIGIBLE * np.abs(gradients).max(axis=1, keepdims=True)] = 0
+        from scipy.sparse import csr_array
+
+        along = csr_array(gradients[:, : self._matrix.shape[1]]) @ self._matrix.T
+        rounding = _NEGLIGIBLE * np.repeat(largest_entries(gradients), np.diff(along.indptr))
+        along.data[np.abs(along.data) <= rounding] = 0
+        along.eliminate_zeros()
         return along
 
-    def is_estimable(self, gradients: Floats) -> Flags:
+    def is_estimable(self, gradients: Gradients) -> Flags:
         """Whether the rows that are not separated determine each function."""
-        return np.count_nonzero(self._along(gradients), axis=1) == 0
+        if not self.directions:
+            return np.ones(gradients.shape[0], dtype=bool)
+        return np.diff(self._along(gradients).indptr) == 0
 
-    def unbounded(self, gradients: Floats) -> Flags:
+    def unbounded(self, gradients: Gradients) -> Flags:
         """For each function, whether the data leave it unbounded below, and above."""
-        sides = np.zeros((len(gradients), 2), dtype=bool)
-        along = self._along(gradients)
-        if (moving := along.any(axis=1)).any():
-            units = along[moving] / np.linalg.norm(along[moving], axis=1, keepdims=True)
+        sides = np.zeros((gradients.shape[0], 2), dtype=bool)
+        if (moving := ~self.is_estimable(gradients)).any():
+            along = self._along(gradients[moving])
+            units = divided(along, _lengths(along)[:, None])
             sides[moving] = np.column_stack([self._outside(units), self._outside(-units)])
         return sides

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from modelavg import limits
+from modelavg._gradients import Gradients
+from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints, PerRow
-from modelavg.data.memory import in_memory
+from modelavg.data.clusters import read_clusters
 from modelavg.data.new_rows import Rows
-from modelavg.errors import EstimationError, InputError, choice
+from modelavg.errors import EstimationError, InputError, LimitError, choice
 from modelavg.fitting.focus import Focus
 from modelavg.fitting.full_model import FullModel
 from modelavg.inference import intervals
@@ -40,20 +43,25 @@ class _Targets(NamedTuple):
     def coefficients(cls, record: Record, estimate: Estimate) -> "_Targets":
         names = list(record.predictor.schema.columns)
         is_aliased = np.isin(np.arange(len(names)), estimate.aliased)
-        return cls(names, np.asarray, coefficient_gradients(len(names)), is_aliased)
+        count = len(names)
+        return cls(
+            names, lambda beta: beta[:count], coefficient_gradients(count, count), is_aliased
+        )
 
     @classmethod
-    def of_focus(cls, record: Record, estimate: Estimate, focus: object) -> "_Targets":
-        target = Focus.read(focus, record.predictor)
-        errors = [estimate.errors(own)[0] for _, own in coefficient_gradients(len(record.beta))]
-        slope = target.slope(estimate.beta, np.concatenate(errors))
+    def of_focus(cls, record: Record, estimate: Estimate, target: Focus) -> "_Targets":
+        width = len(estimate.theta)
+        gradients = coefficient_gradients(len(record.predictor.schema.columns), width)
+        errors = [estimate.errors(own)[0] for _, own in gradients]
+        slope = target.slope(estimate.beta, np.concatenate(errors))[:width]
+        is_coefficient = target.gradient is not None and not target.is_row
         return cls(
             names=[target.name],
             values=lambda beta: np.array([target.linear(beta)]),
             gradients=[(slice(0, 1), slope[None])],
-            is_aliased=np.array([isinstance(focus, str) and slope[estimate.aliased].any()]),
+            is_aliased=np.array([is_coefficient and slope[estimate.aliased].any()]),
             transform=target.transform,
-            are_rows=not (isinstance(focus, str) or callable(focus)),
+            are_rows=target.is_row,
         )
 
 
@@ -63,7 +71,8 @@ class Uncertainty:
 
     findings: Findings
     known: Estimate | str | None = None
-    """The full model's estimate, or why there is none, once that has been found out."""
+    """The full model's estimate, or why there is none, once that has been found out. While the rows
+    are at hand, it has any fixed effects and no clusters."""
 
     def _full_model(self, needed_by: str) -> FullModel:
         return self.findings.rows(needed_by).study.full("An interval")
@@ -81,26 +90,61 @@ class Uncertainty:
     def without_rows(self) -> "Uncertainty":
         """What can be kept without the rows."""
         known = self.settle()
-        kept = known if isinstance(known, str) else known.without_rows()
+        kept = known if isinstance(known, str) else self._without_rows(self.estimate())
         return Uncertainty(Findings(self.findings.finished_record), kept)
 
-    def clusters(self, cluster: PerRow) -> Ints | None:
-        """Each used row's cluster."""
-        if cluster is None:
-            return None
-        design = self.findings.rows("cluster=").study.design
-        return in_memory(design, "cluster=").groups(cluster, "cluster")
+    def _without_rows(self, estimate: Estimate) -> Estimate:
+        with self.findings.job():
+            return estimate.without_rows()
 
-    def estimate(self, cluster: PerRow = None) -> Estimate:
-        """The full model's estimate, clustered on request."""
+    def clusters(self, cluster: PerRow) -> list[Ints]:
+        """Each used row's cluster, in each way of clustering: as given, or else the fit's own."""
+        if cluster is None and self.findings.source is None:
+            return []
+        design = self.findings.rows("cluster=").study.design
+        ways = design.clusters if cluster is None else read_clusters(design, cluster)
+        return [design.codes(way) for way in ways.values()]
+
+    def _under(self, cluster: PerRow, count: int) -> Estimate:
+        """The estimate of the first `count` coefficients."""
         known = self.settle()
-        clusters = self.clusters(cluster)
+        ways = self.clusters(cluster)
         if isinstance(known, str):
             raise EstimationError(known)
-        if clusters is None:
-            return known
+        if not ways:
+            return known.leading(count)
         with self.findings.job():
-            return known.clustered(self._full_model("cluster="), clusters)
+            return known.leading(count).clustered(self._full_model("cluster="), ways)
+
+    @lazy
+    def _of_named(self) -> Estimate:
+        return self._under(None, len(self.findings.record.predictor.schema.columns))
+
+    def estimate(self, cluster: PerRow = None) -> Estimate:
+        """The full model's estimate of the named coefficients."""
+        if cluster is None:
+            return self._of_named
+        return self._under(cluster, len(self.findings.record.predictor.schema.columns))
+
+    def _is_clustered(self, cluster: PerRow) -> bool:
+        return cluster is not None or bool(self.findings.record.clusters)
+
+    def _with_effects(self, cluster: PerRow) -> Estimate:
+        """The same of all coefficients, which the interval of a row's mean needs."""
+        schema = self.findings.record.predictor.schema
+        if not schema.fixed:
+            return self.estimate(cluster)
+        # What it takes, each level's mean covariates, would give the rows of small levels away.
+        self.findings.rows("With fixed effects, an interval for a mean")
+        if self._is_clustered(cluster):
+            clusters = max(int(codes.max()) + 1 for codes in self.clusters(cluster))
+            if schema.width > limits.MODEL_COLUMNS or clusters * schema.width > limits.COEFFICIENTS:
+                raise LimitError(
+                    f"A clustered interval for a mean needs the covariance of all {schema.width:,} "
+                    f"effects and coefficients over {clusters:,} clusters, which is too large. "
+                    "Leave out cluster=, or use conf_int() for the regressors."
+                )
+        return self._under(cluster, schema.width)
 
     def _limits(self, estimate: Estimate, targets: _Targets, method: str, level: float) -> Floats:
         """Rows of standard errors, lower and upper limits."""
@@ -145,7 +189,7 @@ class Uncertainty:
         record = self.findings.record
         choice("method", method, intervals.METHODS)
         intervals.check_level(level)
-        if cluster is not None and method != intervals.DEFAULT:
+        if self._is_clustered(cluster) and method != intervals.DEFAULT:
             raise InputError(
                 f"method={method!r} has no clustered form. Use the default method, or bootstrap()."
             )
@@ -154,11 +198,13 @@ class Uncertainty:
             raise InputError(
                 f"Under the {link.name} link, exponentiated coefficients are no ratios."
             )
-        estimate = self.estimate(cluster)
-        if focus is None:
+        target = None if focus is None else Focus.read(focus, record.predictor)
+        is_row = target is not None and target.is_row
+        estimate = self._with_effects(cluster) if is_row else self.estimate(cluster)
+        if target is None:
             targets = _Targets.coefficients(record, estimate)
         else:
-            targets = _Targets.of_focus(record, estimate, focus)
+            targets = _Targets.of_focus(record, estimate, target)
         errors, lower, upper = self._limits(estimate, targets, method, level)
 
         def shown(values: Floats) -> Floats:
@@ -176,22 +222,27 @@ class Uncertainty:
             }
         table = pd.DataFrame(columns, index=targets.names)
         table.loc[targets.is_aliased, ["se", "lower", "upper"]] = np.nan
-        return table[record.predictor.family.shown] if focus is None else table
+        return table[record.predictor.shown] if focus is None else table
 
     def of_means(self, rows: Rows, level: float, cluster: PerRow) -> "pd.DataFrame":
         """Predicted means with their intervals."""
         import pandas as pd
 
         record = self.findings.record
-        estimate = self.estimate(cluster)
+        estimate = self._with_effects(cluster)
         centres = rows.linear(estimate.beta)
-        limits: Floats = np.zeros((2, len(rows)))
-        for part in parts(len(rows), len(estimate.theta)):
+        encode: Callable[[slice], Gradients] = rows.matrix
+        width = len(estimate.theta)
+        if record.predictor.schema.fixed and not self._is_clustered(cluster):
+            encode = rows.sparse_matrix
+            width = len(estimate.model.blocks.rest)
+        bounds: Floats = np.zeros((2, len(rows)))
+        for part in parts(len(rows), width):
             found = intervals.around_full_model(
-                estimate, centres[part], rows.matrix(part), level, are_rows=True
+                estimate, centres[part], encode(part), level, are_rows=True
             )
-            limits[:, part] = found[1:]
-        columns = {"mean": rows.linear(record.beta), "lower": limits[0], "upper": limits[1]}
+            bounds[:, part] = found[1:]
+        columns = {"mean": rows.linear(record.beta), "lower": bounds[0], "upper": bounds[1]}
         mean = record.predictor.family.link.mean
         return pd.DataFrame(
             {name: rows.spread(mean(eta)) for name, eta in columns.items()}, index=rows.index

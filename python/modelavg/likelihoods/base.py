@@ -72,6 +72,8 @@ class Likelihood(ABC):
     first_coefficient: ClassVar[int] = 0
     """The first column that is a parameter. One before it only centres the others."""
 
+    incidental_bias: ClassVar[float] = 0.0
+    """Fixed effects with T observations to a level inflate the slopes by about this over T."""
     prediction_name: ClassVar[str] = "mean"
     is_sampled: ClassVar[bool] = False
     """Whether the rows have sampling weights. Any other weights are precisions."""
@@ -112,11 +114,6 @@ class Likelihood(ABC):
         return option in self.own_options
 
     @property
-    def shown(self) -> slice:
-        """The coefficients that users see."""
-        return slice(self.first_coefficient, None)
-
-    @property
     def needs_memory(self) -> str | None:
         """What keeps it from running on Dask, if anything does."""
         return None
@@ -125,6 +122,10 @@ class Likelihood(ABC):
         """Refuse a formula that takes the intercept out."""
         if not has_intercept:
             raise InputError("Every candidate has an intercept. Remove the '0 +' or '- 1'.")
+
+    def check_fixed_effects(self) -> None:
+        """Refuse a formula that has any."""
+        return
 
     def check_dispersion(self, asked: float | str) -> None:
         """Refuse a value of `dispersion=` that means nothing here."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from modelavg import _core
 from modelavg.data.design import Design
-from modelavg.data.factors import check_spellings, find_levels
+from modelavg.data.factors import Levels, check_spellings
 from modelavg.data.response import Bounds, Extent, GivenResponse, Response, outcomes
 from modelavg.data.values import Labels, as_numbers, refuse_rows
 from modelavg.errors import InputError, listing
@@ -29,6 +29,7 @@ class Binomial(Likelihood):
     links = (LOGIT, PROBIT, CLOGLOG)
     own_options = ("trials",)
     bounds = Bounds(lower=0.0, upper=1.0)
+    incidental_bias = 1.25
 
     @classmethod
     def of(cls, options: Mapping[str, object]) -> Self:
@@ -85,7 +86,7 @@ class Binomial(Likelihood):
             raise InputError(
                 f"{given.called} has the labels {listing(labels)}, but a binomial one needs two."
             )
-        y = find_levels(given.called, column, labels, given.used).astype(np.float64)
+        y = Levels(labels).find(given.called, column, given.used).astype(np.float64)
         return given.response(y, self.bounds, success=labels[1])
 
     def check_varies(self, name: str, extent: Extent) -> None:

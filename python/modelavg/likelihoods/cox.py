@@ -51,6 +51,12 @@ class Cox(Likelihood):
     def check_intercept(self, has_intercept: bool) -> None:
         """There is none to take out."""
 
+    def check_fixed_effects(self) -> None:
+        raise InputError(
+            "A Cox model has no fixed effects. Pass the factor as strata=, "
+            "which gives each level a baseline hazard of its own."
+        )
+
     def read_response(self, given: GivenResponse) -> Response:
         """The response becomes the event indicator, and the times become risk sets."""
         entry = given.numbers_of("entry")

@@ -51,6 +51,8 @@ def _check_enters_linearly(name: str, schema: Schema) -> None:
 
 def read_error_covariance(error_cov: object, schema: Schema) -> Floats:
     """The errors' covariance over all of a design's columns."""
+    if schema.fixed:
+        raise InputError("error_cov= is not for fixed effects. Make them terms, and keep= those.")
     names, matrix = _named_matrix(error_cov)
     if not _is_covariance(matrix):
         raise InputError(

@@ -9,7 +9,7 @@ from abc import ABC
 from collections.abc import Sequence
 
 from modelavg._types import Floats
-from modelavg.covariance import Covariance
+from modelavg.covariance import Blocks, Covariance
 from modelavg.errors import InputError, listing
 from modelavg.likelihoods.base import Likelihood, Offers
 from modelavg.likelihoods.fitted import Evidence, FullFit
@@ -44,9 +44,9 @@ class Sampled(Likelihood, ABC):
             # Each coefficient is then taken to cost what the intercept does on its own.
             null = study.full_or_null()
             glm = self.row_shares(null).regression
-            meat = glm.meat(monitor(), null.theta, ()).to_array()
-            hessian = glm.expand(monitor(), null.theta, True).hessian.to_array()
-            return super().sizes(study) * meat[0, 0] / hessian[0, 0]
+            meat = Blocks.of(glm.meat(monitor(), null.theta, ()))
+            hessian = Blocks.of(glm.expand(monitor(), null.theta, True).hessian)
+            return super().sizes(study) * meat.rest[0, 0] / hessian.rest[0, 0]
         full = study.full("Sampling weights")
         sizes = study.traces(full.core.meat(monitor(), full.theta, ()))
         if separated := full.plan.separated:

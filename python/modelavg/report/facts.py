@@ -71,6 +71,19 @@ def _exposure_and_offset(record: Record) -> dict[str, str]:
     return found
 
 
+def _fixed_effects(record: Record) -> dict[str, str]:
+    found = {}
+    effects = record.predictor.schema.fixed
+    for effect, (empty, full) in zip(effects, record.levels_at_bounds, strict=True):
+        text = f"{effect.levels:,} {'levels' if effect.levels > 1 else 'level'}"
+        if empty:
+            text += f", {empty:,} without events"
+        if full:
+            text += f", {full:,} with only events"
+        found[f"Fixed effect {effect.name}"] = text
+    return found
+
+
 def _smooth(smooth: SmoothPart) -> str:
     curves = ", ".join(["the intercept", *smooth.varying])
     text = f"in {smooth.by}: {curves}; {smooth.freedom} degrees of freedom each"
@@ -90,10 +103,14 @@ def facts(record: Record, full: Estimate | None) -> dict[str, str]:
         "Response": _response(record),
         "Method": record.method + _chosen(record, "method"),
         "Rows": _rows(record),
+        **_fixed_effects(record),
         "Candidates": _candidates(record),
         "Criterion": _criterion(record),
         **_exposure_and_offset(record),
     }
+    if record.clusters:
+        ways = (f"{count:,} by {name}" for name, count in record.clusters.items())
+        found["Clusters"] = " and ".join(ways)
     family = record.predictor.family
     if family.link.name != family.links[0].name:
         found["Link"] = family.link.name
@@ -137,8 +154,9 @@ def notes(record: Record, full: Estimate | None) -> list[str]:
     for reason, count in record.excluded.items():
         found.append(f"Excluded {count:,} {'candidates' if count > 1 else 'candidate'}: {reason}.")
     if record.aliased:
+        repeated = "columns or fixed effects" if record.predictor.schema.fixed else "columns"
         found.append(
-            "Aliased, and so zero wherever the columns that they repeat are present: "
+            f"Aliased, and so zero wherever the {repeated} that they repeat are present: "
             f"{_named(record.aliased)}."
         )
     encoder = record.predictor.schema.encoder

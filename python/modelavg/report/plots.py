@@ -115,12 +115,13 @@ class Plots:
         """
         table = self._uncertainty.table(level, **options).drop(index="Intercept", errors="ignore")
         is_ratio = options.get("exponentiate")
-        full = self._uncertainty.estimate().beta[1:]
+        schema = self._record.predictor.schema
+        full = self._uncertainty.estimate().beta[1 : len(schema.columns)]
         if options.get("focus") is not None or (is_ratio and standardise):
             raise InputError("This plot takes no focus=, and ratios cannot be standardised.")
         table = table.assign(full=np.exp(full) if is_ratio else full)
         no_effect = 1.0 if is_ratio else 0.0
-        inclusion = self._findings.inclusion().to_numpy()[self._record.predictor.schema.owners[1:]]
+        inclusion = self._findings.inclusion().to_numpy()[schema.owners[1 : len(schema.columns)]]
         table = table.iloc[
             np.sort(np.argsort(-inclusion, kind="stable")[: whole("max_rows", max_rows, 1)])
         ]

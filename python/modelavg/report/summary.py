@@ -141,25 +141,26 @@ def summarise(uncertainty: Uncertainty, level: float, top: int, max_rows: int | 
     try:
         coefficients = uncertainty.table(level)
         full = uncertainty.estimate()
+        kind = "clustered" if record.clusters else "sandwich"
         about_intervals = (
-            "Intervals are centred at the full model's estimate, with its sandwich errors."
+            f"Intervals are centred at the full model's estimate, with its {kind} errors."
         )
     except EstimationError as refusal:
         coefficients = findings.coef().to_frame()
         full = None
         about_intervals = str(refusal)
     # The intercept belongs to term -1, and is always in.
-    inclusion = np.append(findings.inclusion().to_numpy(), 1.0)[schema.owners]
-    coefficients = coefficients.assign(inclusion=inclusion[family.shown])
-
+    owners = schema.owners[record.predictor.shown]
+    inclusion = np.append(findings.inclusion().to_numpy(), 1.0)[owners]
+    coefficients = coefficients.assign(inclusion=inclusion)
     models = findings.model_table(whole("top", top, 0))
     if record.smooth is not None:
         # A spline's own coefficients say nothing to a reader; predict_smooth() shows the curves.
         hidden = record.smooth.term_count
-        coefficients = coefficients[schema.owners >= hidden]
+        coefficients = coefficients[owners >= hidden]
         models = models.assign(terms=[terms[hidden:] for terms in models["terms"]])
 
-    numbers = dict(zip(schema.columns, (schema.owners + 1).tolist(), strict=True))
+    numbers = dict(zip(schema.columns[record.predictor.shown], (owners + 1).tolist(), strict=True))
     numbers |= {term: number for number, term in enumerate(schema.terms, 1)}
     return Summary(
         title=f"{family.title} model average",

@@ -22,7 +22,7 @@ def _upgrade_state(state: Json) -> Json:
 def _upgrade_full_model(model: Json) -> None:
     # Without a thinness, the floor under the sandwich stays whole.
     model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
-    model |= {"estimable": None, "sampled": False}
+    model |= {"estimable": None, "sampled": False, "coefficient_clustering": None}
     for key in ("model", "sandwich", "between"):
         if (matrix := model[key]) is not None:
             model[key] = {
@@ -41,9 +41,9 @@ def upgrade(body: Json) -> Json:
     """What format 1 lacks is filled in so that the fit answers as it always did."""
     if (formula := body["design"]["formula"]) is not None:
         formula["states"] = {call: _upgrade_state(s) for call, s in formula["states"].items()}
-        formula |= {"dates": [], "compared": {}}
+        formula |= {"dates": [], "compared": {}, "fixed": []}
     body["design"]["family_options"] = {}
-    body["result"] |= {"missing": {}, "balance": 0.0}
+    body["result"] |= {"missing": {}, "balance": 0.0, "clusters": {}, "levels_at_bounds": []}
     body["result"] |= {"weight_kind": None, "parameters": {}, "own_parameters": {}}
     if isinstance(body["full_model"], dict):
         _upgrade_full_model(body["full_model"])

@@ -8,6 +8,7 @@ from modelavg._types import Floats, Json
 from modelavg.candidates.sets import CandidateSet
 from modelavg.covariance import Blocks, Covariance
 from modelavg.data.encoder import Encoder
+from modelavg.data.fixed import FixedEffect
 from modelavg.data.formula import Source
 from modelavg.data.new_rows import Reader
 from modelavg.data.schema import Schema, array_schema
@@ -53,8 +54,22 @@ def _read_sources(saved: list[Json]) -> tuple[Source, ...]:
     return tuple(Source(source["text"], source["is_column"]) for source in saved)
 
 
+def _write_fixed_effect(effect: FixedEffect) -> Json:
+    return {
+        "sources": _write_sources(effect.sources),
+        "labels": effect.labels,
+        "cells": None if effect.cells is None else effect.cells.tolist(),
+    }
+
+
+def _read_fixed_effect(saved: Json) -> FixedEffect:
+    cells = None if saved["cells"] is None else np.array(saved["cells"], dtype=np.intp)
+    return FixedEffect(_read_sources(saved["sources"]), saved["labels"], cells)
+
+
 def _write_formula(encoder: Encoder) -> Json:
-    expressions = [s.text for s in (*encoder.sources(), *encoder.offsets) if not s.is_column]
+    sources = (*encoder.sources(), *encoder.offsets, *encoder.fixed_sources())
+    expressions = [source.text for source in sources if not source.is_column]
     called = {name for text in expressions for name in calls_in(text)}
     if own := sorted(encoder.extra.keys() & called):
         raise InputError(
@@ -70,6 +85,7 @@ def _write_formula(encoder: Encoder) -> Json:
         "text": encoder.text,
         "dates": encoder.dates,
         "compared": encoder.compared,
+        "fixed": [_write_fixed_effect(effect) for effect in encoder.fixed],
     }
 
 
@@ -84,6 +100,7 @@ def _read_formula(saved: Json) -> Encoder:
         text=saved["text"],
         dates=saved["dates"],
         compared=saved["compared"],
+        fixed=[_read_fixed_effect(effect) for effect in saved["fixed"]],
     )
 
 
@@ -178,6 +195,8 @@ def _write_result(record: Record) -> Json:
         "observations": record.observations,
         "dropped": record.dropped,
         "missing": record.missing,
+        "clusters": record.clusters,
+        "levels_at_bounds": record.levels_at_bounds,
         "excluded": record.excluded,
         "aliased": record.aliased,
         "separated": record.separated.tolist(),
@@ -205,7 +224,7 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         automatic=tuple(saved["automatic"]),
         dispersion=saved["dispersion"],
         balance=saved["balance"],
-        beta=_read_numbers(saved["beta"], len(predictor.schema.columns)),
+        beta=_read_numbers(saved["beta"], predictor.schema.width),
         weights=_read_numbers(saved["weights"], count),
         penalties=_read_numbers(saved["penalties"], count),
         scores=_read_optional(saved["scores"], count),
@@ -217,6 +236,8 @@ def _read_result(saved: Json, predictor: Predictor, candidates: CandidateSet) ->
         observations=saved["observations"],
         dropped=saved["dropped"],
         missing=saved["missing"],
+        clusters=saved["clusters"],
+        levels_at_bounds=[(lower, upper) for lower, upper in saved["levels_at_bounds"]],
         excluded=saved["excluded"],
         aliased=tuple(saved["aliased"]),
         separated=np.array(saved["separated"], dtype=np.intp),
@@ -276,6 +297,7 @@ def _write_estimate(estimate: Estimate) -> Json:
         "freedom": estimate.freedom,
         "thinness": _write_covariance(estimate.thinness),
         "coefficient_thinness": _write_numbers(estimate.coefficient_thinness),
+        "coefficient_clustering": _write_numbers(estimate.coefficient_clustering),
         "dispersion": estimate.dispersion,
         "pearson": _write_numbers(estimate.pearson),
         "aliased": estimate.aliased,
@@ -305,6 +327,7 @@ def _read_estimate(saved: Json, width: int) -> Estimate:
         freedom=saved["freedom"],
         thinness=saved["thinness"] and _read_covariance(saved["thinness"], width),
         coefficient_thinness=_read_optional(saved["coefficient_thinness"], width),
+        coefficient_clustering=_read_optional(saved["coefficient_clustering"], width),
         dispersion=saved["dispersion"],
         pearson=float(saved["pearson"]),
         aliased=saved["aliased"],

@@ -26,7 +26,9 @@ class Risks:
         scaling = full.engine.scaling
         variance = full.scale * study.dispersion()
         beta = full.engine.unscale(full.theta)
-        errors = np.sqrt(full.inverse.to_array().diagonal() * variance) / scaling.scale
+        named = len(schema.columns)
+        variances = full.inverse.leading(named).to_array().diagonal() * variance
+        errors = np.sqrt(variances) / scaling.scale[:named]
         slope = target.slope(beta, errors) * target.derivative(beta)
         direction = scaling.standardise(slope)
         narrow_and_full = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from modelavg._types import Floats
 from modelavg.candidates.sets import CandidateSet
-from modelavg.covariance import invert
+from modelavg.covariance import Blocks, Covariance
 from modelavg.errors import EstimationError, choice
 from modelavg.fitting.study import Study
 from modelavg.weights.weighting import Weighting
@@ -72,13 +72,17 @@ def wals(
         # As in the papers: that of least squares has the plain root, and that of GLMs this one.
         symmetric = not engine.is_quadratic
     theta = full.theta
+    # At the full model, the gradient is that of any separated rows' pseudo-counts.
+    of_pseudo_counts = engine.expand(theta, False).gradient if full.plan.separated else 0.0
     for _ in range(_MOST_ITERATIONS):
         at = engine.expand(theta)
-        hessian = at.hessian.to_array()
-        target = hessian @ theta - at.gradient
-        cross = hessian[np.ix_(focus, other)]
-        inverse = invert(hessian[np.ix_(focus, focus)])
-        residual = hessian[np.ix_(other, other)] - cross.T @ inverse @ cross
+        target = at.hessian @ theta - at.gradient + of_pseudo_counts
+        hessian = Blocks.of(at.hessian)
+        # The inverse of the focus regressors' part, which has any fixed effects.
+        inverse = Covariance.inverse_of(hessian, focus.tolist())
+        rows = hessian.rows(other)
+        pulls = inverse.times(rows)
+        residual = rows[:, other] - pulls @ rows.T
         units = (
             1 / np.sqrt(np.maximum(residual.diagonal(), 1e-300))
             if prescale
@@ -89,12 +93,12 @@ def wals(
         if symmetric:
             root = root @ vectors.T
         # The t-ratios of the orthogonalised columns, each of which is shrunk on its own.
-        ratios = root.T @ (target[other] - cross.T @ inverse @ target[focus]) / sigma
+        ratios = root.T @ (target[other] - pulls @ target) / sigma
         before = theta
-        theta = np.zeros(len(theta))
-        theta[other] = sigma * root @ posterior_mean(ratios, prior)
-        theta[focus] = inverse @ (target[focus] - cross @ theta[other])
-        if not iterate or (theta - before) @ hessian @ (theta - before) < 1e-18 * sigma**2:
+        shrunk = sigma * root @ posterior_mean(ratios, prior)
+        theta = inverse.times(target[None])[0] - shrunk @ pulls
+        theta[other] = shrunk
+        if not iterate or at.hessian.squares((theta - before)[None])[0] < 1e-18 * sigma**2:
             break
     else:
         raise EstimationError("Iterated WALS found no fixed point. Leave out iterate=True.")

@@ -12,20 +12,21 @@ import pandas as pd
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from modelavg import _core
+from modelavg import _core, limits
 from modelavg._types import Floats, Ints, Label, PerRow, Table
 from modelavg.data.blocks import Codes
 from modelavg.data.build import Recipe, UsedRows
-from modelavg.data.design import Design, Groups, LabelledColumn, Tally, Totals
+from modelavg.data.design import Design, Groups, LabelledColumn, Tally, Totals, count_groups
 from modelavg.data.encoder import Encoder
+from modelavg.data.factors import Levels
 from modelavg.data.frames import Frame
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.partitioned import guards
 from modelavg.data.partitioned.survey import Survey, for_each, raise_first
 from modelavg.data.response import Extent
 from modelavg.data.stored import Placement
-from modelavg.data.values import as_labels
-from modelavg.errors import InputError, RowError, unknown
+from modelavg.data.values import Labels, as_labels, sorted_order
+from modelavg.errors import InputError, LimitError, RowError, unknown
 from modelavg.progress import monitor, monitored
 
 T = TypeVar("T")
@@ -176,19 +177,36 @@ def _ask(
     return reply
 
 
+def _hashed(keys: NDArray[np.generic], seed: int) -> NDArray[np.uint64]:
+    return pd.util.hash_array(keys ^ pd.util.hash_array(np.array([seed], dtype=np.uint64)))
+
+
+def _drawn_folds(
+    cluster: str | None, count: int, seed: int, partition: _Partition
+) -> NDArray[np.uint64]:
+    """Each row's fold, from its position or from the label of its cluster."""
+    first = partition.first
+    keys = np.arange(first, first + partition.design.rows, dtype=np.uint64)
+    if cluster is not None:
+        labels = _labels(partition, cluster, "cluster")
+        # Whole numbers arrive as floats in a partition that has a missing value.
+        text = [own if isinstance(own, str) else repr(float(own)) for own in labels.labels]
+        keys = pd.util.hash_array(np.array(text, dtype=object))[labels.codes]
+    return _hashed(keys, seed) % count
+
+
+def _given_folds(column: str, partition: _Partition) -> NDArray[np.object_]:
+    labels = _labels(partition, column, "folds")
+    return np.array(labels.labels, dtype=object)[labels.codes]
+
+
 def _in_fold(
-    column: str | None, count: int, seed: int, label: Label, held: bool, partition: _Partition
+    folds: Callable[[_Partition], NDArray[np.generic]],
+    label: Label,
+    held: bool,
+    partition: _Partition,
 ) -> Floats:
-    design = partition.design
-    if column is None:
-        positions = np.arange(partition.first, partition.first + design.rows, dtype=np.uint64)
-        folds = (
-            pd.util.hash_array(positions ^ pd.util.hash_array(np.array([seed], dtype=np.uint64)))
-            % count
-        )
-    else:
-        folds = _folds_of(partition, column)
-    return np.where((folds == label) == held, design.frequency, 0.0)
+    return np.where((folds(partition) == label) == held, partition.design.frequency, 0.0)
 
 
 def _without(row: int, partition: _Partition) -> Floats:
@@ -198,17 +216,25 @@ def _without(row: int, partition: _Partition) -> Floats:
     return frequency
 
 
-def _folds_of(partition: _Partition, column: str) -> NDArray[np.object_]:
-    """Each used row's label."""
+def _labels(partition: _Partition, column: str, option: str) -> Labels:
+    """Those of the used rows."""
+    frame = Frame(partition.table)
+    if column not in frame:
+        raise InputError(
+            f"The partitions keep only the columns that the fit read, and {column!r} is not one. "
+            f"Pass {option}={column!r} to fit()."
+        )
     used = partition.design.positions(np.arange(partition.design.rows))
-    labels = as_labels(Frame(partition.table)[column][used])
+    labels = as_labels(frame[column][used])
     if (lacking := labels.codes < 0).any():
-        raise RowError("folds is missing", used[lacking.argmax()], ". Give every used row a label.")
-    return np.array(labels.labels, dtype=object)[labels.codes]
+        raise RowError(
+            f"{option} is missing", used[lacking.argmax()], ". Give every used row a label."
+        )
+    return labels.used()
 
 
-def _fold_labels(partition: _Partition, column: str) -> set[Label]:
-    return set(_folds_of(partition, column))
+def _distinct_labels(partition: _Partition, column: str, option: str) -> list[Label]:
+    return _labels(partition, column, option).labels
 
 
 def _sum(parts: list[Totals]) -> Totals:
@@ -222,10 +248,10 @@ def _memory() -> float:
     return sum(worker["memory_limit"] or _LOCAL_MEMORY for worker in workers.values())
 
 
-def _needed_columns(recipe: Recipe, table: Table, folds: PerRow) -> Table:
+def _needed_columns(recipe: Recipe, table: Table, folds: PerRow, cluster: PerRow) -> Table:
     """The table without the columns that the fit does not read, and with their names as text."""
     frame = Frame(table._meta)
-    wanted = recipe.columns()
+    wanted = [*recipe.columns(), *frame.columns_named(cluster)]
     for option, value in {**recipe.row_options, "folds": folds}.items():
         if value is not None and len(frame.columns_named(value)) != 1:
             raise InputError(f"With a Dask table, {option} is one column's name.")
@@ -257,9 +283,11 @@ class PartitionedDesign(Design):
     passes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @classmethod
-    def of(cls, recipe: Recipe, table: Table, folds: PerRow) -> "PartitionedDesign":
+    def of(
+        cls, recipe: Recipe, table: Table, folds: PerRow, cluster: PerRow
+    ) -> "PartitionedDesign":
         """Survey a Dask table, and keep its partitions in the core if the workers have room."""
-        parts = _needed_columns(recipe, table, folds).to_delayed()
+        parts = _needed_columns(recipe, table, folds, cluster).to_delayed()
         guards.check_workers()
         survey = Survey.of(parts, recipe)
         kept = np.flatnonzero(survey.used)
@@ -343,22 +371,39 @@ class PartitionedDesign(Design):
             self._each(lambda part: MemoryDesign.require_whole(part.design, what, remedy))
 
     def groups(self, values: PerRow, option: str) -> LabelledColumn:
-        column = values if isinstance(values, str) else values[0]
-        labels = sorted(set().union(*self._each(_fold_labels, column)))
+        if len(names := self.columns_named(values)) != 1:
+            raise InputError(f"With a Dask table, {option} takes columns' names.")
+        labels = list(set().union(*self._each(_distinct_labels, names[0], option)))
         if len(labels) < 2:
             raise InputError(f"{option} needs at least two different labels.")
-        return LabelledColumn(column, labels)
+        return LabelledColumn(names[0], [labels[k] for k in sorted_order(labels)])
+
+    def codes(self, groups: Groups) -> Ints:
+        assert isinstance(groups, LabelledColumn)
+        if self.rows > limits.GATHERED_ROWS:
+            raise LimitError(
+                "Clustered errors gather a number for each row, which is done for up to "
+                f"{limits.GATHERED_ROWS:,} rows of a Dask table, not {self.rows:,}."
+            )
+        seen = Levels(groups.labels)
+        parts = self._each(_labels, groups.name, "cluster")
+        return np.concatenate([seen.find(groups.name, part, None) for part in parts])
+
+    def columns_named(self, value: PerRow) -> list[str]:
+        return Frame({}).columns_named(value)
 
     def can_fold(self) -> bool:
-        return self.rows >= 50
+        """With fewer units, a drawn fold could be empty."""
+        return next(map(count_groups, self.clusters.values()), self.rows) >= 50
 
     def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
-        column = None
         labels: Sequence[Label] = range(count)
+        fold = partial(
+            _in_fold, partial(_drawn_folds, next(iter(self.clusters), None), count, seed)
+        )
         if isinstance(given, LabelledColumn):
-            column = given.name
             labels = given.labels
-        fold = partial(_in_fold, column, count, seed)
+            fold = partial(_in_fold, partial(_given_folds, given.name))
         return [
             (
                 self._under(partial(fold, label, False), []),

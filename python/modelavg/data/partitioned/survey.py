@@ -16,16 +16,16 @@ from dask.delayed import Delayed
 
 from modelavg import limits
 from modelavg._core import Monitor
-from modelavg._types import Floats, Label
+from modelavg._types import Floats, Ints, Label
 from modelavg.data.build import Recipe, UsedRows, check_rows_left
-from modelavg.data.encoder import Encoder, value_of
+from modelavg.data.encoder import Encoder, parts_of, value_of
 from modelavg.data.formula import Source
 from modelavg.data.frames import Frame
 from modelavg.data.response import TotalWeight, mean_weight, outcomes
 from modelavg.data.rows import scope_of
 from modelavg.data.syntax import calls_in
 from modelavg.data.transforms import TRANSFORMS, State
-from modelavg.data.values import Labels
+from modelavg.data.values import Labels, cells_of
 from modelavg.errors import LimitError, ModelAvgError, RowError, listing
 from modelavg.progress import monitored
 
@@ -79,6 +79,13 @@ class _Look:
     weight: TotalWeight | None = None
 
 
+def _first_rows(codes: Ints) -> list[int]:
+    """The first row with each code that occurs."""
+    firsts = np.full(codes.max() + 1, -1)
+    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+    return firsts[firsts >= 0].tolist()
+
+
 def _look(table: pd.DataFrame, recipe: Recipe) -> _Look:
     rows = UsedRows.of(recipe, Frame(table))
     picked = {0}
@@ -89,9 +96,10 @@ def _look(table: pd.DataFrame, recipe: Recipe) -> _Look:
         *(Source(name, True) for name in recipe.columns()),
     }:
         if isinstance(value := value_of(source, replace(rows.scope, whole=False)), Labels):
-            firsts = np.full(len(value.labels), -1)
-            firsts[value.codes[::-1]] = np.arange(len(value))[::-1]
-            picked.update(firsts[firsts >= 0][: limits.LEVELS + 1].tolist())
+            picked.update(_first_rows(value.codes)[: limits.LEVELS + 1])
+    for sources in recipe.formula.fixed:
+        parts = parts_of(sources, replace(rows.scope, whole=False))
+        picked.update(_first_rows(cells_of([part.codes for part in parts])[0]))
     exemplar = _used(table, rows).iloc[sorted(picked)]
     weight = rows.row_data.total_weight() if "weights" in recipe.row_options else None
     return _Look(rows.origin.dropped, rows.origin.missing, exemplar, weight)
@@ -152,7 +160,8 @@ def _learn_states(parts: Sequence[Delayed], recipe: Recipe, rows: int) -> dict[s
         frequency=np.concatenate(frequencies),
     )
     for source in sources:
-        if isinstance(value_of(source, scope), Labels):
+        is_fixed = any(source in effect for effect in recipe.formula.fixed)
+        if is_fixed or isinstance(value_of(source, scope), Labels):
             raise LimitError(
                 f"The factor {source.text!r} depends on a whole column. On Dask, "
                 "compute it as a column first."

@@ -120,6 +120,11 @@ def impute(
             "Imputing needs a pandas table, and any imputer must be scikit-learn's. "
             "Or pass a list of imputed tables."
         )
+    if recipe.formula.fixed:
+        raise InputError(
+            "The imputers here know nothing of fixed effects, and would bias the slopes. "
+            "Impute with a model for panels, and pass the list of imputed tables."
+        )
     family = family.without_corrections()
     frame = Frame(data)
     if not (gaps := _columns_with_gaps(recipe, frame)):

@@ -4,6 +4,7 @@
 //! what is fitted to them.
 
 mod distinct;
+mod grouped;
 mod layout;
 mod remote;
 mod sample;
@@ -19,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::ArrayView2;
 
 pub use distinct::Distinct;
+pub use grouped::{Grouped, Stretch};
 pub use layout::{FactorSlots, Layout, RowReader, Submodel};
 pub use remote::{Ask, Remote};
 pub use sample::{Block, Row, Sample};

@@ -175,6 +175,12 @@ impl Sample {
         self.with_view(terms.iter().map(|&term| &self.terms[term]), self.fixed.iter())
     }
 
+    /// The same rows without one of the fixed effects in view.
+    pub fn without(&self, effect: usize) -> Self {
+        let (before, after) = (&self.fixed[..effect], &self.fixed[effect + 1..]);
+        self.with_view(self.terms.iter(), before.iter().chain(after))
+    }
+
     /// The same rows with only some runs of columns in view, as its terms and its fixed effects.
     fn with_view<'a>(
         &self,

@@ -8,6 +8,7 @@ mod pack;
 mod panel;
 mod products;
 mod response;
+mod shares;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
@@ -22,6 +23,9 @@ pub use products::{
     Columns, TILE, add_squares, combine, dots, gram, marginals, multiply, standardise,
 };
 pub use response::{RowLoss, Terms, differentiate};
+pub use shares::{
+    Divisors, LevelSums, Runs, add_level_squares, add_residuals, predict_panel, share_out,
+};
 
 /// Rows in a block. Not a power of two, so that columns fall in different cache sets.
 pub const BLOCK: usize = 240;

@@ -12,7 +12,7 @@ use super::{Codes, Columns, RowLoss, kernel};
 /// Models in a panel.
 pub const PANEL: usize = 8;
 /// Rows that go through each operation together, to hide its latency.
-const ROWS: usize = 8;
+pub(super) const ROWS: usize = 8;
 
 /// One value for each model of a panel, in one cache line.
 #[derive(Clone, Copy, Default, Pod, Zeroable, Serialize, Deserialize)]
@@ -42,27 +42,27 @@ pub struct Covariates<'a> {
 
 /// Where a vector is among [`Wide`] values, which narrower vectors take in several parts.
 #[derive(Clone, Copy)]
-struct Part<S>(S, usize);
+pub(super) struct Part<S>(pub S, pub usize);
 
 impl<S: Simd> Part<S> {
     #[inline(always)]
-    fn load(self, wide: &Wide) -> S::f64s {
+    pub(super) fn load(self, wide: &Wide) -> S::f64s {
         S::as_simd_f64s(&wide.0).0[self.1]
     }
 
     #[inline(always)]
-    fn store(self, wide: &mut Wide, value: S::f64s) {
+    pub(super) fn store(self, wide: &mut Wide, value: S::f64s) {
         S::as_mut_simd_f64s(&mut wide.0).0[self.1] = value;
     }
 
     #[inline(always)]
-    fn add(self, wide: &mut Wide, value: S::f64s) {
+    pub(super) fn add(self, wide: &mut Wide, value: S::f64s) {
         self.store(wide, self.0.add_f64s(self.load(wide), value));
     }
 
     /// The values of some rows, each in every lane.
     #[inline(always)]
-    fn spread(self, values: &[f64], first: usize) -> Pack<S, ROWS> {
+    pub(super) fn spread(self, values: &[f64], first: usize) -> Pack<S, ROWS> {
         let mut pack = Pack(self.0, [self.0.splat_f64s(0.0); ROWS]);
         for (lane, &value) in pack.1.iter_mut().zip(&values[first..first + ROWS]) {
             *lane = self.0.splat_f64s(value);
@@ -91,7 +91,7 @@ impl<S: Simd> Part<S> {
 
     /// The values of some rows.
     #[inline(always)]
-    fn rows(self, values: &[Wide], first: usize) -> Pack<S, ROWS> {
+    pub(super) fn rows(self, values: &[Wide], first: usize) -> Pack<S, ROWS> {
         let mut pack = Pack(self.0, [self.0.splat_f64s(0.0); ROWS]);
         for (lane, wide) in pack.1.iter_mut().zip(&values[first..first + ROWS]) {
             *lane = self.load(wide);
@@ -100,7 +100,7 @@ impl<S: Simd> Part<S> {
     }
 
     #[inline(always)]
-    fn store_rows(self, values: &mut [Wide], first: usize, pack: Pack<S, ROWS>) {
+    pub(super) fn store_rows(self, values: &mut [Wide], first: usize, pack: Pack<S, ROWS>) {
         for (wide, lane) in values[first..first + ROWS].iter_mut().zip(pack.1) {
             self.store(wide, lane);
         }
@@ -108,7 +108,7 @@ impl<S: Simd> Part<S> {
 
     /// Adds the sum over the rows of `a * b` to `total`.
     #[inline(always)]
-    fn add_products(self, total: &mut Wide, a: Pack<S, ROWS>, b: Pack<S, ROWS>) {
+    pub(super) fn add_products(self, total: &mut Wide, a: Pack<S, ROWS>, b: Pack<S, ROWS>) {
         let mut sums = [self.load(total), self.0.splat_f64s(0.0)];
         for row in 0..ROWS {
             sums[row % 2] = self.0.mul_add_e_f64s(a.1[row], b.1[row], sums[row % 2]);
@@ -143,9 +143,27 @@ impl<S: Simd> Part<S> {
         }
     }
 
+    /// Adds the products of some rows' `scores` with their columns to the `gradient`, by slot.
+    #[inline(always)]
+    pub(super) fn add_scores(
+        self,
+        x: Covariates,
+        first: usize,
+        scores: Pack<S, ROWS>,
+        gradient: &mut [Wide],
+    ) {
+        for (slot, sum) in gradient[..x.dense.chosen.len()].iter_mut().enumerate() {
+            self.add_products(sum, scores, self.spread(x.dense.get(slot), first));
+        }
+        for factor in x.factors {
+            let products = self.sloped(factor, first, scores);
+            self.tally(&mut gradient[factor.slots.clone()], places(factor, first, 1), products);
+        }
+    }
+
     /// `start` plus the linear predictors of some rows.
     #[inline(always)]
-    fn predict(
+    pub(super) fn predict(
         self,
         x: Covariates,
         first: usize,
@@ -234,14 +252,7 @@ fn add_gradients_with<S: Simd>(
             if !curvatures.is_empty() {
                 part.store_rows(curvatures, first, weight * terms.curvature);
             }
-            let score = weight * terms.score;
-            for (slot, sum) in gradient[..x.dense.chosen.len()].iter_mut().enumerate() {
-                part.add_products(sum, score, part.spread(x.dense.get(slot), first));
-            }
-            for factor in x.factors {
-                let products = part.sloped(factor, first, score);
-                part.tally(&mut gradient[factor.slots.clone()], places(factor, first, 1), products);
-            }
+            part.add_scores(x, first, weight * terms.score, gradient);
         }
         part.add(total, part.load(&losses));
     }

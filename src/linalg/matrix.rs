@@ -227,6 +227,12 @@ impl Matrix {
         mapped
     }
 
+    /// Adds `factor` times a matrix that is stored alike.
+    pub fn add_scaled(&mut self, factor: f64, other: &Self) {
+        add_scaled(&mut self.lines, factor, &other.lines);
+        add_scaled(&mut self.diagonal, factor, &other.diagonal);
+    }
+
     /// Every entry, row after row.
     pub fn values(&self) -> Vec<f64> {
         let mut values = memory::zeros(self.size * self.size);

@@ -4,9 +4,11 @@
 //! GLM, so a new family needs no objective of its own. The others override what differs:
 //!
 //! - [`LogLinear`], Poisson regression, for the closed forms that its totals allow;
+//! - [`Conditional`], the same given the totals of a fixed effect's levels;
 //! - [`LeastSquares`], which is quadratic, and can be corrected for measurement error;
 //! - [`Cox`], whose partial likelihood is no sum over rows.
 
+mod conditional;
 pub mod cox;
 mod least_squares;
 mod log_linear;
@@ -14,6 +16,7 @@ mod merged;
 mod regression;
 mod screen;
 
+pub use conditional::Conditional;
 pub use cox::Cox;
 pub use least_squares::{ErrorCovariance, LeastSquares};
 pub use log_linear::LogLinear;

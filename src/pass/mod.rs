@@ -9,6 +9,7 @@ pub mod remote;
 pub mod residuals;
 pub mod rows;
 pub mod screen;
+pub mod shares;
 pub mod totals;
 
 use crate::control::{runs, try_map};
@@ -39,6 +40,8 @@ pub struct Scratch {
     pub wide: [[Wide; BLOCK]; 2],
     /// For columns that a pass makes itself.
     pub made: Vec<f64>,
+    /// For a panel's values in several blocks.
+    pub stretch: Vec<Wide>,
 }
 
 /// One result for each block, and a way to merge them.
@@ -164,6 +167,7 @@ impl Sample {
                 spare: lanes,
                 wide: [[Wide::default(); BLOCK]; 2],
                 made: Vec::new(),
+                stretch: Vec::new(),
             };
             let mut sums: Vec<_> = slab.iter().map(|pass| P::Sums::empty(pass.size())).collect();
             for block in blocks.clone() {

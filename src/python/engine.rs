@@ -217,7 +217,7 @@ impl PyEngine {
         let penalty =
             |fit: &Fit| self.lowering.as_ref().map_or(f64::NAN, |own| own.first_penalty(fit));
         let fits = self.run(monitor, members.count, |engine| {
-            engine.fit_all(members, tolerance, starts, parameters, penalty)
+            engine.fit_all(members, tolerance, starts, parameters, &penalty)
         })?;
         let summaries = &fits.summaries;
         let separated = self.engine.rows.original_rows(Vec::from_iter(fits.separated));

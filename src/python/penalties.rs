@@ -97,9 +97,9 @@ impl PyPenalties {
         let betas = betas_of(sample, members, &betas)?;
         let width = sample.width();
         require(members.count == numbers.len(), "the candidates")?;
-        let found = self
+        let (coefs, found) = self
             .run(monitor, members.count, |own| own.converge(&numbers, members, betas, tolerance))?;
-        let coefs = found.iter().flat_map(|own| &own.beta).copied().collect();
+
         Ok(Converged {
             coefs: grid(py, coefs, found.len(), width)?.unbind(),
             loss: column_of(py, &found, |own| own.loss),

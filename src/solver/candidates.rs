@@ -87,11 +87,16 @@ impl Fits {
         self.summaries[candidate] = summary;
         self.runaways.extend(&fit.runaways);
         if fit.status == Status::Fitted {
-            self.separated.extend(&fit.plan.submodel.excluded);
             self.aliased.extend(&fit.plan.aliased);
-            self.separating.extend(fit.plan.separating());
-            self.has_unseen |= !fit.plan.unseen.is_empty();
+            self.note_separation(&fit.plan);
         }
+    }
+
+    /// Takes in what one plan leaves undetermined.
+    pub(super) fn note_separation(&mut self, plan: &Plan) {
+        self.separated.extend(&plan.submodel.excluded);
+        self.separating.extend(plan.separating());
+        self.has_unseen |= !plan.unseen.is_empty();
     }
 }
 
@@ -115,8 +120,11 @@ impl Engine {
         tolerance: f64,
         starts: Option<&[f64]>,
         parameters: Option<&[f64]>,
-        penalty: impl Fn(&Fit) -> f64 + Sync,
+        penalty: &(dyn Fn(&Fit) -> f64 + Sync),
     ) -> Result<Fits> {
+        if let Some(absorbed) = &self.absorbed {
+            return absorbed.fit_all(self, members, tolerance, starts, penalty);
+        }
         let width = self.sample().width();
         // A quadratic loss is minimised by its cold start, which takes no step afterwards.
         let starts = starts.filter(|_| !self.regression().objective.is_quadratic());

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::identification::{Identification, Inseparable};
 use super::newton::{self, Problem, State};
 use super::plan::Completed;
-use super::{Null, Plan, QuadraticModel};
+use super::{Absorbed, Null, Plan, QuadraticModel};
 use crate::control::{Control, try_map};
 use crate::data::Sample;
 use crate::error::Result;
@@ -72,7 +72,9 @@ pub struct Engine {
     pub null: Null,
     /// The quadratic model of the loss on all columns.
     pub quadratic: Arc<QuadraticModel>,
-    saturated_rank: Option<f64>,
+    /// The engine that fits without the largest fixed effect, where there can be one.
+    pub absorbed: Option<Arc<Absorbed>>,
+    pub(super) saturated_rank: Option<f64>,
     /// Absent if no candidate can be aliased or separated.
     pub(super) identification: Option<Arc<Identification>>,
     full_plan: Arc<OnceLock<Plan>>,
@@ -107,15 +109,28 @@ impl Engine {
             identification =
                 Identification::new(regression, inseparable.gram, &settings.precedence)?;
         }
+        Self::assemble(rows, null, identification, settings.saturated_rank, guess.as_deref())
+    }
+
+    /// Finds the first quadratic model, once it is known what can be aliased or separated.
+    pub(super) fn assemble(
+        rows: Merged,
+        null: Null,
+        identification: Option<Identification>,
+        saturated_rank: Option<f64>,
+        guess: Option<&[f64]>,
+    ) -> Result<Self> {
         let mut engine = Self {
             rows,
             null,
             quadratic: Arc::default(),
-            saturated_rank: settings.saturated_rank,
+            absorbed: None,
+            saturated_rank,
             identification: identification.map(Arc::new),
             full_plan: Arc::default(),
         };
-        engine.quadratic = Arc::new(engine.quadratic_model(guess.as_deref())?);
+        engine.absorbed = Absorbed::new(&engine, guess)?.map(Arc::new);
+        engine.quadratic = Arc::new(engine.quadratic_model(guess)?);
         Ok(engine)
     }
 
@@ -123,6 +138,9 @@ impl Engine {
     pub fn under(&self, control: &Arc<Control>) -> Self {
         let mut engine = self.clone();
         engine.rows.watch(control);
+        if let Some(absorbed) = &mut engine.absorbed {
+            Arc::make_mut(absorbed).engine.rows.watch(control);
+        }
         engine
     }
 

@@ -180,6 +180,21 @@ impl Identification {
         }))
     }
 
+    /// That of a sample in which nothing is separated, and the columns repeat as those of `gram` do.
+    pub fn of_repeats(gram: Matrix, precedence: Vec<usize>) -> Self {
+        let rows = gram.size;
+        Self {
+            whole: Span::new(gram.clone(), rows),
+            present: None,
+            pinned: Span::new(gram.clone(), rows),
+            inseparable: gram,
+            suspects: Vec::new(),
+            log_exposures: None,
+            precedence,
+            near_repeats: Vec::new(),
+        }
+    }
+
     /// Some columns in their order of precedence.
     pub fn by_precedence(&self, mut columns: Vec<usize>) -> Vec<usize> {
         columns.sort_by_key(|&column| self.precedence[column]);

@@ -8,7 +8,10 @@
 //!    model's, or one of the `anchors`.
 //! 3. [`newton`] solves it, in lockstep with others so that they share each sweep.
 //! 4. `completion` and `unseen` fill in the directions that the plan left out.
+//!
+//! Where a fixed effect can be `absorbed`, those steps are taken without its columns.
 
+mod absorbed;
 pub mod aliasing;
 mod anchors;
 mod candidates;
@@ -25,6 +28,7 @@ pub mod simplex;
 mod starts;
 mod unseen;
 
+pub use absorbed::Absorbed;
 pub use candidates::{Fits, Forms, Members, Summary};
 pub use completion::empty_level_total;
 pub use engine::{Engine, Fit, Settings, Status};

@@ -61,6 +61,9 @@ pub struct Secant {
     change: Vec<f64>,
 }
 
+/// Adds its value and derivatives at some coefficients to an evaluation.
+pub type OwnTerm = Box<dyn Fn(&[f64], &mut Evaluation) + Send + Sync>;
+
 /// Minimises the loss of `submodel`, plus that of `extra`, plus `linear_term' beta`.
 #[derive(Default)]
 pub struct Problem {
@@ -73,6 +76,8 @@ pub struct Problem {
     pub extra: Vec<ExtraRow>,
     /// Empty if there is none.
     pub linear_term: Vec<f64>,
+    /// Any other term.
+    pub own_term: Option<OwnTerm>,
 
     // Where it starts.
     /// The start, and then the solution.
@@ -184,6 +189,9 @@ impl Problem {
         add_scaled(&mut evaluation.gradient, 1.0, &self.linear_term);
         for row in &self.extra {
             evaluation.add_row(family, &self.beta, row);
+        }
+        if let Some(add) = &self.own_term {
+            add(&self.beta, evaluation);
         }
     }
 

@@ -25,14 +25,16 @@ impl Engine {
         // With under two observations for each column, a GLM's fit is wild and a poor centre.
         let fewest = if self.regression().objective.is_quadratic() { width } else { 2 * width };
         let mut fitted = None;
-        if fewest < self.null.totals.all.weight.round() as usize {
+        if let Some(absorbed) = &self.absorbed {
+            fitted = Some(absorbed.outer(&absorbed.engine.quadratic.beta)?);
+        } else if fewest < self.null.totals.all.weight.round() as usize {
             let plan = self.full_plan()?;
             let mut problem = [self.first_start(plan, guess)];
             self.solve(&mut problem)?;
-            fitted = self.complete(plan, &problem[0], self.null.intercept)?;
+            fitted = self.complete(plan, &problem[0], self.null.intercept)?.map(|own| own.beta);
         }
         let is_fitted = fitted.is_some();
-        let beta = fitted.map_or_else(|| self.null.beta(width), |fitted| fitted.beta);
+        let beta = fitted.unwrap_or_else(|| self.null.beta(width));
         let expansion = self.regression().expand(&beta, Vec::new(), true)?;
         Ok(QuadraticModel { columns: (0..width).collect(), beta, is_fitted, expansion })
     }

@@ -88,7 +88,10 @@ impl Candidate {
     }
 
     fn locate(&self, row: &Row) -> Located {
-        let x = row.values(&self.fit.plan.submodel.columns);
+        let mut x = row.values(&self.fit.plan.submodel.columns);
+        if let Some(within) = &self.series.within {
+            within.centre(row, &self.fit, &mut x);
+        }
         let mut direction = x.clone();
         let leverage = self.solve(&mut direction);
         Located { x, direction, leverage }
@@ -118,6 +121,12 @@ impl Candidate {
         let Located { x, direction, leverage: h } = self.locate(row);
         let series = self.series.of_row(row, &direction, h);
         let mut started = Started { by_series: series.drop, leverage: h, plan: None };
+        let within = self.series.within.as_ref();
+        if let Some(within) = within {
+            started.by_series += within.drop_of_level(row);
+        }
+        // Within levels, a level that loses its only event simply drops out.
+        let is_fragile = is_fragile && within.is_none();
         if is_fragile {
             let plan = engine.plan(self.fit.plan.kept(), Some(row.index))?;
             if plan.submodel.excluded.binary_search(&row.index).is_ok() {
@@ -159,6 +168,9 @@ impl Candidate {
             refit.factor = None;
             refit.last_step = Some(h.sqrt());
         }
+        if let Some(within) = within {
+            within.bend(row, &self.fit, &mut refit);
+        }
         Ok((refit, started))
     }
 
@@ -182,7 +194,9 @@ impl Candidate {
             None => refit.solution().map(|lowered| {
                 let mut change = self.fit.problem.beta.clone();
                 add_scaled(&mut change, -1.0, lowered);
+                let within = self.series.within.as_ref();
                 dot(&row.values(&self.fit.plan.submodel.columns), &change)
+                    + within.map_or(0.0, |within| within.drop_of_effect(row, &self.fit, lowered))
             }),
         };
         let stopping_error = refit.error * leverage.sqrt();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::series::with_intercept_part;
 use crate::data::{Block, FactorSlots, Layout};
-use crate::pass::totals::Totals;
+use crate::pass::totals::{Sums, Totals};
 use crate::solver::empty_level_total;
 
 /// A level with more events is as smooth as the rest of the table.
@@ -89,6 +89,15 @@ pub struct Split {
     pub higher: HigherTerms,
 }
 
+/// How far the log of a level's total drops when it loses one of its events.
+pub fn drop_of_level(level: &Sums, totals: &Totals) -> f64 {
+    if level.response >= 1.5 {
+        return -(-level.response.recip()).ln_1p();
+    }
+    let rate = (totals.all.response - 1.0) / totals.all.offset;
+    -empty_level_total(level.offset * rate, 1.0).ln()
+}
+
 fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
     items.iter().enumerate().flat_map(|(k, a)| items[..k].iter().map(move |b| (a, b)))
 }
@@ -97,15 +106,12 @@ impl Levels {
     /// From a sample's totals.
     pub fn new(totals: &Totals) -> Self {
         let all = totals.all.response;
-        let level = |sums: &crate::pass::totals::Sums| {
+        let level = |sums: &Sums| {
             let events = sums.response;
             if events < 0.5 {
                 return Level::default();
             }
-            let drop = match events < 1.5 {
-                true => -empty_level_total(sums.offset * (all - 1.0) / totals.all.offset, 1.0).ln(),
-                false => -(-events.recip()).ln_1p(),
-            };
+            let drop = drop_of_level(sums, totals);
             let leverage = events.recip() - all.recip();
             let second = leverage * (leverage - all.recip()) / 2.0;
             let further = drop - with_intercept_part(events.recip(), 1.0, all) - second;
@@ -132,9 +138,11 @@ impl Levels {
         self.levels[slot].events
     }
 
-    /// Whether any level has few events, but some.
-    pub fn has_small(&self) -> bool {
-        self.levels.iter().any(|level| level.events > 0.0 && level.events < FEW_EVENTS)
+    /// Whether any level has few events, but some, in a factor other than `apart`.
+    pub fn has_small(&self, apart: Option<usize>) -> bool {
+        let others = self.factors.iter().filter(|slots| Some(slots.factor) != apart);
+        let mut levels = others.flat_map(|slots| &self.levels[slots.range()]);
+        levels.any(|level| level.events > 0.0 && level.events < FEW_EVENTS)
     }
 
     /// The number of pairs of factors.
@@ -158,10 +166,11 @@ impl Levels {
     }
 
     /// The least that a model's factors add to its penalty: what each would add alone, less the
-    /// `overlaps` of its pairs.
-    pub fn least_total(&self, model: &Layout, overlaps: &[f64]) -> f64 {
-        let has = |slots: &FactorSlots| model.has(slots.factor);
-        let own = self.factors.iter().zip(&self.totals).filter(|(slots, _)| has(slots));
+    /// `overlaps` of its pairs. An `absorbed` factor is not in its layout, and adds only overlaps.
+    pub fn least_total(&self, model: &Layout, absorbed: Option<usize>, overlaps: &[f64]) -> f64 {
+        let has = |slots: &FactorSlots| model.has(slots.factor) || absorbed == Some(slots.factor);
+        let own =
+            self.factors.iter().zip(&self.totals).filter(|(slots, _)| model.has(slots.factor));
         let shared = pairs(&self.factors).zip(overlaps).filter(|((a, b), _)| has(a) && has(b));
         own.map(|(_, total)| total).sum::<f64>() - shared.map(|(_, overlap)| overlap).sum::<f64>()
     }

@@ -22,6 +22,7 @@ pub mod ranking;
 mod series;
 #[cfg(test)]
 mod tests;
+mod within;
 
 use std::sync::Arc;
 
@@ -36,10 +37,11 @@ use crate::error::{Error, Result};
 use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::objective::{Merged, Regression};
 use crate::pass::leverage::Leverage;
-use crate::solver::{Engine, Fit, Null, Settings};
+use crate::solver::{Absorbed, Engine, Fit, Null, Settings};
 use levels::{Levels, ModelLevels};
 use ranking::{ClosedForms, Ranking};
 use series::with_intercept_part;
+use within::Within;
 
 /// A row stands out if its leverage is this many times the mean, and nearly high. The series then
 /// needs each row's own leverage, and not only their sum.
@@ -61,6 +63,8 @@ pub struct Lowering {
     fragile: Arc<[usize]>,
     /// The levels, if some rows stand out or some levels are small.
     levels: Option<Arc<Levels>>,
+    /// What the refits share, if the engine has absorbed a fixed effect.
+    within: Option<Arc<Within>>,
 }
 
 /// Ranks the rows by their leverage among the rows with events, which needs no fit.
@@ -87,13 +91,17 @@ impl Lowering {
         let mean_leverage = sample.width() as f64 / null.totals.all.response;
         let stands_out =
             ranking.priorities.greatest_leverage > NEARLY_HIGH.max(STANDS_OUT * mean_leverage);
+        let engine = Engine::with_fragile_rows(rows, null, settings, &fragile)?;
+        let within =
+            engine.absorbed.clone().map(|own| Within::new(own, engine.null.totals.clone()));
         let mut lowering = Self {
-            engine: Engine::with_fragile_rows(rows, null, settings, &fragile)?,
+            within: within.transpose()?.map(Arc::new),
+            engine,
             irregular: fragile.len(),
             gram_y,
             ranking: Arc::new(ranking),
             fragile: fragile.into(),
-            levels: (stands_out || levels.has_small()).then(|| Arc::new(levels)),
+            levels: (stands_out || levels.has_small(None)).then(|| Arc::new(levels)),
         };
         if let Some(levels) = lowering.factor_levels()? {
             lowering.rank_beside_closed_forms(levels, 0)?;
@@ -115,9 +123,11 @@ impl Lowering {
         factor.inverse().trace_with(&self.gram_y, &submodel.columns)
     }
 
-    /// The least that its levels add to a model's penalty.
+    /// The least that the levels in a model's layout add to its penalty.
     fn least_of_levels(&self, model: &Layout) -> f64 {
-        self.levels.as_ref().map_or(0.0, |levels| levels.least_total(model, &self.ranking.overlaps))
+        let absorbed = self.engine.absorbed.as_ref().map(|own| own.factor);
+        let overlaps = &self.ranking.overlaps;
+        self.levels.as_ref().map_or(0.0, |levels| levels.least_total(model, absorbed, overlaps))
     }
 
     /// A fit's penalty as far as its last Hessian and the levels' totals tell it. It errs on the low
@@ -125,8 +135,26 @@ impl Lowering {
     pub fn first_penalty(&self, fit: &Fit) -> f64 {
         let Some(factor) = fit.factor() else { return f64::NAN };
         let submodel = &fit.plan.submodel;
-        with_intercept_part(self.trace(submodel, factor), self.events(), self.events())
-            + self.least_of_levels(&submodel.layout)
+        let smooth = match &self.within {
+            Some(within) => within.first_penalty(submodel),
+            None => with_intercept_part(self.trace(submodel, factor), self.events(), self.events()),
+        };
+        smooth + self.least_of_levels(&submodel.layout)
+    }
+
+    /// The absorbed fixed effect, if refits too can do without its columns. They can if nothing
+    /// else needs a closed form, or each row's own leverage.
+    fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
+        let absorbed = self.engine.absorbed.as_deref()?;
+        let is_smooth = self.irregular == 0
+            && self.priorities().greatest_leverage <= NEARLY_HIGH
+            && self.levels.as_ref().is_none_or(|levels| !levels.has_small(Some(absorbed.factor)));
+        Some((absorbed, self.within.as_ref().filter(|_| is_smooth)?))
+    }
+
+    /// The engine of the refits.
+    fn refitting(&self) -> &Engine {
+        self.refits_within().map_or(&self.engine, |(absorbed, _)| &absorbed.engine)
     }
 
     /// The levels as one model has them, if they matter.

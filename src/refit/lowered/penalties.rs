@@ -22,8 +22,6 @@ const BORROW_FROM_ROWS: usize = 2_000;
 
 /// What a candidate's own Hessian tells. Penalties are NaN if its fit failed.
 pub struct Converged {
-    /// Its coefficients, for every column in view.
-    pub beta: Vec<f64>,
     /// Its loss.
     pub loss: f64,
     /// The total of its series.
@@ -49,35 +47,44 @@ impl Penalties {
 
     /// Has what follows watched through `control`.
     pub fn watch(&mut self, control: &Arc<Control>) {
-        self.lowering.engine.rows.watch(control);
+        self.lowering.engine = self.lowering.engine.under(control);
     }
 
-    /// Takes earlier fits to within `tolerance`, and finds their series.
+    /// Takes earlier fits to within `tolerance`, and finds their series. Their coefficients come
+    /// first, one after the other.
     pub fn converge(
         &mut self,
         numbers: &[usize],
         members: Members,
         betas: &[f64],
         tolerance: f64,
-    ) -> Result<Vec<Converged>> {
+    ) -> Result<(Vec<f64>, Vec<Converged>)> {
         let lowering = &self.lowering;
-        let batches = lowering.engine.converge(members, betas, tolerance, |fits| {
+        let absorbed = lowering.refits_within().map(|(absorbed, _)| absorbed);
+        let inner = absorbed.map(|absorbed| absorbed.inner(betas));
+        let betas = inner.as_deref().unwrap_or(betas);
+        let batches = lowering.refitting().converge(members, betas, tolerance, |fits| {
             let series = Series::first_order(lowering, &fits)?;
             Ok(fits.into_iter().zip(series))
         })?;
+        let mut coefs = Vec::new();
         let mut found = Vec::with_capacity(numbers.len());
         for (&number, (fit, series)) in numbers.iter().zip(batches.into_iter().flatten()) {
+            coefs.extend_from_slice(&fit.beta);
             found.push(Converged {
-                beta: fit.beta.clone(),
-                loss: fit.loss,
+                loss: absorbed.map_or(fit.loss, |absorbed| absorbed.outer_loss(fit.loss)),
                 series: series.total(),
-                first_terms: series.first_terms()
+                first_terms: series.absorbed()
+                    + series.first_terms()
                     + lowering.least_of_levels(&fit.plan.submodel.layout),
                 overstatement: series.overstatement,
             });
             self.candidates.insert(number, Candidate { fit, series, drops: FxHashMap::default() });
         }
-        Ok(found)
+        if let Some(absorbed) = absorbed {
+            coefs = absorbed.outer(&coefs)?;
+        }
+        Ok((coefs, found))
     }
 
     /// The penalties of converged candidates, from true refits of the rows of high leverage and of
@@ -133,7 +140,10 @@ impl Penalties {
         let fetched = &self.lowering.ranking.fetched;
         let at_hand: Option<Vec<Row>> =
             needed.iter().map(|&row| fetched.get(row).cloned()).collect();
-        let rows = at_hand.map_or_else(|| self.lowering.engine.sample().take(&needed), Ok)?;
+        let mut rows = at_hand.map_or_else(|| self.lowering.engine.sample().take(&needed), Ok)?;
+        if let Some((absorbed, _)) = self.lowering.refits_within() {
+            rows = rows.into_iter().map(|row| absorbed.inner_row(row)).collect();
+        }
         Ok(needed.into_iter().zip(rows).collect())
     }
 
@@ -142,7 +152,8 @@ impl Penalties {
         let lowering = &self.lowering;
         // A small level's mean differs too much between candidates for one's moments to serve
         // another.
-        let has_small_levels = lowering.levels.as_ref().is_some_and(|levels| levels.has_small());
+        let has_small_levels =
+            lowering.levels.as_ref().is_some_and(|levels| levels.has_small(None));
         let borrowed = wanted <= BORROW_UP_TO
             && lowering.engine.sample().rows() >= BORROW_FROM_ROWS
             && !has_small_levels;
@@ -170,7 +181,7 @@ impl Penalties {
         rows: &Rows,
         budget: Budget,
     ) -> Result<()> {
-        let engine = &self.lowering.engine;
+        let engine = self.lowering.refitting();
         let mut due: Vec<(usize, &Drawn)> = Vec::new();
         for (owner, candidate) in candidates.iter().enumerate().filter(|(_, own)| own.is_usable()) {
             let is_due = |drawn: &&Drawn| {
@@ -213,7 +224,9 @@ impl Budget {
     /// the rows' parts in the penalty.
     fn allowed(self, candidate: &Candidate, drawn: &Drawn, leverage: f64) -> f64 {
         let weight = drawn.events / drawn.chance;
-        let share = (weight * leverage / candidate.series.total()).max(self.even_share) / 2.0;
+        let share = (weight * leverage / (candidate.series.total() - candidate.series.absorbed()))
+            .max(self.even_share)
+            / 2.0;
         self.total * share / weight
     }
 }

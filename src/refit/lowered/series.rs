@@ -4,12 +4,14 @@
 //! events, the first term is a trace, and the second an inner product of third moments.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use faer::MatRef;
 
 use super::Lowering;
 use super::levels::{HigherTerms, ModelLevels};
 use super::leverages::Leverages;
+use super::within::Within;
 use crate::control::map;
 use crate::data::{Row, Submodel};
 use crate::error::Result;
@@ -38,7 +40,9 @@ pub struct Series {
     events: f64,
     /// Its levels, if they matter.
     levels: Option<ModelLevels>,
-    /// The total of the terms that those give.
+    /// Present if the fit is of the inner columns. The absorbed levels' drops are then apart.
+    pub within: Option<Arc<Within>>,
+    /// The total of the terms that the levels give.
     higher: HigherTerms,
     /// The rows, in order, of which it leaves out too much in this candidate.
     pub high_leverage_rows: Vec<usize>,
@@ -77,6 +81,15 @@ impl Series {
     /// For each fit, the first term with the intercept's part of the second. Where levels matter,
     /// or a trace would lose too many digits, a pass goes through each row's leverage.
     pub fn first_order(lowering: &Lowering, fits: &[Fit]) -> Result<Vec<Self>> {
+        if let Some((absorbed, within)) = lowering.refits_within() {
+            let series = |trace| Self {
+                trace,
+                events: lowering.events(),
+                within: Some(within.clone()),
+                ..Self::default()
+            };
+            return Ok(within.traces(absorbed, fits)?.into_iter().map(series).collect());
+        }
         let begun = map(fits.iter().collect(), |fit| {
             let submodel = &fit.plan.submodel;
             let levels = lowering.levels_of(&submodel.layout);
@@ -111,13 +124,18 @@ impl Series {
         with_intercept_part(self.trace, self.events, self.events)
     }
 
+    /// The total of the absorbed levels' drops.
+    pub fn absorbed(&self) -> f64 {
+        self.within.as_ref().map_or(0.0, |within| within.of_levels)
+    }
+
     /// The sum, over the events, of the drop that [`Self::of_row`] gives.
     pub fn total(&self) -> f64 {
         let two_terms = match &self.second_order {
             Some(second) => self.trace + second.total,
             None => self.first_terms() + self.higher.second,
         };
-        self.higher.further + two_terms
+        self.absorbed() + self.higher.further + two_terms
     }
 
     /// Whether it guesses the second term from leverages, which fails for a row in a heavy tail.
@@ -136,8 +154,8 @@ impl Series {
     ) -> bool {
         let sample = lowering.engine.sample();
         let priorities = lowering.priorities();
-        if priorities.certain().saturating_add(rows) >= priorities.count {
-            // Refits of every row need no series.
+        if self.within.is_some() || priorities.certain().saturating_add(rows) >= priorities.count {
+            // Third moments within levels would be dense, and refits of every row need no series.
             return false;
         }
         let layout = &fit.plan.submodel.layout;

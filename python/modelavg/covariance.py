@@ -15,11 +15,22 @@ from modelavg._gradients import Gradients
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 
+_SMALL = 500
+"""Up to this size, eigenvalues take less time than importing SciPy's Cholesky factor does."""
+
 
 def invert(matrix: Floats) -> Floats:
     """The inverse of a symmetric matrix that is positive definite up to rounding."""
     size = np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
-    values, vectors = np.linalg.eigh(matrix / size / size[:, None])
+    correlations = matrix / size / size[:, None]
+    if len(matrix) > _SMALL:
+        from scipy.linalg.lapack import dpotrf, dpotri
+
+        factor, failure = dpotrf(correlations)
+        if not failure:
+            upper = dpotri(factor)[0]
+            return (upper + np.triu(upper, 1).T) / size / size[:, None]
+    values, vectors = np.linalg.eigh(correlations)
     vectors /= size[:, None]
     return (vectors / np.maximum(values, 1e-16)) @ vectors.T
 
@@ -124,11 +135,11 @@ class Covariance:
 
     def leading(self, count: int) -> "Covariance":
         """That of the first `count` coefficients."""
-        if count == sum(self.means.shape):
+        if count == (width := sum(self.means.shape)):
             return self
         are_before_levels = count <= self.blocks.first
-        matrix = self.blocks.rest if are_before_levels else self.to_array()
-        return Covariance.plain(matrix[:count, :count])
+        matrix = self.blocks.rest if are_before_levels else self.times(np.eye(count, width))
+        return Covariance.plain(matrix[:count, :count].copy())
 
     @classmethod
     def inverse_of(cls, hessian: Blocks, kept: Sequence[int]) -> "Covariance":
@@ -143,8 +154,15 @@ class Covariance:
         rest[own] = invert(within[own])
         return cls(Blocks(hessian.first, variances, np.zeros_like(means), rest), means)
 
-    def around(self, meat: Blocks) -> "Covariance":
-        """The sandwich of which this inverse Hessian is the bread. They have the same levels."""
+    def around(self, meat: Blocks, count: int | None = None) -> "Covariance":
+        """The sandwich of which this inverse Hessian is the bread, for all coefficients or for the
+        first `count`. The two have the same levels."""
+        width = sum(self.means.shape)
+        if count is not None and count < width:
+            rows = self.times(np.eye(count, width))
+            # Without means to centre on, a covariance is just its blocks.
+            uncentred = Covariance(meat, np.zeros(self.means.shape))
+            return Covariance.plain(uncentred.times(rows) @ rows.T)
         variances = self.blocks.diagonal
         bread = self.blocks.rest
         means = self.means

@@ -1,60 +1,16 @@
 //! Cholesky factors that eliminate the largest factor of a model first.
 //!
-//! The block of its L levels is diagonal. Eliminating it centres each of the q other columns on
-//! its mean within each level, and leaves their q by q Schur complement. So a factorisation costs
-//! L q^2 + q^3, and a solve costs L q.
+//! With L levels and q other columns, a factorisation costs L q^2 + q^3, and a solve costs L q.
 
 use std::ops::Range;
 
-use faer::MatRef;
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatRef, Par};
 
+use super::elimination::Elimination;
 use super::matrix::longest;
-use super::triangle::{LEAST_PIVOT, Triangle};
+use super::triangle::Triangle;
 use super::{Matrix, add_scaled, dot, product};
-use crate::kernels::vectorised;
-use crate::memory;
-
-/// What eliminating some levels leaves behind.
-#[derive(Clone, Default)]
-pub(super) struct Elimination {
-    /// The reciprocal root of each level's diagonal entry.
-    scales: Vec<f64>,
-    /// Each other column's mean within each level, column after column.
-    means: Vec<f64>,
-}
-
-impl Elimination {
-    /// Eliminates `levels`, whose block is diagonal. Also returns the cross-products of the
-    /// `others` about their means within those levels, row after row.
-    pub fn new(matrix: &Matrix, levels: &[usize], others: &[usize]) -> (Self, Vec<f64>) {
-        let rows_in = |columns: &[usize]| {
-            let mut values = memory::with_capacity(others.len() * columns.len());
-            others.iter().for_each(|&row| matrix.gather_into(row, columns, &mut values));
-            values
-        };
-        let mut within = rows_in(others);
-        if levels.is_empty() {
-            return (Self::default(), within);
-        }
-        let totals = levels.iter().map(|&level| matrix.get(level, level).abs().max(LEAST_PIVOT));
-        let scales: Vec<f64> = totals.map(|total| total.sqrt().recip()).collect();
-        let sums = rows_in(levels);
-        let mut means = memory::copy(&sums);
-        for line in means.chunks_mut(levels.len()) {
-            line.iter_mut().zip(&scales).for_each(|(sum, scale)| *sum *= scale * scale);
-        }
-        let [sums_view, means_view] =
-            [&sums, &means].map(|m| MatRef::from_row_major_slice(m, others.len(), levels.len()));
-        add_scaled(&mut within, -1.0, &product(sums_view, means_view.transpose()));
-        (Self { scales, means }, within)
-    }
-
-    /// The means of one of the other columns.
-    #[inline(always)]
-    pub fn means(&self, other: usize) -> &[f64] {
-        &self.means[other * self.scales.len()..][..self.scales.len()]
-    }
-}
 
 /// The factor `L` of `L L'`. Its rows have the levels first, and then the other columns in order.
 #[derive(Clone, Default)]
@@ -106,15 +62,8 @@ impl Cholesky {
         if !self.levels.is_empty() {
             vector[..self.levels.end].rotate_left(self.levels.start);
             let (levels, others) = vector.split_at_mut(self.levels.len());
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (k, entry) in others.iter_mut().enumerate() {
-                        *entry -= dot(self.elimination.means(k), levels);
-                    }
-                    levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
-                },
-            );
+            self.elimination.centre_others(levels, others);
+            levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
         }
         self.within.forward(&mut vector[self.levels.len()..]);
     }
@@ -124,15 +73,8 @@ impl Cholesky {
         self.within.backward(&mut vector[self.levels.len()..]);
         if !self.levels.is_empty() {
             let (levels, others) = vector.split_at_mut(self.levels.len());
-            vectorised(
-                #[inline(always)]
-                || {
-                    levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
-                    for (k, entry) in others.iter().enumerate() {
-                        add_scaled(levels, -entry, self.elimination.means(k));
-                    }
-                },
-            );
+            levels.iter_mut().zip(&self.elimination.scales).for_each(|(x, by)| *x *= by);
+            self.elimination.centre_levels(others, levels);
             vector[..self.levels.end].rotate_right(self.levels.start);
         }
     }
@@ -154,25 +96,24 @@ impl Cholesky {
         if count == 0 {
             return Matrix::dense(others, within);
         }
-        let Elimination { scales, means } = &self.elimination;
-        let pulls = product(
-            MatRef::from_row_major_slice(&within, others, others),
-            MatRef::from_row_major_slice(means, others, count),
-        );
+        let means = self.elimination.means(others);
         let mut inverse = Matrix::zeros(self.size(), vec![self.levels.clone()]);
-        let mut diagonal: Vec<f64> = scales.iter().map(|scale| scale * scale).collect();
+        matmul(
+            inverse.view_mut().subcols_mut(self.levels.start, count),
+            Accum::Replace,
+            MatRef::from_row_major_slice(&within, others, others),
+            MatRef::from_row_major_slice(&means, others, count),
+            -1.0,
+            Par::Seq,
+        );
+        let mut diagonal: Vec<f64> = self.elimination.scales.iter().map(|own| own * own).collect();
         for (k, row) in inverse.full_rows().enumerate() {
-            let pulls = &pulls[k * count..][..count];
             let line = &mut inverse[row];
             let (before, after) = within[k * others..][..others].split_at(self.levels.start);
             line[..self.levels.start].copy_from_slice(before);
-            add_scaled(&mut line[self.levels.clone()], -1.0, pulls);
             line[self.levels.end..].copy_from_slice(after);
-            for ((entry, pull), mean) in
-                diagonal.iter_mut().zip(pulls).zip(self.elimination.means(k))
-            {
-                *entry += pull * mean;
-            }
+            let products = line[self.levels.clone()].iter().zip(&means[k * count..]);
+            diagonal.iter_mut().zip(products).for_each(|(entry, (own, mean))| *entry -= own * mean);
         }
         inverse.level_diagonal_mut().copy_from_slice(&diagonal);
         inverse
@@ -186,7 +127,8 @@ impl Cholesky {
         if count == 0 {
             return partial;
         }
-        let means = MatRef::from_row_major_slice(&self.elimination.means, size - count, count);
+        let means = self.elimination.means(size - count);
+        let means = MatRef::from_row_major_slice(&means, size - count, count);
         let between = product(means.transpose(), partial.view().subcols(self.levels.start, count));
         let mut inverse = Matrix::dense(size, partial.values());
         for (level, between) in self.levels.clone().zip(between.chunks(count)) {

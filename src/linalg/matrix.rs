@@ -6,7 +6,7 @@
 
 use std::ops::{Index, IndexMut, Range};
 
-use faer::MatRef;
+use faer::{MatMut, MatRef};
 use serde::{Deserialize, Serialize};
 
 use super::{add_scaled, dot};
@@ -15,6 +15,8 @@ use crate::memory;
 
 /// A shorter diagonal block is not worth treating apart.
 const SHORTEST_RUN: usize = 16;
+/// So many lines of a matrix's transpose stay in cache.
+const COLUMNS_AT_ONCE: usize = 256;
 
 /// A symmetric matrix. Indexing gives a row, which must be one of [`Self::full_rows`].
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -104,8 +106,13 @@ impl Matrix {
         entry: impl Fn(usize, usize) -> f64,
     ) -> Self {
         let mut matrix = Self::zeros(size, runs);
-        for row in matrix.full_rows() {
-            matrix[row].iter_mut().enumerate().for_each(|(column, own)| *own = entry(row, column));
+        // Entries are often read from sums that are laid out by level, so a few levels go at a time.
+        for first in (0..size).step_by(COLUMNS_AT_ONCE) {
+            let columns = first..size.min(first + COLUMNS_AT_ONCE);
+            for row in matrix.full_rows() {
+                let line = matrix[row][columns.clone()].iter_mut().zip(columns.clone());
+                line.for_each(|(own, column)| *own = entry(row, column));
+            }
         }
         matrix.diagonal = matrix.levels().map(|level| entry(level, level)).collect();
         matrix
@@ -247,6 +254,11 @@ impl Matrix {
     /// The full rows, for faer.
     pub fn view(&self) -> MatRef<'_, f64> {
         MatRef::from_row_major_slice(&self.lines, self.size - self.levels.len(), self.size)
+    }
+
+    /// The same, to be changed.
+    pub fn view_mut(&mut self) -> MatMut<'_, f64> {
+        MatMut::from_row_major_slice_mut(&mut self.lines, self.size - self.levels.len(), self.size)
     }
 }
 

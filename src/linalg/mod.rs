@@ -1,6 +1,7 @@
 //! Small dense algebra on the merged sums.
 
 mod cholesky;
+mod elimination;
 mod matrix;
 mod rank;
 mod triangle;

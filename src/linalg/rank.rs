@@ -1,13 +1,21 @@
 //! Which columns repeat earlier ones.
 
-use super::cholesky::Elimination;
+use std::sync::{Arc, Mutex};
+
+use super::elimination::Elimination;
 use super::matrix::longest;
-use super::{Matrix, Sparse, Triangle, add_scaled, gather, scatter};
+
+use super::{Matrix, Sparse, Triangle, add_scaled, dot, gather, scatter};
 
 /// An entry of a null vector is rounding if it moves the rows this much less than the largest does.
 const ROUNDING: f64 = 1e-11;
 /// It is sure not to be rounding from this share on.
 const SIGNIFICANT: f64 = 1e-6;
+
+/// So many vectors stay in cache while a large factor goes past them.
+const TOGETHER: usize = 24;
+/// The sets of columns that a [`Span`] remembers. Candidates come in an order in which few differ.
+const REMEMBERED: usize = 8;
 
 /// The columns of a Gram matrix that are independent of those before them.
 #[derive(Default)]
@@ -30,26 +38,35 @@ fn dependent(
     let mut factor = Triangle::default();
     let mut kept = Vec::new();
     let mut dropped = Vec::new();
+    let mut prepared = Vec::new();
     for (place, &column) in others.iter().enumerate() {
+        if place % TOGETHER == 0 {
+            // The next few columns go through the factor so far together.
+            let lines = within.chunks(others.len()).skip(place).take(TOGETHER);
+            prepared = lines.rev().map(|line| gather(line, &kept)).collect();
+            factor.forward_from(0, &mut prepared);
+        }
         let line = &within[place * others.len()..];
+        let mut entries: Vec<f64> = prepared.pop().unwrap_or_default();
+        let done = entries.len();
+        entries.extend(kept[done..].iter().map(|&k| line[k]));
+        factor.forward_from(done, &mut [&mut entries]);
+        let pivot = line[place] - dot(&entries, &entries);
         let diagonal = gram.get(column, column);
-        let mut entries = gather(line, &kept);
-        let pivot = factor.pivot(&mut entries, line[place]);
         if pivot <= 1e-6 * diagonal {
-            let mut mix = entries.clone();
+            let mut mix: Vec<f64> = entries.iter().map(|entry| -entry).collect();
             factor.backward(&mut mix);
+            let mut of_others = scatter(&mix, &kept, others.len());
+            of_others[place] = 1.0;
             let mut effects = vec![0.0; levels.len()];
-            add_scaled(&mut effects, -1.0, elimination.means(place));
-            let mut null = vec![(column, 1.0)];
-            for (&k, &share) in kept.iter().zip(&mix) {
-                add_scaled(&mut effects, share, elimination.means(k));
-                null.push((others[k], -share));
-            }
-            null.extend(levels.iter().copied().zip(effects));
+            elimination.centre_levels(&of_others, &mut effects);
+            let columns = others.iter().chain(levels).copied();
+            let mut null: Sparse = columns.zip(of_others.into_iter().chain(effects)).collect();
             // The pivot's rounding error grows with the size of the combination that cancels.
             let square = |&(column, entry): &(usize, f64)| entry * entry * gram.get(column, column);
             if pivot <= rounding * null.iter().map(square).sum::<f64>() {
                 null.retain(|entry| square(entry) > ROUNDING * ROUNDING * diagonal);
+                null.shrink_to_fit();
                 null.sort_unstable_by_key(|entry| entry.0);
                 dropped.push((column, null));
                 continue;
@@ -124,31 +141,49 @@ impl Basis {
 /// A Gram matrix of which many sets of columns are to be examined.
 pub struct Span {
     /// The matrix.
-    pub gram: Matrix,
+    pub gram: Arc<Matrix>,
     /// For each column, whether it takes part in any null vector. No other need be looked at.
     is_involved: Vec<bool>,
+    /// What was found for the last few sets of such columns. With fixed effects, many candidates
+    /// have the same.
+    known: Mutex<Vec<Arc<(Vec<usize>, Basis)>>>,
     rows: usize,
 }
 
 impl Span {
     /// The matrix was summed over `rows` rows.
     pub fn new(gram: Matrix, rows: usize) -> Self {
+        let order = Vec::from_iter(0..gram.size);
+        let basis = Basis::new(&gram, &order, rows);
+        Self::with_basis(gram.into(), rows, &order, basis)
+    }
+
+    /// The same, given the `basis` of all its columns in some `order`.
+    pub fn with_basis(gram: Arc<Matrix>, rows: usize, order: &[usize], basis: Basis) -> Self {
         let mut is_involved = vec![false; gram.size];
-        for (_, null) in Basis::of_all(&gram, rows).dropped {
+        for (_, null) in &basis.dropped {
             null.iter().for_each(|&(column, _)| is_involved[column] = true);
         }
-        Self { gram, is_involved, rows }
+        let involved = order.iter().copied().filter(|&column| is_involved[column]).collect();
+        Self { gram, is_involved, known: Mutex::new(vec![Arc::new((involved, basis))]), rows }
     }
 
     /// The same as [`Basis::new`].
     pub fn basis(&self, columns: &[usize]) -> Basis {
         let involved: Vec<usize> =
             columns.iter().copied().filter(|&c| self.is_involved[c]).collect();
-        Basis::without(
-            columns,
-            Basis::new(&self.gram, &involved, self.rows).dropped,
-            self.gram.size,
-        )
+        let known = || self.known.lock().expect("no holder panics");
+        let earlier = known().iter().find(|own| own.0 == involved).cloned();
+        let found = earlier.unwrap_or_else(|| {
+            let basis = Basis::new(&self.gram, &involved, self.rows);
+            let found = Arc::new((involved, basis));
+            let mut known = known();
+            // The first stays, since it was not found in this way, and may differ in its last bits.
+            known.truncate(REMEMBERED - 1);
+            known.insert(1, found.clone());
+            found
+        });
+        Basis::without(columns, found.1.dropped.clone(), self.gram.size)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::{MatMut, MatRef, Par};
 
 use super::{add_scaled, dot, product};
@@ -97,12 +98,20 @@ impl Triangle {
 
     /// Multiplies by the inverse of `L`.
     pub fn forward(&self, vector: &mut [f64]) {
+        self.forward_from(0, &mut [vector]);
+    }
+
+    /// The same for several vectors, which read each row once between them. Their entries before
+    /// `first` have been done.
+    pub fn forward_from(&self, first: usize, vectors: &mut [impl AsMut<[f64]>]) {
         vectorised(
             #[inline(always)]
             || {
-                for row in 0..self.size {
+                for row in first..self.size {
                     let (left, reciprocal) = self.row(row);
-                    vector[row] = (vector[row] - dot(left, vector)) * reciprocal;
+                    for vector in vectors.iter_mut().map(AsMut::as_mut) {
+                        vector[row] = (vector[row] - dot(left, vector)) * reciprocal;
+                    }
                 }
             },
         );
@@ -127,11 +136,26 @@ impl Triangle {
 
     /// The rows of the inverse of `L`, one after another.
     pub fn whitener(&self) -> Vec<f64> {
-        let mut rows = memory::zeros(self.size * self.size);
-        for (k, row) in rows.chunks_mut(self.size.max(1)).enumerate() {
-            row[k] = 1.0;
-            self.backward(row);
+        let size = self.size;
+        let mut rows = memory::zeros(size * size);
+        if size < BLOCKED_FROM {
+            for (k, row) in rows.chunks_mut(size.max(1)).enumerate() {
+                row[k] = 1.0;
+                self.backward(row);
+            }
+            return rows;
         }
+        let mut factor = memory::zeros(size * size);
+        for (row, line) in factor.chunks_mut(size).enumerate() {
+            let (left, reciprocal) = self.row(row);
+            line[..row].copy_from_slice(left);
+            line[row] = reciprocal.recip();
+        }
+        invert_lower_triangular(
+            MatMut::from_row_major_slice_mut(&mut rows, size, size),
+            MatRef::from_row_major_slice(&factor, size, size),
+            Par::Seq,
+        );
         rows
     }
 

@@ -112,9 +112,9 @@ pub trait Objective: Send + Sync {
 
     // Whether a fit exists.
 
-    /// Cross-products whose rank is that of the Hessian, given the `plain` ones.
-    fn identifying_gram(&self, _sample: &Sample, plain: Matrix) -> Result<Matrix> {
-        Ok(plain)
+    /// Cross-products whose rank is that of the Hessian, unless the plain ones are such.
+    fn identifying_gram(&self, _sample: &Sample) -> Result<Option<Matrix>> {
+        Ok(None)
     }
 
     /// Where a baseline is profiled out, its part of each row's linear predictor in one fit.

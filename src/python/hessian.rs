@@ -1,5 +1,7 @@
 //! Hessians and other sums of cross-products, which Python seldom needs in full.
 
+use std::sync::OnceLock;
+
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -8,17 +10,22 @@ use crate::error::require;
 use crate::linalg::{Cholesky, Matrix, dot};
 use crate::memory::{copy, guarded, with_capacity};
 
-/// A symmetric matrix that is zero but for some blocks along its diagonal.
+/// A symmetric matrix that is zero but for some blocks along its diagonal, and its factor once
+/// that has been needed.
 #[pyclass(frozen, module = "modelavg._core")]
-pub struct Hessian(Vec<Matrix>);
+pub struct Hessian(Vec<Matrix>, OnceLock<Cholesky>);
 
 impl From<Matrix> for Hessian {
     fn from(matrix: Matrix) -> Self {
-        Self(vec![matrix])
+        Self::of(vec![matrix])
     }
 }
 
 impl Hessian {
+    fn of(blocks: Vec<Matrix>) -> Self {
+        Self(blocks, OnceLock::new())
+    }
+
     /// Rows, and columns.
     pub fn size(&self) -> usize {
         self.0.iter().map(|block| block.size).sum()
@@ -40,7 +47,7 @@ impl Hessian {
     }
 
     fn map(&self, function: impl Fn(f64) -> f64) -> PyResult<Self> {
-        Ok(guarded(|| Ok(Self(self.0.iter().map(|block| block.map(&function)).collect())))?)
+        Ok(guarded(|| Ok(Self::of(self.0.iter().map(|block| block.map(&function)).collect())))?)
     }
 }
 
@@ -56,7 +63,9 @@ impl Hessian {
     /// The matrix with these blocks.
     #[staticmethod]
     fn joined(blocks: Vec<Bound<Self>>) -> PyResult<Self> {
-        Ok(guarded(|| Ok(Self(blocks.iter().flat_map(|block| block.get().0.clone()).collect())))?)
+        Ok(guarded(|| {
+            Ok(Self::of(blocks.iter().flat_map(|block| block.get().0.clone()).collect()))
+        })?)
     }
 
     fn __truediv__(&self, divisor: f64) -> PyResult<Self> {
@@ -77,7 +86,9 @@ impl Hessian {
         let matrix = self.single()?;
         require(vector.as_array().len() == matrix.size, "the vector")?;
         let mut own = vector.as_array().to_vec();
-        Ok(vector.py().detach(|| guarded(|| Ok(Cholesky::new(matrix).solve(&mut own))))?)
+        Ok(vector.py().detach(|| {
+            guarded(|| Ok(self.1.get_or_init(|| Cholesky::new(matrix)).solve(&mut own)))
+        })?)
     }
 
     /// The quadratic form of each row of `vectors`.

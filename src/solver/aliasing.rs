@@ -73,17 +73,20 @@ fn rounding(sample: &Sample, null: &[f64]) -> f64 {
     (size + null[0].abs()) * if all_far && !all_single { DOUBLE } else { SINGLE }
 }
 
-/// The columns that `gram` cannot tell from those before them in `order`, though the rows can.
-pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<Vec<usize>> {
-    let Basis { kept, dropped } = Basis::new(gram, order, sample.rows());
-    let present = dropped.into_iter().filter(|&(column, _)| gram.get(column, column) > 0.0);
+/// The columns that `gram` cannot tell from the others of its `basis`, though the rows can.
+pub fn near_repeats(sample: &Sample, gram: &Matrix, basis: &Basis) -> Result<Vec<usize>> {
+    let Basis { kept, dropped } = basis;
+    // Fixed effects repeat only each other, and indicators do that exactly.
+    let named = sample.fixed.first().map_or(sample.width(), |effect| effect.start);
+    let present =
+        dropped.iter().filter(|&&(column, _)| column < named && gram.get(column, column) > 0.0);
     let mut dropped: Vec<_> =
-        present.map(|(column, null)| (column, in_full(&null, gram.size))).collect();
+        present.map(|(column, null)| (*column, in_full(null, gram.size))).collect();
     if dropped.is_empty() {
         return Ok(Vec::new());
     }
     let full = Submodel::full(sample);
-    let factor = Cholesky::of(gram, &kept);
+    let factor = Cholesky::of(gram, kept);
     for _ in 0..MOST_REFINEMENTS {
         let models: Vec<_> = dropped.iter().map(|(_, null)| (&full, &null[..])).collect();
         let passes = models.chunks(TILE).map(|tile| Remainders(Predictor::new(sample, tile)));
@@ -91,11 +94,11 @@ pub fn near_repeats(sample: &Sample, gram: &Matrix, order: &[usize]) -> Result<V
         let mut answers = sums.iter().flat_map(|sums| (0..TILE).map(move |k| (sums, k)));
         dropped.retain_mut(|(_, null)| {
             let (sums, k) = answers.next().expect("each vector has an answer");
-            let slots = gather(&full.layout.slots, &kept);
+            let slots = gather(&full.layout.slots, kept);
             let mut error: Vec<f64> =
                 slots.iter().map(|slot| sums[TILE * (1 + slot) + k]).collect();
             factor.solve(&mut error);
-            add_scaled(null, -1.0, &scatter(&error, &kept, sample.width()));
+            add_scaled(null, -1.0, &scatter(&error, kept, sample.width()));
             (sums[k] / gram[0][0]).sqrt() > rounding(sample, null)
         });
     }

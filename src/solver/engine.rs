@@ -97,8 +97,10 @@ impl Engine {
     ) -> Result<Self> {
         let regression = &rows.regression;
         // All is regular if the rows with events have full rank, and keep it without any one event.
-        let has_full_rank =
-            |gram: &Arc<Matrix>| Basis::of_all(gram, regression.sample.rows()).dropped.is_empty();
+        let has_full_rank = |gram: &Arc<Matrix>| {
+            (0..gram.size).all(|column| gram.get(column, column) > 0.0)
+                && Basis::of_all(gram, regression.sample.rows()).dropped.is_empty()
+        };
         let is_regular = fragile.is_empty() && null.gram_y().is_some_and(has_full_rank);
 
         let mut guess = settings.guess.clone();

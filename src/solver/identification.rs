@@ -26,7 +26,7 @@ pub struct Identification {
     /// Cross-products under the sample's frequencies, if those differ.
     pub present: Option<Span>,
     /// Cross-products of rows that no candidate can separate.
-    pub inseparable: Matrix,
+    pub inseparable: Arc<Matrix>,
     /// The rows that those leave undetermined. Only they can be separated.
     pub suspects: Vec<Arc<Row>>,
     /// The inseparable rows, with the suspects whose responses pin their linear predictors.
@@ -154,24 +154,34 @@ impl Identification {
             });
         }
         let plain = |sample: &Sample| sample.gram(Weighting::Plain, Vec::new());
-        let whole = plain(&sample.whole())?;
+        let mut whole = plain(&sample.whole())?;
         let mut order: Vec<usize> = (0..sample.width()).collect();
         order.sort_by_key(|&column| precedence[column]);
+        let mut of_whole = Basis::new(&whole, &order, rows);
         let near_repeats = match sample.is_resampled() || basis.dropped.is_empty() {
             true => Vec::new(),
-            false => near_repeats(sample, &whole, &order)?,
+            false => near_repeats(sample, &whole, &of_whole)?,
         };
-        let whole = objective.identifying_gram(&sample.whole(), whole)?;
+        if let Some(own) = objective.identifying_gram(&sample.whole())? {
+            of_whole = Basis::new(&own, &order, rows);
+            whole = own;
+        }
         let present = match sample.is_resampled() {
-            true => Some(objective.identifying_gram(sample, plain(sample)?)?),
+            true => Some(objective.identifying_gram(sample)?.map_or_else(|| plain(sample), Ok)?),
             false => None,
         };
-        let pinned =
-            suspects.iter().filter(|row| regression.family().bounds().escape(row.y) == 0.0);
+        let is_pinned = |row: &&Row| regression.family().bounds().escape(row.y) == 0.0;
+        let inseparable = Arc::new(inseparable);
+        let pinned = match suspects.iter().any(|row| is_pinned(&row)) {
+            true => Span::new(with_rows(&inseparable, suspects.iter().filter(is_pinned)), rows),
+            false => {
+                Span::with_basis(inseparable.clone(), rows, &Vec::from_iter(0..order.len()), basis)
+            }
+        };
         Ok(Some(Self {
-            whole: Span::new(whole, rows),
+            whole: Span::with_basis(whole.into(), rows, &order, of_whole),
             present: present.map(|gram| Span::new(gram, rows)),
-            pinned: Span::new(with_rows(&inseparable, pinned), rows),
+            pinned,
             inseparable,
             suspects: suspects.into_iter().map(Arc::new).collect(),
             log_exposures,
@@ -187,7 +197,7 @@ impl Identification {
             whole: Span::new(gram.clone(), rows),
             present: None,
             pinned: Span::new(gram.clone(), rows),
-            inseparable: gram,
+            inseparable: gram.into(),
             suspects: Vec::new(),
             log_exposures: None,
             precedence,

@@ -114,9 +114,8 @@ class FullModel:
             return None
         return Covariance.inverse_of(Blocks.of(hessian), self.plan.determined)
 
-    def unseen(self) -> Floats:
-        """For each aliased column, a direction in which no row changes."""
-        aliased = self.plan.aliased
+    def unseen(self, aliased: list[int]) -> Floats:
+        """For each of some aliased columns, a direction in which no row changes."""
         units = np.zeros((len(aliased), len(self.theta)))
         units[np.arange(len(aliased)), aliased] = 1
         images = np.array([self.hessian @ unit for unit in units]).reshape(units.shape)

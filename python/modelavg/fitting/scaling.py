@@ -17,7 +17,7 @@ class Scaling:
     def leading(self, count: int) -> "Scaling":
         """That of the first `count` columns. It gives the same intercept if the rest are levels,
         which are not centred."""
-        return Scaling(self.centre[:count], self.scale[:count])
+        return Scaling(self.centre[:count].copy(), self.scale[:count].copy())
 
     def unscale(self, theta: Floats) -> Floats:
         """The coefficients in the columns' own units."""

@@ -114,31 +114,35 @@ class Estimate:
     """Whether the rows had sampling weights; see `floor`."""
 
     @classmethod
-    def of(cls, full: FullModel) -> "Estimate":
-        """From the fitted full model."""
+    def of(cls, full: FullModel, count: int) -> "Estimate":
+        """That of the first `count` coefficients: the named ones, or all."""
         likelihood = full.likelihood
         dispersion = likelihood.dispersion(full)
         thinness = Thinness(full)
+        aliased = [column for column in full.plan.aliased if column < count]
         shortfall = shortfall_factor(full)
         estimable = None
         if (bread := full.estimable_inverse) is not None:
             separated = full.plan.separated
             model = likelihood.unit_covariance(full, bread, separated) * dispersion
-            estimable = (model, bread.around(full.meat(separated)) * shortfall)
+            estimable = (
+                model.leading(count),
+                bread.around(full.meat(separated), count) * shortfall,
+            )
         estimate = cls(
-            scaling=full.engine.scaling,
-            theta=full.theta,
-            model=likelihood.model_covariance(full),
-            sandwich=full.inverse.around(full.meat()) * shortfall,
+            scaling=full.engine.scaling.leading(count),
+            theta=full.theta[:count].copy(),
+            model=likelihood.model_covariance(full).leading(count),
+            sandwich=full.inverse.around(full.meat(), count) * shortfall,
             freedom=likelihood.t_freedom(full),
             dispersion=full.dispersions.ratio,
             pearson=full.dispersions.pearson,
-            aliased=full.plan.aliased,
-            unseen=full.unseen(),
-            cone=_cone(full),
+            aliased=aliased,
+            unseen=full.unseen(aliased)[:, :count],
+            cone=_cone(full).leading(count),
             estimable=estimable,
             is_sampled=likelihood.is_sampled,
-            thinness=thinness.matrix() * dispersion,
+            thinness=thinness.matrix(count) * dispersion,
         )
         return estimate._with_coefficient_thinness(thinness, len(full.schema.columns))
 
@@ -194,24 +198,6 @@ class Estimate:
             estimable=estimable,
             between=Covariance.plain((1 + 1 / count) * np.atleast_2d(np.cov(thetas.T))),
             imputations=count,
-        )
-
-    def leading(self, count: int) -> "Estimate":
-        """That of the first `count` coefficients, which must include the named ones."""
-        if count == len(self.theta):
-            return self
-        estimable = self.estimable
-        return replace(
-            self,
-            scaling=self.scaling.leading(count),
-            theta=self.theta[:count],
-            model=self.model.leading(count),
-            sandwich=self.sandwich.leading(count),
-            aliased=[column for column in self.aliased if column < count],
-            unseen=self.unseen[np.less(self.aliased, count), :count],
-            cone=self.cone.leading(count),
-            thinness=self.thinness and self.thinness.leading(count),
-            estimable=estimable and (estimable[0].leading(count), estimable[1].leading(count)),
         )
 
     def clustered(self, full: FullModel, ways: Sequence[Ints]) -> "Estimate":

@@ -86,13 +86,14 @@ class Thinness:
         variances = self._full.unit_covariance.variances(gradients)
         return directions / np.sqrt(np.maximum(variances, 1e-150))[:, None]
 
-    def matrix(self) -> Covariance:
-        """The first form of g, times the direction's variance, is a quadratic form in this."""
+    def matrix(self, count: int) -> Covariance:
+        """The first form of g, times the direction's variance, is a quadratic form in this.
+        It is for the first `count` coefficients."""
         full = self._full
         moment = full.blocks(
             self._glm.leverage_moment(monitor(), full.theta, full.plan.kept, self._k)
         )
-        return full.inverse.around(self._shares.centred(moment))
+        return full.inverse.around(self._shares.centred(moment), count)
 
     def by_squared_shares(self, gradients: Floats) -> Floats:
         """The second form of g, which takes a pass."""

@@ -71,8 +71,8 @@ class Uncertainty:
 
     findings: Findings
     known: Estimate | str | None = None
-    """The full model's estimate, or why there is none, once that has been found out. While the rows
-    are at hand, it has any fixed effects and no clusters."""
+    """The full model's estimate of the named coefficients, or why there is none, once that has been
+    found out. It is not clustered while the rows are at hand."""
 
     def _full_model(self, needed_by: str) -> FullModel:
         return self.findings.rows(needed_by).study.full("An interval")
@@ -82,7 +82,8 @@ class Uncertainty:
         if self.known is None:
             try:
                 with self.findings.job():
-                    self.known = Estimate.of(self._full_model("An interval"))
+                    full = self._full_model("An interval")
+                    self.known = Estimate.of(full, len(full.schema.columns))
             except EstimationError as refusal:
                 self.known = str(refusal)
         return self.known
@@ -90,12 +91,9 @@ class Uncertainty:
     def without_rows(self) -> "Uncertainty":
         """What can be kept without the rows."""
         known = self.settle()
-        kept = known if isinstance(known, str) else self._without_rows(self.estimate())
-        return Uncertainty(Findings(self.findings.finished_record), kept)
-
-    def _without_rows(self, estimate: Estimate) -> Estimate:
         with self.findings.job():
-            return estimate.without_rows()
+            kept = known if isinstance(known, str) else self.estimate().without_rows()
+        return Uncertainty(Findings(self.findings.finished_record), kept)
 
     def clusters(self, cluster: PerRow) -> list[Ints]:
         """Each used row's cluster, in each way of clustering: as given, or else the fit's own."""
@@ -105,26 +103,30 @@ class Uncertainty:
         ways = design.clusters if cluster is None else read_clusters(design, cluster)
         return [design.codes(way) for way in ways.values()]
 
-    def _under(self, cluster: PerRow, count: int) -> Estimate:
-        """The estimate of the first `count` coefficients."""
-        known = self.settle()
+    def _clustered(self, estimate: Estimate | str, cluster: PerRow) -> Estimate:
         ways = self.clusters(cluster)
-        if isinstance(known, str):
-            raise EstimationError(known)
+        if isinstance(estimate, str):
+            raise EstimationError(estimate)
         if not ways:
-            return known.leading(count)
+            return estimate
         with self.findings.job():
-            return known.leading(count).clustered(self._full_model("cluster="), ways)
+            return estimate.clustered(self._full_model("cluster="), ways)
 
     @lazy
-    def _of_named(self) -> Estimate:
-        return self._under(None, len(self.findings.record.predictor.schema.columns))
+    def _under_own_clusters(self) -> Estimate:
+        return self._clustered(self.settle(), None)
+
+    @lazy
+    def _of_all_columns(self) -> Estimate:
+        with self.findings.job():
+            full = self._full_model("An interval")
+            return Estimate.of(full, full.schema.width)
 
     def estimate(self, cluster: PerRow = None) -> Estimate:
         """The full model's estimate of the named coefficients."""
         if cluster is None:
-            return self._of_named
-        return self._under(cluster, len(self.findings.record.predictor.schema.columns))
+            return self._under_own_clusters
+        return self._clustered(self.settle(), cluster)
 
     def _is_clustered(self, cluster: PerRow) -> bool:
         return cluster is not None or bool(self.findings.record.clusters)
@@ -144,7 +146,7 @@ class Uncertainty:
                     f"effects and coefficients over {clusters:,} clusters, which is too large. "
                     "Leave out cluster=, or use conf_int() for the regressors."
                 )
-        return self._under(cluster, schema.width)
+        return self._clustered(self._of_all_columns, cluster)
 
     def _limits(self, estimate: Estimate, targets: _Targets, method: str, level: float) -> Floats:
         """Rows of standard errors, lower and upper limits."""

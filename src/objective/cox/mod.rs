@@ -98,10 +98,10 @@ impl Objective for Cox {
     }
 
     /// Only contrasts within risk sets count, and those make up the Hessian at zero.
-    fn identifying_gram(&self, sample: &Sample, _: Matrix) -> Result<Matrix> {
+    fn identifying_gram(&self, sample: &Sample) -> Result<Option<Matrix>> {
         let submodel = &Submodel::full(sample);
         let beta = &vec![0.0; sample.width()];
-        Ok(self.evaluate(sample, &[Query::new(submodel, beta, true)])?.remove(0).hessian)
+        Ok(Some(self.evaluate(sample, &[Query::new(submodel, beta, true)])?.remove(0).hessian))
     }
 
     fn log_exposures(

@@ -181,6 +181,11 @@ impl Sample {
         self.with_view(self.terms.iter(), before.iter().chain(after))
     }
 
+    /// The same rows with only the intercept in view.
+    pub fn bare(&self) -> Self {
+        self.with_view([].iter(), [].iter())
+    }
+
     /// The same rows with only some runs of columns in view, as its terms and its fixed effects.
     fn with_view<'a>(
         &self,

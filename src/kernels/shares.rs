@@ -12,6 +12,9 @@ use super::{Covariates, Wide, exp, kernel, log};
 /// A share this far below its level's greatest, in logs, is as good as none.
 const LEAST_LOG_SHARE: f64 = 700.0;
 
+/// Linear predictors up to this size lose no digits that matter if they are left as they are.
+const SAFE: f64 = 30.0;
+
 /// The levels of a stretch.
 #[derive(Clone, Copy)]
 pub struct Runs<'a> {
@@ -33,7 +36,7 @@ impl Runs<'_> {
 /// What sharing out leaves for each level, with room for a few more.
 #[derive(Default)]
 pub struct Divisors {
-    /// Its greatest linear predictor.
+    /// Its greatest linear predictor; or zero, where none is large.
     pub greatest: Vec<Wide>,
     /// The log of its rows' weighted exponentials, each measured from that.
     pub log_sums: Vec<Wide>,
@@ -63,15 +66,18 @@ kernel! {
     ) -> Wide {
         let count = runs.rows.len();
         let Divisors { greatest, log_sums } = divisors;
+        greatest.clear();
         greatest.resize(count, Wide::default());
         log_sums.clear();
         log_sums.resize(count.next_multiple_of(ROWS), Wide([1.0; _]));
         let mut losses = Wide::default();
         for part in 0..models.div_ceil(S::F64_LANES) {
             let part = Part(simd, part);
-            // Measured from the level's greatest, no exponential overflows.
-            for (level, greatest) in greatest.iter_mut().enumerate() {
-                subtract_greatest(part, &mut values[runs.local(level)], greatest);
+            if largest_size(part, values) > SAFE {
+                // Measured from the level's greatest, no exponential overflows.
+                for (level, greatest) in greatest.iter_mut().enumerate() {
+                    subtract_greatest(part, &mut values[runs.local(level)], greatest);
+                }
             }
             for first in (0..values.len()).step_by(ROWS) {
                 let eta = part.rows(values, first);
@@ -92,6 +98,22 @@ kernel! {
         }
         losses
     }
+}
+
+#[inline(always)]
+fn largest_size<S: Simd>(part: Part<S>, values: &[Wide]) -> f64 {
+    let simd = part.0;
+    let mut sizes = [simd.splat_f64s(0.0); ROWS];
+    for first in (0..values.len()).step_by(ROWS) {
+        for (size, own) in sizes.iter_mut().zip(part.rows(values, first).abs().1) {
+            *size = simd.max_f64s(*size, own);
+        }
+    }
+    let mut largest = 0.0f64;
+    for size in sizes {
+        largest = largest.max(simd.reduce_max_f64s(size));
+    }
+    largest
 }
 
 #[inline(always)]
@@ -159,13 +181,12 @@ impl LevelSums {
     /// Adds some `rows` of a block, each with its `values`.
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, x: Covariates, values: &[Wide], rows: Range<usize>) {
-        for (slot, sum) in self.sums[..x.dense.chosen.len()].iter_mut().enumerate() {
-            let mut own = *sum;
-            for (value, &entry) in values[rows.clone()].iter().zip(&x.dense.get(slot)[rows.clone()])
-            {
-                add_product(simd, &mut own, value, &Wide([entry; _]));
+        let dense = &mut self.sums[..x.dense.chosen.len()];
+        for row in rows.clone() {
+            for (sum, column) in dense.iter_mut().zip(x.dense.chosen) {
+                let entry = x.dense.values[column * x.dense.stride + row];
+                add_product(simd, sum, &values[row], &Wide([entry; _]));
             }
-            *sum = own;
         }
         for factor in x.factors {
             for row in rows.clone() {

@@ -79,6 +79,12 @@ impl Cholesky {
         }
     }
 
+    /// The part of `L' vector` after the levels, which their entries do not enter.
+    pub fn whiten_others(&self, vector: &[f64]) -> Vec<f64> {
+        let others = [&vector[..self.levels.start], &vector[self.levels.end..]].concat();
+        self.within.transposed_times(&others)
+    }
+
     /// Multiplies `vector` by the inverse matrix, and returns their quadratic form.
     pub fn solve(&self, vector: &mut [f64]) -> f64 {
         self.forward(vector);

@@ -134,6 +134,17 @@ impl Triangle {
         );
     }
 
+    /// The product of `L'` with a vector.
+    pub fn transposed_times(&self, vector: &[f64]) -> Vec<f64> {
+        let mut product = vec![0.0; self.size];
+        for (row, &entry) in vector.iter().enumerate() {
+            let (left, reciprocal) = self.row(row);
+            add_scaled(&mut product, entry, left);
+            product[row] = entry / reciprocal;
+        }
+        product
+    }
+
     /// The rows of the inverse of `L`, one after another.
     pub fn whitener(&self) -> Vec<f64> {
         let size = self.size;

@@ -10,6 +10,9 @@ use crate::error::require;
 use crate::linalg::{Cholesky, Matrix, dot};
 use crate::memory::{copy, guarded, with_capacity};
 
+/// With so many levels for each other column, the levels are nearly all of the work.
+const LEVELS_FOR_A_COLUMN: usize = 100;
+
 /// A symmetric matrix that is zero but for some blocks along its diagonal, and its factor once
 /// that has been needed.
 #[pyclass(frozen, module = "modelavg._core")]
@@ -38,6 +41,17 @@ impl Hessian {
             product.extend(block.times(&vector[product.len()..][..block.size]));
         }
         product
+    }
+
+    /// The factor of its only block.
+    fn factor(&self) -> &Cholesky {
+        self.1.get_or_init(|| Cholesky::new(&self.0[0]))
+    }
+
+    /// That factor, if nearly all its columns are levels.
+    pub fn factor_of_levels(&self) -> Option<&Cholesky> {
+        let [matrix] = &self.0[..] else { return None };
+        (matrix.size > LEVELS_FOR_A_COLUMN * matrix.full_rows().count()).then(|| self.factor())
     }
 
     /// Its block, if it has only one.
@@ -86,9 +100,7 @@ impl Hessian {
         let matrix = self.single()?;
         require(vector.as_array().len() == matrix.size, "the vector")?;
         let mut own = vector.as_array().to_vec();
-        Ok(vector.py().detach(|| {
-            guarded(|| Ok(self.1.get_or_init(|| Cholesky::new(matrix)).solve(&mut own)))
-        })?)
+        Ok(vector.py().detach(|| guarded(|| Ok(self.factor().solve(&mut own))))?)
     }
 
     /// The quadratic form of each row of `vectors`.

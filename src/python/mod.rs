@@ -120,9 +120,13 @@ pub fn solve_subproblem<'py>(
         weights.iter().copied().enumerate().filter(|member| member.1 > 0.0).collect();
     require(!start.is_empty(), "the starting weights")?;
     let mut solved = vec![0.0; count];
-    for (candidate, weight) in
-        points.py().detach(|| guarded(|| Ok(problem.solve(&start, tolerance))))?
-    {
+    let solve = || {
+        // Only a start from one candidate is far from the solution.
+        let factor = (start.len() == 1 && count > 1).then(|| hessian.factor_of_levels()).flatten();
+        let nearer = factor.map(|factor| problem.start_without_levels(factor, &start, tolerance));
+        Ok(problem.solve(nearer.as_ref().unwrap_or(&start), tolerance))
+    };
+    for (candidate, weight) in points.py().detach(|| guarded(solve))? {
         solved[candidate] = weight;
     }
     Ok(solved.into_pyarray(points.py()))

@@ -130,7 +130,7 @@ impl PySample {
 
     /// Those of some rows.
     fn responses(&self, py: Python, rows: Vec<usize>) -> PyResult<Responses> {
-        let rows = self.take(&rows)?;
+        let rows = Self(self.0.bare()).take(&rows)?;
         Ok(Responses {
             y: column_of(py, &rows, |row| row.y),
             offset: column_of(py, &rows, |row| row.offset),

@@ -102,6 +102,8 @@ pub struct Priorities {
     pub size: f64,
     /// The greatest of their leverages.
     pub greatest_leverage: f64,
+    /// The number that are always drawn. They are listed beyond any limit.
+    always: usize,
     limit: usize,
     threshold: f64,
 }
@@ -110,6 +112,7 @@ impl Priorities {
     /// Counts a row, and lists it if its priority is high enough.
     pub fn offer(&mut self, ranked: Ranked) {
         self.count += 1;
+        self.always += usize::from(ranked.is_certain());
         self.greatest_leverage = self.greatest_leverage.max(ranked.leverage);
         self.size += ranked.size();
         if ranked.priority >= self.threshold {
@@ -117,17 +120,19 @@ impl Priorities {
         }
     }
 
-    /// Forgets rows that cannot be among the first `limit` and one.
+    /// Forgets rows that cannot be among those always drawn, the next `limit`, and one more.
     pub fn prune(&mut self, limit: usize) {
         self.limit = limit;
-        if self.rows.len() / 2 > self.limit {
-            self.threshold = self.rows.select_nth_unstable_by(self.limit, by_priority).1.priority;
-            self.rows.truncate(self.limit + 1);
+        let listed = limit.saturating_add(self.always);
+        if self.rows.len() / 2 > listed {
+            self.threshold = self.rows.select_nth_unstable_by(listed, by_priority).1.priority;
+            self.rows.truncate(listed + 1);
         }
     }
 
-    /// Lists the first `listed` rows and one more, in order.
-    pub fn order(&mut self, listed: usize) {
+    /// Lists those rows, in order.
+    pub fn order(&mut self, limit: usize) {
+        let listed = limit.saturating_add(self.always);
         if listed < self.rows.len() {
             self.rows.select_nth_unstable_by(listed, by_priority);
             self.rows.truncate(listed + 1);
@@ -164,6 +169,7 @@ impl Merge for Priorities {
     fn merge(&mut self, later: Self) {
         self.rows.extend(later.rows.into_iter().filter(|row| row.priority >= self.threshold));
         self.count += later.count;
+        self.always += later.always;
         self.size += later.size;
         self.greatest_leverage = self.greatest_leverage.max(later.greatest_leverage);
         self.prune(self.limit);

@@ -4,7 +4,7 @@
 //! the face of the candidates that have weight, and then lets in the candidate of least cost: the
 //! derivative of the objective in its weight. It ends once none costs less than the face's own.
 
-use crate::linalg::{Triangle, add_scaled, dot};
+use crate::linalg::{Cholesky, Triangle, add_scaled, dot};
 
 /// Candidates that join the working set each time that all costs are found. That is
 /// dear among a million candidates, so it is done only once the working set has nothing cheaper.
@@ -98,17 +98,41 @@ impl Subproblem<'_> {
     }
 
     /// The members of `pool` whose cost is below the face's by more than `tolerance`, with
-    /// their costs.
+    /// their costs. `slope` is the face's.
     fn cheaper_than_face(
         &self,
         face: &Face,
+        slope: &[f64],
         pool: impl Iterator<Item = usize>,
         tolerance: f64,
     ) -> Vec<(f64, usize)> {
-        let slope = self.slope(&face.members);
-        let costs = face.members.iter().map(|member| self.cost(member.0, &slope));
+        let costs = face.members.iter().map(|member| self.cost(member.0, slope));
         let limit = costs.fold(f64::INFINITY, f64::min) - tolerance;
-        pool.map(|k| (self.cost(k, &slope), k)).filter(|(cost, _)| *cost < limit).collect()
+        pool.map(|k| (self.cost(k, slope), k)).filter(|(cost, _)| *cost < limit).collect()
+    }
+
+    /// A start near the solution, for points that are nearly all levels of a fixed effect. It is
+    /// the solution were the average free to choose those levels' effects, which leaves only a few
+    /// coordinates. `factor` is that of the Hessian.
+    pub fn start_without_levels(
+        &self,
+        factor: &Cholesky,
+        start: &[(usize, f64)],
+        tolerance: f64,
+    ) -> Vec<(usize, f64)> {
+        let whitened = |point| factor.whiten_others(point);
+        let points: Vec<f64> = self.points.chunks(self.centre.len()).flat_map(whitened).collect();
+        let centre = whitened(self.centre);
+        let mut gradient = self.gradient.to_vec();
+        factor.forward(&mut gradient);
+        let reduced = Subproblem {
+            points: &points,
+            linear: self.linear,
+            gradient: &gradient[gradient.len() - centre.len()..],
+            centre: &centre,
+            curve: &<[f64]>::to_vec,
+        };
+        reduced.solve(start, tolerance)
     }
 
     /// Returns the candidates with weight, and their weights, starting from `start`.
@@ -122,9 +146,11 @@ impl Subproblem<'_> {
         let mut budget = 200 + 40 * self.centre.len();
         let mut pool = Vec::new();
         while budget > 0 {
-            let mut entering = self.cheaper_than_face(&face, pool.iter().copied(), tolerance);
+            let slope = self.slope(&face.members);
+            let mut entering =
+                self.cheaper_than_face(&face, &slope, pool.iter().copied(), tolerance);
             if entering.is_empty() {
-                entering = self.cheaper_than_face(&face, 0..self.linear.len(), tolerance);
+                entering = self.cheaper_than_face(&face, &slope, 0..self.linear.len(), tolerance);
                 if entering.len() > ENTERING {
                     entering.select_nth_unstable_by(ENTERING, by_cost);
                     entering.truncate(ENTERING);

@@ -76,8 +76,10 @@ def _refit_all(study: Study, refits: LoweredRefits) -> Penalties:
 def kl(study: Study) -> Weighting:
     """The weights that minimise equation (8)."""
     _check_counts(study.design)
-    refits = study.lowered_refits()
+    study.prepare_for_lowering()
+    # Before the candidates' fits, so that the memory it takes is free again by then.
     dispersion = study.dispersion()
+    refits = study.lowered_refits()
     engine = study.engine
     if engine.events < 1.5:
         raise EstimationError(

@@ -24,6 +24,8 @@ from modelavg.fitting.lowered import LoweredRefits
 
 FAILED = "a lowered refit did not converge"
 
+_MOST_IN_BATCH = 2**21
+"""The most coefficients that are copied to be converged at once."""
 _LEAST_DRIFT = 0.5
 """Even a fit at the centre of the model that lent its Hessian has some error from that Hessian."""
 _SIFTING_BUDGET = 0.01
@@ -106,12 +108,15 @@ class Penalties:
 
     def converge(self, chosen: Ints, tolerance: float) -> None:
         """Take some candidates to the second level."""
-        found = self._refits.converge(chosen, tolerance)
-        self._first_terms[chosen] = found.first_terms
-        self._series[chosen] = found.series
-        self._overstatements[chosen] = found.overstatement
+        # Whole panels of the core's.
+        size = 16 * max(1, _MOST_IN_BATCH // (16 * self._refits.fits.coefs.shape[1]))
+        for batch in np.split(chosen, range(size, len(chosen), size)):
+            found = self._refits.converge(batch, tolerance)
+            self._first_terms[batch] = found.first_terms
+            self._series[batch] = found.series
+            self._overstatements[batch] = found.overstatement
+            self._store(batch, found.series)
         self.has_converged[chosen] = True
-        self._store(chosen, found.series)
         self._bound_fall_by_own_hessian()
 
     def _bound_fall_by_own_hessian(self) -> None:

@@ -30,8 +30,6 @@ use small_levels::SmallLevels;
 
 /// Fits that are already this close, in standard errors, need no further step.
 const TOLERANCE: f64 = 1e-6;
-/// Rows that are listed beyond those wanted, to make room for those that are always drawn.
-const SPARE_ROWS: usize = 4_096;
 
 /// Some converged candidates with weights, and what true refits add to their one-step values.
 pub struct Weighted<'a> {
@@ -102,16 +100,10 @@ impl LeftOut {
     /// The rows that some candidates must refit, and `wanted` more.
     pub fn draw(&self, numbers: &[usize], wanted: usize) -> Result<Vec<Drawn>> {
         let fits = self.converged(numbers)?;
-        let mut limit = wanted.saturating_add(SPARE_ROWS);
-        loop {
-            let pass = Influence { values: self.one_step(&fits), limit, unit: self.unit };
-            let mut priorities = self.engine.original().run(pass)?;
-            priorities.order(limit);
-            if let Some(drawn) = priorities.draw(wanted) {
-                return Ok(drawn);
-            }
-            limit = limit.saturating_mul(8);
-        }
+        let pass = Influence { values: self.one_step(&fits), limit: wanted, unit: self.unit };
+        let mut priorities = self.engine.original().run(pass)?;
+        priorities.order(wanted);
+        Ok(priorities.draw(wanted).unwrap_or_default())
     }
 
     /// The values for each candidate and then each row, to within the row's `allowed` error.

@@ -12,13 +12,13 @@ use crate::pass::predictor::Predictor;
 use crate::pass::remote::Portable;
 use crate::pass::{Merge, Pass, Scratch};
 use crate::random::scramble;
-use crate::refit::sampling::{HIGH_LEVERAGE, Priorities, Ranked};
+use crate::refit::sampling::{Priorities, Ranked};
 
 /// Up to this many rows, equal rows are merged and a row's uniform number comes from its
 /// content, so that reordering or repeating rows does not change which are refitted.
 const BY_CONTENT: usize = 20_000;
 /// The rows that are listed unless more are asked for. Few samples grow beyond it.
-const LISTED: usize = 512;
+const LISTED: usize = 2_048;
 /// Those that come back whole from other processes, which is enough for a first sample.
 const FETCHED: usize = 32;
 /// A level's other rows are taken to have this many times the mean leverage together, up to a
@@ -221,9 +221,7 @@ impl Ranking {
     ) -> Result<Self> {
         let full = Submodel::full(sample);
         let by_content = sample.rows() <= BY_CONTENT;
-        // Events times leverage add up to the columns, which bounds the rows always refitted.
-        let always = (sample.width() as f64 / HIGH_LEVERAGE) as usize;
-        let listed = wanted.max(LISTED).saturating_add(always);
+        let listed = wanted.max(LISTED);
         let mut ranking = sample.run(Rank {
             leverage,
             closed_forms,

@@ -50,6 +50,8 @@ def assert_same(absorbed, dummies, data, tolerance=1e-3):
 def test_the_panels_have_singletons_and_firms_with_one_event_or_none(name):
     firms = PANELS[name]().groupby("firm")["y"]
     assert (firms.size() == 1).any() and (firms.sum() == 0).any() and (firms.sum() == 1).any()
+    refits = fit(FORMULA, PANELS[name]())._findings.source.study.lowered_refits()
+    assert refits.are_within_levels == (name == "ample")
 
 
 @pytest.mark.parametrize("name", PANELS)
@@ -77,6 +79,13 @@ def test_every_penalty_is_that_of_dummies_when_all_rows_are_refitted(name):
     absorbed, dummies = fit(FORMULA, data, **options), as_dummies(data, **options)
     assert_allclose(absorbed.penalties, dummies.penalties, rtol=0, atol=1e-8)
     assert_same(absorbed, dummies, data, 1e-5)
+
+
+def test_rows_at_their_firms_mean_are_refitted_like_any_other():
+    data = PANELS["ample"]().assign(a=lambda d: 1.0 * (d["a"] > 1))
+    found = fit("y ~ a + b | firm", data, method="kl", refit="all")
+    expected = as_dummies(data, "a + b", ["C(firm)"], method="kl", refit="all")
+    assert_allclose(found.penalties, expected.penalties, rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("refit", ["auto", "all"])

@@ -77,6 +77,11 @@ impl PyPenalties {
         self.0.lowering.irregular
     }
 
+    #[getter]
+    fn are_within_levels(&self) -> bool {
+        self.0.lowering.refits_within().is_some()
+    }
+
     /// The sum over the events of the squared leverage that no closed form covers.
     #[getter]
     fn squared_leverage(&self) -> f64 {

@@ -16,6 +16,7 @@ from modelavg.inference.floor import (
     NOTICEABLE,
     Thinness,
     fade,
+    freedom_of_clusters,
     freedom_of_sandwich,
     shortfall_factor,
 )
@@ -105,6 +106,8 @@ class Estimate:
     """For clustered errors, the sum of the clusters' squared shares in some directions."""
     coefficient_clustering: Floats | None = None
     """Without the rows, that sum for each coefficient. Other directions get the greatest."""
+    coefficient_freedom: Floats | None = None
+    """For clustered errors beside many levels, each coefficient's own in place of `freedom`."""
     between: Covariance | None = None
     """For imputed tables, the covariance that the missing values add."""
     imputations: int = 0
@@ -209,9 +212,27 @@ class Estimate:
             sandwich = clustered_sandwich(full, bread, ways, count, full.plan.separated)
             estimate = replace(estimate, estimable=(self.estimable[0], sandwich))
         thinness = Thinness(full)
-        return replace(
+        estimate = replace(
             estimate._with_coefficient_thinness(thinness, len(full.schema.columns)),
             cluster_thinness=partial(thinness.by_clusters, ways=ways),
+        )
+        if not len(full.inverse.means):
+            return estimate
+        # Within levels, a few clusters often hold most of a regressor's variation.
+        named = len(full.schema.columns)
+        regressors = full.inverse.blocks.others[full.inverse.blocks.others < named]
+        freedom = np.full(named, fewest(ways) - 1.0)
+        own = freedom_of_clusters(estimate._cluster_shares(regressors))
+        freedom[regressors] = np.minimum(freedom[regressors], own)
+        return replace(estimate, coefficient_freedom=freedom)
+
+    def _cluster_shares(self, columns: Ints) -> Floats:
+        """The sum of the clusters' squared shares in each of some coefficients."""
+        assert self.cluster_thinness is not None
+        width = len(self.theta)
+        units = (columns[part, None] == np.arange(width) for part in parts(len(columns), width))
+        return np.concatenate(
+            [self.cluster_thinness(self._standardised(1.0 * own)) for own in units]
         )
 
     def without_rows(self) -> "Estimate":
@@ -219,9 +240,8 @@ class Estimate:
         kept = replace(self, cone=self.cone.without_rows(), cluster_thinness=None)
         if self.cluster_thinness is None:
             return kept
-        gradients = coefficient_gradients(len(self.theta), len(self.theta))
-        shares = [self.cluster_thinness(self._standardised(own)) for _, own in gradients]
-        return replace(kept, coefficient_clustering=np.concatenate(shares))
+        shares = self._cluster_shares(np.arange(len(self.theta)))
+        return replace(kept, coefficient_clustering=shares)
 
     def _standardised(self, gradients: Gradients) -> Gradients:
         return _scaled(self.scaling.standardise(gradients))[0]
@@ -257,9 +277,11 @@ class Estimate:
             thinness = np.maximum(thinness, at_least)
         floor = model * fade(thinness, self.is_sampled)
         freedom: Floats | float | None = self.freedom
+        if self.freedom is not None:
+            freedom = _of_coefficients(self.coefficient_freedom, gradients, are_rows, self.freedom)
         if self.is_sampled:
             noise = np.maximum(thinness, np.where(at_most < np.inf, at_most, 0.0))
-            freedom = np.minimum(freedom_of_sandwich(noise), self.freedom or np.inf)
+            freedom = np.minimum(freedom_of_sandwich(noise), np.inf if freedom is None else freedom)
         sandwich = self.sandwich.variances(a)
         if self.estimable is not None:
             own = self.cone.is_estimable(a)

@@ -51,6 +51,11 @@ def freedom_of_sandwich(thinness: Floats) -> Floats:
     return np.maximum(2 / np.maximum(thinness, 1e-12), _LEAST_FREEDOM)
 
 
+def freedom_of_clusters(squared_shares: Floats) -> Floats:
+    """The effective number of clusters (Carter, Schnepel and Steigerwald 2017)."""
+    return freedom_of_sandwich(2 * squared_shares)
+
+
 def shortfall_factor(full: FullModel) -> float:
     """What multiplies a sandwich of single rows, whose residuals small levels have shrunk.
 

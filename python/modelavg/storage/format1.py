@@ -22,7 +22,8 @@ def _upgrade_state(state: Json) -> Json:
 def _upgrade_full_model(model: Json) -> None:
     # Without a thinness, the floor under the sandwich stays whole.
     model |= {"thinness": None, "coefficient_thinness": None, "dispersion": None}
-    model |= {"estimable": None, "sampled": False, "coefficient_clustering": None}
+    model |= {"estimable": None, "sampled": False}
+    model |= {"coefficient_clustering": None, "coefficient_freedom": None}
     for key in ("model", "sandwich", "between"):
         if (matrix := model[key]) is not None:
             model[key] = {

@@ -37,6 +37,9 @@ _FIRST_ROWS = 8
 _HEAVY_TAILED = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and twice as many rows are
 drawn. Like the counts below, it was set by the sweeps of `benches/accuracy.py`."""
+_SKEWED = 0.005
+"""The sum from which refits within levels draw four times as many. Their series has no second
+term, and a few rows misjudge what that leaves."""
 _MOST_PROBES = 24
 """The most *probes*: candidates that are refined only in case the error bounds fail for them."""
 _PROBING_REFITS = 1000
@@ -57,6 +60,8 @@ class KLSearch(PenalisedLoss):
         self._is_first_stage = True
 
         first_rows = 2 * _FIRST_ROWS if refits.squared_leverage > _HEAVY_TAILED else _FIRST_ROWS
+        if refits.are_within_levels and refits.squared_leverage > _SKEWED:
+            first_rows = 4 * _FIRST_ROWS
         # Where many rows are refitted in any case, as many more cost little.
         self._sampled_rows = max(first_rows, refits.certain_rows)
         self._budget = _FIRST_BUDGET

@@ -16,6 +16,8 @@ use crate::solver::{Engine, Fit, Plan};
 const OWN_HESSIAN: f64 = 0.3;
 /// From this leverage on, a row's drop is nothing like its series.
 const NEARLY_ALONE: f64 = 0.9;
+/// A row at its level's mean has no leverage within the level, and is given this to divide by.
+const LEAST_LEVERAGE: f64 = 1e-60;
 /// The error that is allowed for in the largest row not drawn, as a share of its size. Sweeps of
 /// heavy-tailed designs breached the contract with less.
 const MISSED: f64 = 0.15;
@@ -93,7 +95,7 @@ impl Candidate {
             within.centre(row, &self.fit, &mut x);
         }
         let mut direction = x.clone();
-        let leverage = self.solve(&mut direction);
+        let leverage = self.solve(&mut direction).clamp(LEAST_LEVERAGE, f64::INFINITY);
         Located { x, direction, leverage }
     }
 

@@ -144,7 +144,7 @@ impl Lowering {
 
     /// The absorbed fixed effect, if refits too can do without its columns. They can if nothing
     /// else needs a closed form, or each row's own leverage.
-    fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
+    pub fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
         let absorbed = self.engine.absorbed.as_deref()?;
         let is_smooth = self.irregular == 0
             && self.priorities().greatest_leverage <= NEARLY_HIGH

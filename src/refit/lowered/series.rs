@@ -119,9 +119,14 @@ impl Series {
         Ok(series)
     }
 
+    /// See [`with_intercept_part`]. Leverages within levels have no part of the intercept's to lose.
+    fn with_intercept_part(&self, leverages: f64, count: f64) -> f64 {
+        with_intercept_part(leverages, if self.within.is_some() { 0.0 } else { count }, self.events)
+    }
+
     /// The total of the terms that need only the Hessian.
     pub fn first_terms(&self) -> f64 {
-        with_intercept_part(self.trace, self.events, self.events)
+        self.with_intercept_part(self.trace, self.events)
     }
 
     /// The total of the absorbed levels' drops.
@@ -140,7 +145,7 @@ impl Series {
 
     /// Whether it guesses the second term from leverages, which fails for a row in a heavy tail.
     pub fn is_guessed(&self) -> bool {
-        self.levels.is_some() && self.second_order.is_none()
+        (self.levels.is_some() || self.within.is_some()) && self.second_order.is_none()
     }
 
     /// Whether third moments, `borrowed` or its own, would improve it and can be trusted, and cost
@@ -235,7 +240,7 @@ impl Series {
             model.levels.split(row.levels(&model.factors), h, model.mean_leverage).higher
         });
         let Some(SecondOrder { third_moments, .. }) = &self.second_order else {
-            let drop = with_intercept_part(h, 1.0, self.events) + higher.second + higher.further;
+            let drop = self.with_intercept_part(h, 1.0) + higher.second + higher.further;
             return RowSeries { drop, second_gradient };
         };
         for (layer, &along) in third_moments.chunks(size * size).zip(direction) {

@@ -49,7 +49,7 @@ impl Within {
         let factor = Cholesky::of(&self.absorbed.engine.quadratic.expansion.hessian, columns);
         let events = self.totals.all.response;
         let trace = factor.inverse().trace_with(&self.at_centre, columns);
-        self.of_levels + with_intercept_part(trace, events, events)
+        self.of_levels + with_intercept_part(trace, 0.0, events)
     }
 
     /// For each fit, the sum of the events' leverages; NaN if it failed. `absorbed` is watched.

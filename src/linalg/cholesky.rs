@@ -42,6 +42,11 @@ impl Cholesky {
         self.levels.len() + self.within.size()
     }
 
+    /// The position of each level, with the reciprocal of its diagonal entry.
+    pub fn level_variances(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.levels.clone().zip(self.elimination.scales.iter().map(|scale| scale * scale))
+    }
+
     /// A lower bound on the condition number.
     pub fn condition(&self) -> f64 {
         self.within.condition

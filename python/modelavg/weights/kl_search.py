@@ -38,8 +38,10 @@ _HEAVY_TAILED = 0.4
 """The sum of squared leverages from which errors are heavy-tailed, and twice as many rows are
 drawn. Like the counts below, it was set by the sweeps of `benches/accuracy.py`."""
 _SKEWED = 0.005
-"""The sum from which refits within levels draw four times as many. Their series has no second
-term, and a few rows misjudge what that leaves."""
+"""The sum from which a panel draws 4 to 16 times as many. Its series has no second term, and a few
+rows misjudge what that leaves."""
+_SHORT_PANEL = 3
+"""Levels whose squared leverages add up to more are taken for a panel's."""
 _MOST_PROBES = 24
 """The most *probes*: candidates that are refined only in case the error bounds fail for them."""
 _PROBING_REFITS = 1000
@@ -48,6 +50,14 @@ _SIFTED_FROM = 25
 """So many waiting contenders are worth a round of cheap refits, which rules most of them out."""
 _TIED = 1e-4
 """A candidate with a smaller reduced cost is a contender whatever its error bound."""
+
+
+def _first_rows(refits: LoweredRefits) -> int:
+    """The rows that are sampled in the first stage."""
+    size = refits.squared_leverage
+    if size > _SKEWED and (refits.are_within_levels or refits.of_levels > _SHORT_PANEL):
+        return _FIRST_ROWS * min(max(4, math.ceil(80 * size)), 16)
+    return 2 * _FIRST_ROWS if size > _HEAVY_TAILED else _FIRST_ROWS
 
 
 class KLSearch(PenalisedLoss):
@@ -59,11 +69,8 @@ class KLSearch(PenalisedLoss):
         self._dispersion = dispersion
         self._is_first_stage = True
 
-        first_rows = 2 * _FIRST_ROWS if refits.squared_leverage > _HEAVY_TAILED else _FIRST_ROWS
-        if refits.are_within_levels and refits.squared_leverage > _SKEWED:
-            first_rows = 4 * _FIRST_ROWS
         # Where many rows are refitted in any case, as many more cost little.
-        self._sampled_rows = max(first_rows, refits.certain_rows)
+        self._sampled_rows = max(_first_rows(refits), refits.certain_rows)
         self._budget = _FIRST_BUDGET
         if self._rows_refitted == refits.rows:
             # Without a sampling error, that of stopping early is all there is.

@@ -114,6 +114,12 @@ impl Lowering {
         &self.ranking.priorities
     }
 
+    /// The sum over the events of the squared leverage that their levels give them.
+    pub fn squared_leverage_of_levels(&self) -> f64 {
+        let levels = self.engine.null.totals.levels.iter();
+        levels.filter(|sums| sums.response > 0.0).map(|sums| sums.response.recip()).sum()
+    }
+
     fn events(&self) -> f64 {
         self.engine.null.totals.all.response
     }
@@ -121,6 +127,17 @@ impl Lowering {
     /// `trace(H^-1 X' diag(y) X)`, the first term of a candidate's penalty.
     fn trace(&self, submodel: &Submodel, factor: &Cholesky) -> f64 {
         factor.inverse().trace_with(&self.gram_y, &submodel.columns)
+    }
+
+    /// In a fit's own Hessian a level's entry is its events, so that it adds one to the trace. This
+    /// is what the levels add beyond that in an earlier one, where a small level may be far off.
+    fn excess_of_levels(&self, submodel: &Submodel, factor: &Cholesky) -> f64 {
+        let sample = self.engine.sample();
+        let levels = factor.level_variances().map(|(k, variance)| (submodel.columns[k], variance));
+        levels
+            .filter(|&(column, _)| sample.table.is_indicator(sample.columns[column]))
+            .map(|(column, variance)| self.gram_y.get(column, column) * variance - 1.0)
+            .sum()
     }
 
     /// The least that the levels in a model's layout add to its penalty.
@@ -137,7 +154,10 @@ impl Lowering {
         let submodel = &fit.plan.submodel;
         let smooth = match &self.within {
             Some(within) => within.first_penalty(submodel),
-            None => with_intercept_part(self.trace(submodel, factor), self.events(), self.events()),
+            None => {
+                let trace = self.trace(submodel, factor) - self.excess_of_levels(submodel, factor);
+                with_intercept_part(trace, self.events(), self.events())
+            }
         };
         smooth + self.least_of_levels(&submodel.layout)
     }

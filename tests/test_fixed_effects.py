@@ -305,6 +305,11 @@ def test_binomial_effects_are_refused_on_short_panels_only():
     assert found.coef["a"] == pytest.approx(expected.params["a"])
 
 
+def test_a_short_panels_summary_says_when_the_variance_must_be_right():
+    assert "only if its variance" in fit(FORMULA, panel("gamma"), family="gamma").summary()
+    assert "only if its variance" not in fit(FORMULA, panel("gamma")).summary()
+
+
 def test_very_many_levels():
     rng = np.random.default_rng(0)
     firm, x = np.arange(120_000) // 4, rng.normal(size=120_000)

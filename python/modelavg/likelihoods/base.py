@@ -74,6 +74,8 @@ class Likelihood(ABC):
 
     incidental_bias: ClassVar[float] = 0.0
     """Fixed effects with T observations to a level inflate the slopes by about this over T."""
+    effects_need_variance: ClassVar[bool] = False
+    """Whether small levels bias the slopes unless the variance too is as the family says."""
     prediction_name: ClassVar[str] = "mean"
     is_sampled: ClassVar[bool] = False
     """Whether the rows have sampling weights. Any other weights are precisions."""

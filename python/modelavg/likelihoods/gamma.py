@@ -34,6 +34,7 @@ class Gamma(Scaled):
 
     name = "gamma"
     links = (LOG,)
+    effects_need_variance = True
     own_options = ("exposure",)
 
     @property

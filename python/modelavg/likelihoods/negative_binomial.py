@@ -35,6 +35,7 @@ class NegativeBinomial(Overdispersed):
 
     name = "negbin"
     links = (LOG,)
+    effects_need_variance = True
     own_options = ("exposure", "theta")
     bounds = Bounds(lower=0.0)
 

@@ -33,6 +33,7 @@ class Tweedie(Quasi):
 
     name = "tweedie"
     links = (LOG,)
+    effects_need_variance = True
     own_options = ("exposure", "power")
     bounds = Bounds(lower=0.0)
 

@@ -9,6 +9,8 @@ from modelavg.weights.registry import METHODS
 
 _OVERDISPERSED = 1.5
 """From this dispersion on, a penalty that ignores it favours plainly larger models."""
+_SHORT = 20
+"""With fewer observations to a level, a panel is short."""
 _MOST_NAMED = 12
 """Names in one list, which fill about two lines."""
 _SHOWN_BALANCE = 5e-5
@@ -167,6 +169,12 @@ def notes(record: Record, full: Estimate | None) -> list[str]:
             f"{len(record.separated):,} rows are separated along {_named(record.separating)}. "
             "No maximum likelihood estimate exists there, so those rows are fitted to "
             "pseudo-counts."
+        )
+    levels = sum(effect.levels for effect in record.predictor.schema.fixed)
+    if record.predictor.family.effects_need_variance and record.observations < _SHORT * levels:
+        found.append(
+            "With so few rows to a level, this family's slopes are unbiased only if its variance "
+            "is right. Those of family='poisson' need only the right mean."
         )
     if (dispersion := _ignored_dispersion(record, full)) > _OVERDISPERSED:
         found.append(

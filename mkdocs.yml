@@ -21,6 +21,7 @@ nav:
   - Using it:
       - Data and formulas: data.md
       - Families, links and weights: families.md
+      - Fixed effects: fixed-effects.md
       - Choosing a method: methods.md
       - Intervals and reports: intervals.md
       - Saving: saving.md

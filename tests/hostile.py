@@ -127,9 +127,9 @@ def _response(rng, kind, eta):
     }[kind]
 
 
-def case(seed):
+def case(seed, rows=None):
     rng = np.random.default_rng([13, seed])
-    rows = rng.choice(
+    rows = rows or rng.choice(
         [1, 2, 3, 4, 6, 9, 17, 40, 90], p=np.array([1, 1, 2, 3, 6, 8, 9, 10, 10]) / 50
     )
     columns, eta = _covariates(rng, rows)

@@ -50,8 +50,6 @@ def assert_same(absorbed, dummies, data, tolerance=1e-3):
 def test_the_panels_have_singletons_and_firms_with_one_event_or_none(name):
     firms = PANELS[name]().groupby("firm")["y"]
     assert (firms.size() == 1).any() and (firms.sum() == 0).any() and (firms.sum() == 1).any()
-    refits = fit(FORMULA, PANELS[name]())._findings.source.study.lowered_refits()
-    assert refits.are_within_levels == (name == "ample")
 
 
 @pytest.mark.parametrize("name", PANELS)

@@ -100,6 +100,39 @@ def test_hostile_tables(start, first):
     assert fitted > 0.7 * BATCH
 
 
+def check_panel(seed):
+    """Whether a hostile table with fixed effects is fitted. It must be as it is with dummies."""
+    rng = np.random.default_rng(seed)
+    case = hostile.case(seed, rows=rng.choice([12, 60, 300]))
+    rows = len(case.table)
+    firms, years = (rng.integers(count, size=rows) for count in (rows // 4, rng.choice([1, 3])))
+    table = case.table.assign(firm=firms, year=years)
+    options = {"threads": 1, **case.options}
+    if options["family"] in ("cox", "binomial") or options["method"] in ("jackknife", "arms"):
+        return False
+    if "focus" in options:
+        options["focus"] = table[:1]
+    kept = ["C(firm)", "C(year)"]
+    try:
+        expected = modelavg.fit(" + ".join([case.formula, *kept]), table, keep=kept, **options)
+    except modelavg.ModelAvgError:
+        return False
+    found = modelavg.fit(f"{case.formula} | firm + year", table, **options)
+    assert "converge" not in found.summary()
+    assert np.isfinite([*found.coef, *found.fixed_effects["firm"]]).all()
+    assert list(found.separated) == list(expected.separated)
+    if found.method not in ("fic", "aic", "bic", "aicc", "arm", "cv"):
+        means = [own.predict(table) for own in (found, expected)]
+        np.testing.assert_allclose(*means, rtol=2e-2, atol=1e-3 * np.abs(table["y"]).mean())
+    return True
+
+
+@pytest.mark.parametrize("start", [0, hostile.FURTHER])
+def test_hostile_panels(start):
+    count = EXAMPLES // 10
+    assert sum(map(check_panel, range(start, start + count))) > 0.4 * count
+
+
 def test_a_capped_mean_does_not_let_the_loss_fall_without_bound():
     x, y = [2262331, 0.3566, 0.0869, -0.0024, 0.5096, -0.3445], [4, 8, 113, 1, 442, 899]
     table = pd.DataFrame({"x0": x, "y": y})

@@ -272,8 +272,7 @@ class LoweredRefits:
     rows: int
     certain_rows: int
     irregular_rows: int
-    of_levels: float
-    are_within_levels: bool
+
     squared_leverage: float
     def __init__(self, engine: Engine) -> None: ...
     def converge(

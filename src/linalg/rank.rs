@@ -138,6 +138,9 @@ impl Basis {
     }
 }
 
+/// Some columns, and their basis.
+type Examined = (Vec<usize>, Basis);
+
 /// A Gram matrix of which many sets of columns are to be examined.
 pub struct Span {
     /// The matrix.
@@ -146,7 +149,7 @@ pub struct Span {
     is_involved: Vec<bool>,
     /// What was found for the last few sets of such columns. With fixed effects, many candidates
     /// have the same.
-    known: Mutex<Vec<Arc<(Vec<usize>, Basis)>>>,
+    known: Mutex<Vec<Arc<Examined>>>,
     rows: usize,
 }
 

@@ -77,16 +77,6 @@ impl PyPenalties {
         self.0.lowering.irregular
     }
 
-    #[getter]
-    fn are_within_levels(&self) -> bool {
-        self.0.lowering.refits_within().is_some()
-    }
-
-    #[getter]
-    fn of_levels(&self) -> f64 {
-        self.0.lowering.squared_leverage_of_levels()
-    }
-
     /// The sum over the events of the squared leverage that no closed form covers.
     #[getter]
     fn squared_leverage(&self) -> f64 {

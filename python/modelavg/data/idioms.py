@@ -14,7 +14,7 @@ _ADVICE = {
     "Surv": "Make the time the response, and pass family='cox' with event= and any entry=.",
     "weights": "Leave it out, and pass the column as weights=.",
     "strata": "Pass the column as strata=.",
-    "cluster": "Leave it out, and pass the column to conf_int(cluster=).",
+    "cluster": "Leave it out, and pass the column as cluster=.",
     "ns rcs pspline": "Write cr(x, df=4, constraints='center') for a natural spline.",
     "s te ti lo": "Write cr(x, df=4, constraints='center') for a spline, or pass smooth=.",
     "ifelse if_else": "Write where(condition, a, b).",

@@ -21,10 +21,6 @@ class LoweredRefits:
         """The number of those whose leverage is so high that they are in every sample."""
         self.irregular_rows = self._core.irregular_rows
         """The number that may be separated once lowered, in a way that no closed form covers."""
-        self.are_within_levels = self._core.are_within_levels
-        """Whether the refits do without the columns of the largest fixed effect."""
-        self.of_levels = self._core.of_levels
-        """The sum over the events of the squared leverage that their levels give them."""
         self.squared_leverage = self._core.squared_leverage
         """The sum over the events of the squared leverage that no closed form covers. It is about
         twice what a penalty's first term leaves out."""

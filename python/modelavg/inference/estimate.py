@@ -255,7 +255,7 @@ class Estimate:
         """The g of each standardised gradient, from its `model` variance and a known bound."""
         if self.thinness is None:
             return np.full(len(model), np.inf)
-        thinness = np.minimum(self.thinness.variances(a) / np.maximum(model, 1e-300), at_most)
+        thinness = np.minimum(self.thinness.variances(a) / np.maximum(model, 1e-150), at_most)
         if self.cluster_thinness is not None:
             might_bind = (model > self.sandwich.variances(a)) & (fade(thinness, False) < 1)
             might_bind |= self.is_sampled

@@ -16,6 +16,7 @@ import math
 from modelavg._types import Flags, Floats, Ints
 from modelavg.fitting.engine import Engine
 from modelavg.fitting.lowered import LoweredRefits
+from modelavg.fitting.regression import Regression
 from modelavg.weights import contract
 from modelavg.weights.optimal import PenalisedLoss
 from modelavg.weights.penalties import FAILED, Penalties
@@ -40,8 +41,8 @@ drawn. Like the counts below, it was set by the sweeps of `benches/accuracy.py`.
 _SKEWED = 0.005
 """The sum from which a panel draws 4 to 16 times as many. Its series has no second term, and a few
 rows misjudge what that leaves."""
-_SHORT_PANEL = 3
-"""Levels whose squared leverages add up to more are taken for a panel's."""
+_PANEL_LEVELS = 50
+"""A kept factor with so many is taken for a fixed effect."""
 _MOST_PROBES = 24
 """The most *probes*: candidates that are refined only in case the error bounds fail for them."""
 _PROBING_REFITS = 1000
@@ -52,10 +53,12 @@ _TIED = 1e-4
 """A candidate with a smaller reduced cost is a contender whatever its error bound."""
 
 
-def _first_rows(refits: LoweredRefits) -> int:
+def _first_rows(refits: LoweredRefits, regression: Regression) -> int:
     """The rows that are sampled in the first stage."""
     size = refits.squared_leverage
-    if size > _SKEWED and (refits.are_within_levels or refits.of_levels > _SHORT_PANEL):
+    schema = regression.schema
+    is_panel = schema.fixed or (schema.widths[list(regression.keep)] >= _PANEL_LEVELS).any()
+    if is_panel and size > _SKEWED:
         return _FIRST_ROWS * min(max(4, math.ceil(80 * size)), 16)
     return 2 * _FIRST_ROWS if size > _HEAVY_TAILED else _FIRST_ROWS
 
@@ -70,7 +73,7 @@ class KLSearch(PenalisedLoss):
         self._is_first_stage = True
 
         # Where many rows are refitted in any case, as many more cost little.
-        self._sampled_rows = max(_first_rows(refits), refits.certain_rows)
+        self._sampled_rows = max(_first_rows(refits, engine.regression), refits.certain_rows)
         self._budget = _FIRST_BUDGET
         if self._rows_refitted == refits.rows:
             # Without a sampling error, that of stopping early is all there is.

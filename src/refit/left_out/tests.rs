@@ -26,8 +26,9 @@ fn errors(objective: Arc<dyn Objective>) -> [f64; 2] {
     for (row, value) in values.iter().enumerate() {
         let without =
             sample.with_frequency((0..ROWS).map(|other| f64::from(other != row)).collect());
-        let fits =
-            engine_of(without, &objective).fit_all(BOTH_TERMS, 1e-11, None, None, |_| 0.0).unwrap();
+        let fits = engine_of(without, &objective)
+            .fit_all(BOTH_TERMS, 1e-11, None, None, &|_| 0.0)
+            .unwrap();
         let truth = sample.linear_predictor(&fits.coefs).unwrap()[row];
         assert!(value.refitted.is_finite());
         largest[0] = largest[0].max((value.one_step - truth).abs());

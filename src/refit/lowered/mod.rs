@@ -114,12 +114,6 @@ impl Lowering {
         &self.ranking.priorities
     }
 
-    /// The sum over the events of the squared leverage that their levels give them.
-    pub fn squared_leverage_of_levels(&self) -> f64 {
-        let levels = self.engine.null.totals.levels.iter();
-        levels.filter(|sums| sums.response > 0.0).map(|sums| sums.response.recip()).sum()
-    }
-
     fn events(&self) -> f64 {
         self.engine.null.totals.all.response
     }
@@ -164,7 +158,7 @@ impl Lowering {
 
     /// The absorbed fixed effect, if refits too can do without its columns. They can if nothing
     /// else needs a closed form, or each row's own leverage.
-    pub fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
+    fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
         let absorbed = self.engine.absorbed.as_deref()?;
         let is_smooth = self.irregular == 0
             && self.priorities().greatest_leverage <= NEARLY_HIGH

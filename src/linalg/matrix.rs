@@ -16,7 +16,7 @@ use crate::memory;
 /// A shorter diagonal block is not worth treating apart.
 const SHORTEST_RUN: usize = 16;
 /// So many lines of a matrix's transpose stay in cache.
-const COLUMNS_AT_ONCE: usize = 256;
+const COLUMNS_AT_ONCE: usize = 32;
 
 /// A symmetric matrix. Indexing gives a row, which must be one of [`Self::full_rows`].
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::solver::{Engine, Fit, Plan};
 /// From this leverage on, the fit's Hessian would converge too slowly.
 const OWN_HESSIAN: f64 = 0.3;
 /// From this leverage on, a row's drop is nothing like its series.
-const NEARLY_ALONE: f64 = 0.9;
+pub const NEARLY_ALONE: f64 = 0.9;
 /// A row at its level's mean has no leverage within the level, and is given this to divide by.
 const LEAST_LEVERAGE: f64 = 1e-60;
 /// The error that is allowed for in the largest row not drawn, as a share of its size. Sweeps of

@@ -38,6 +38,7 @@ use crate::linalg::{Basis, Cholesky, Matrix};
 use crate::objective::{Merged, Regression};
 use crate::pass::leverage::Leverage;
 use crate::solver::{Absorbed, Engine, Fit, Null, Settings};
+use candidate::NEARLY_ALONE;
 use levels::{Levels, ModelLevels};
 use ranking::{ClosedForms, Ranking};
 use series::with_intercept_part;
@@ -157,11 +158,11 @@ impl Lowering {
     }
 
     /// The absorbed fixed effect, if refits too can do without its columns. They can if nothing
-    /// else needs a closed form, or each row's own leverage.
+    /// else needs a closed form, and no row has a direction nearly to itself.
     fn refits_within(&self) -> Option<(&Absorbed, &Arc<Within>)> {
         let absorbed = self.engine.absorbed.as_deref()?;
         let is_smooth = self.irregular == 0
-            && self.priorities().greatest_leverage <= NEARLY_HIGH
+            && self.priorities().greatest_leverage <= NEARLY_ALONE
             && self.levels.as_ref().is_none_or(|levels| !levels.has_small(Some(absorbed.factor)));
         Some((absorbed, self.within.as_ref().filter(|_| is_smooth)?))
     }

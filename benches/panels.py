@@ -89,6 +89,10 @@ REAL = {
         "late ~ miles + hour + day + minute | tailnum + month + origin",
         flights,
     ),
+    "murders, counties and state-years": (
+        "murders ~ execs + lpopul | countyid + statefips:year",
+        partial(dataset, "wooldridge", "countymurders"),
+    ),
 }
 
 
@@ -259,7 +263,7 @@ def rough_panel(seed):
     return pd.DataFrame({f"x{k}": x[k] for k in range(4)}).assign(y=y, firm=firm, year=year)
 
 
-def contract(designs=300, first=0):
+def contract(designs=500, first=10_000):
     """The yardstick is the same factors kept as dummies, with every row refitted."""
     header("The largest share of the accuracy contract", "Designs", *LIMITS)
     terms = "y ~ x0 + x1 + x2 + x3"

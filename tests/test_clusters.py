@@ -96,3 +96,21 @@ def test_two_ways_are_resampled_apart():
     draws = fit(FORMULA, data, family="gaussian").bootstrap(2, cluster=["g", "h"])
     counts = data.assign(n=draws.frequency(0)).pivot_table("n", "g", "h").to_numpy()
     assert counts.sum() == 30 and np.linalg.matrix_rank(counts) == 1
+
+
+def test_clusters_that_cut_across_short_levels_do_not_shrink_the_errors():
+    data = panel("gaussian", firms=1500, periods=4).groupby("firm").head(2)
+    found = fit("y ~ a + b | firm", data, family="gaussian")
+    by_row = found.conf_int(cluster=np.arange(len(data)))
+    assert_allclose(by_row["se"], found.conf_int()["se"], rtol=0.01)
+    assert_allclose(found.conf_int(cluster="firm")["se"], by_row["se"], rtol=0.1)
+
+
+def test_drawn_folds_do_not_hold_out_whole_levels_of_a_fixed_effect():
+    data = panel("gaussian").assign(state=lambda d: d["firm"] // 5)
+    options = {"family": "gaussian", "method": "cv"}
+    for effects, are_by_rows in (("firm + year", True), ("year", False)):
+        plain, clustered = (
+            fit(f"{FORMULA} | {effects}", data, cluster=own, **options) for own in (None, "state")
+        )
+        assert plain.coef.equals(clustered.coef) == are_by_rows

@@ -262,8 +262,11 @@ def test_fixed_effects(method):
 def test_clusters(formula):
     data = panel()
     assert_agrees(formula, data, cut(data, 40, 200), cluster=["firm", "year"])
-    options = {"method": "cv", "cluster": "firm"}
-    by_label = [modelavg.fit(formula, cut(rows, 99), **options) for rows in (data, data[::-1])]
+    options = {"method": "cv", "cluster": ["firm"]}
+    by_label = [
+        modelavg.fit(formula.replace("firm", "year"), cut(rows, 99), **options)
+        for rows in (data, data[::-1])
+    ]
     np.testing.assert_allclose(by_label[0].coef, by_label[1].coef, atol=1e-5)
     with pytest.raises(modelavg.InputError, match="Pass cluster='c' to fit"):
         by_label[0].conf_int(cluster="c")

@@ -308,6 +308,33 @@ def test_a_short_panels_summary_says_when_the_variance_must_be_right():
     assert "only if its variance" not in fit(FORMULA, panel("gamma")).summary()
 
 
+def test_firms_with_events_do_not_pay_for_the_pseudo_counts_of_those_without():
+    data = panel(firms=300, rate=0.05)
+    has_events = data.groupby("firm")["y"].transform("sum") > 0
+    assert fit(FORMULA, data).predict(data)[has_events].sum() == pytest.approx(data["y"].sum())
+
+
+def test_an_event_study_is_measured_from_its_stated_baseline():
+    data = panel("gaussian").assign(treated=lambda d: d["firm"] % 2)
+    term = "C(year, contr.treatment(2002)):treated"
+    options = {"family": "gaussian", "method": "full"}
+    found = fit(f"y ~ {term} | firm + year", data, **options)
+    expected = fit(f"y ~ treated + {term} | firm + year", data, **options)
+    assert len(found.aliased) == 1 and "[2002]" in found.aliased[0]
+    assert_allclose(found.coef, expected.coef, atol=1e-10)
+
+
+def test_labels_that_would_merge_or_split_are_refused():
+    data = panel()
+    long_ids = (10**17 + data["firm"]).astype("Int64")
+    assert len(fit(FORMULA, data.assign(firm=long_ids)).fixed_effects["firm"]) == 70
+    with pytest.raises(InputError, match="too many digits"):
+        fit(FORMULA, data.assign(firm=long_ids.where(data.index > 0)))
+    names = data["firm"].map("f{}".format).where(data.index > 0, "F1 ")
+    with pytest.raises(InputError, match="differ only in case"):
+        fit(FORMULA, data.assign(firm=names))
+
+
 def test_very_many_levels():
     rng = np.random.default_rng(0)
     firm, x = np.arange(120_000) // 4, rng.normal(size=120_000)

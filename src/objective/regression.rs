@@ -128,12 +128,16 @@ impl Regression {
     }
 
     /// What to add to the intercept so that its score is zero. Under a canonical link the means
-    /// then add up to the responses.
-    pub fn balance(&self, beta: &[f64]) -> Result<f64> {
+    /// then add up to the responses. The rows `excluded` do not count.
+    pub fn balance(&self, beta: &[f64], excluded: &[usize]) -> Result<f64> {
         let full = Submodel::full(&self.sample);
         let mut moved = beta.to_vec();
         for _ in 0..MOST_BALANCING_STEPS {
-            let sums = self.sample.run(InterceptScore(self.fitted(&full, &moved)))?;
+            let sums =
+                self.sample.run(InterceptScore(self.fitted(&full, &moved), excluded.to_vec()))?;
+            if sums[1] == 0.0 {
+                break;
+            }
             let step = -sums[0] / sums[1];
             if let Some(exact) = self.objective.exact_intercept_step(step) {
                 return Ok(exact);

@@ -129,10 +129,10 @@ impl<'a> Fitted<'a> {
     }
 
     /// Puts each row's weighted score and curvature in the first two of `lanes`.
-    pub fn scores_and_curvatures(&self, block: &Block, lanes: &mut [Lane; TILE]) {
+    pub fn scores_and_curvatures(&self, block: &Block, weight: &[f64], lanes: &mut [Lane; TILE]) {
         self.predictor.predict(block, block.offset, lanes);
         let [score, curvature, ..] = lanes;
-        self.family.differentiate(block.y, block.weight, score, curvature);
+        self.family.differentiate(block.y, weight, score, curvature);
     }
 
     /// Each row's sampling weight, or ones. The variance of a weighted score has such a weight

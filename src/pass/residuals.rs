@@ -120,9 +120,9 @@ impl Pass for FourthMoments<'_> {
     }
 }
 
-/// The intercept's score, and then its curvature.
+/// The intercept's score, and then its curvature, over all rows but some, which are in order.
 #[derive(Serialize, Deserialize)]
-pub struct InterceptScore<'a>(pub Fitted<'a>);
+pub struct InterceptScore<'a>(pub Fitted<'a>, pub Vec<usize>);
 
 impl Portable for InterceptScore<'_> {
     const NAME: &'static str = "intercept score";
@@ -140,7 +140,8 @@ impl Pass for InterceptScore<'_> {
     }
 
     fn add(&self, block: &Block, scratch: &mut Scratch, sums: &mut Vec<f64>) {
-        self.0.scores_and_curvatures(block, &mut scratch.eta);
+        let weight = block.weight_without(&self.1, &mut scratch.spare[0]);
+        self.0.scores_and_curvatures(block, weight, &mut scratch.eta);
         for (sum, lane) in sums.iter_mut().zip(&scratch.eta) {
             *sum += lane[..block.rows].iter().sum::<f64>();
         }

@@ -199,9 +199,14 @@ impl PyRegression {
         Ok(self.run(monitor, 4, |own| own.row_variances(beta))?.into_pyarray(monitor.py()))
     }
 
-    fn balance(&self, monitor: &Bound<Monitor>, beta: PyReadonlyArray1<f64>) -> PyResult<f64> {
+    fn balance(
+        &self,
+        monitor: &Bound<Monitor>,
+        beta: PyReadonlyArray1<f64>,
+        excluded: Vec<usize>,
+    ) -> PyResult<f64> {
         let beta = coefficients(&self.0.sample, &beta)?;
-        self.run(monitor, 4, |own| own.balance(beta))
+        self.run(monitor, 4, |own| own.balance(beta, &excluded))
     }
 
     fn meat(

@@ -122,6 +122,7 @@ def _report(result: AveragedFit, arguments: Namespace) -> None:
     if not arguments.json:
         print(getattr(report, f"to_{arguments.format}")())
         return
+    record = result._record
     heaviest = result.model_table(min(int((result.weights > 0).sum()), 1000))
     found = {
         **{name: getattr(result, name) for name in _FACTS},
@@ -130,7 +131,9 @@ def _report(result: AveragedFit, arguments: Namespace) -> None:
             for name in report.coefficients
             if name != "inclusion"
         },
-        **_by_name(pd.Series(result._record.parameters, dtype=float)),
+        **_by_name(pd.Series(record.parameters, dtype=float)),
+        "clusters": record.clusters,
+        "fixed_effect_levels": {own.name: own.levels for own in record.predictor.schema.fixed},
         "inclusion": _by_name(result.inclusion),
         "models": heaviest[["terms", "weight"]].to_dict("records"),
         "separated": result.separated.tolist(),

@@ -7,10 +7,13 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from modelavg import _core
+from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints, Label, PerRow
 from modelavg.data.new_rows import Reader
 from modelavg.data.response import Extent
 from modelavg.data.schema import Schema
+from modelavg.data.values import cells_of
+from modelavg.progress import monitor
 
 
 class LabelledColumn(NamedTuple):
@@ -26,6 +29,11 @@ Groups: TypeAlias = Ints | LabelledColumn
 
 Clusters: TypeAlias = dict[str, Groups]
 """No way of clustering the rows, one or two, each by its name."""
+
+
+def clusters_in_levels(levels: Ints, clusters: Ints) -> Ints:
+    """For each level, the number of clusters that its rows are in."""
+    return np.bincount(cells_of([levels, clusters])[1][:, 0])
 
 
 def count_groups(groups: Groups) -> int:
@@ -80,7 +88,7 @@ class Design(ABC):
     """For each column, the rows dropped in which it is missing."""
     extent: Extent
     clusters: Clusters = field(default_factory=dict, kw_only=True)
-    """Those that the fit was given. Folds that are drawn keep the first way's together."""
+    """Those that the fit was given."""
 
     @property
     def schema(self) -> Schema:
@@ -91,6 +99,25 @@ class Design(ABC):
     def observations(self) -> float:
         """The sum of the frequencies."""
         return self.totals().observations
+
+    def level_codes(self, columns: slice) -> Ints:
+        """Each used row's level in the factor that has some `columns`."""
+        codes = np.zeros(self.schema.width)
+        codes[columns] = 1 + np.arange(columns.stop - columns.start)
+        return self.sample.linear_predictor(monitor(), codes).round().astype(np.intp)
+
+    @lazy
+    def folded_clusters(self) -> tuple[str, Groups] | None:
+        """The way of clustering that drawn folds keep whole: the first, unless that would hold out
+        whole levels of a fixed effect. Those would be predicted without their effects, and the
+        weights would go to whatever stands in for them."""
+        if not self.clusters:
+            return None
+        name, way = next(iter(self.clusters.items()))
+        for span in self.schema.fixed_spans:
+            if np.mean(clusters_in_levels(self.level_codes(span), self.codes(way)) == 1) > 0.5:
+                return None
+        return name, way
 
     @abstractmethod
     def totals(self) -> Totals:

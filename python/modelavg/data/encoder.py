@@ -176,6 +176,14 @@ class Encoder:
         for term in self.terms:
             yield [(s, len(term) > 1 and frozenset(term) - {s} not in present) for s in term]
 
+    def terms_with_baselines(self) -> list[int]:
+        """The terms whose first column is that of a factor's baseline."""
+        return [
+            term
+            for term, coding in enumerate(self._codings())
+            if any(whole and source.text in self.levels for source, whole in coding)
+        ]
+
     def _names(self, source: Source, whole: bool) -> list[str]:
         if (levels := self.levels.get(source.text)) is not None:
             return (

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from modelavg._lazy import lazy
 from modelavg._types import Ints, Label
-from modelavg.data.factors import Levels
+from modelavg.data.factors import Levels, check_spellings
 from modelavg.data.formula import Source
+from modelavg.data.syntax import quoted
 from modelavg.data.values import Basis, Column, Labels, as_labels, cells_of, missing
 from modelavg.errors import InputError, UnseenLevel
 
@@ -22,7 +23,7 @@ def as_factor(source: Source, value: Column | Basis) -> Labels:
     """One part of a fixed effect, whatever its type."""
     if isinstance(value, Basis) or missing(value) is not None:
         raise InputError(f"The fixed effect {source.text!r} must give each row one label.")
-    return as_labels(value)
+    return value if isinstance(value, Labels) else as_labels(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class FixedEffect:
     def learn(cls, sources: tuple[Source, ...], parts: list[Labels]) -> tuple["FixedEffect", Ints]:
         """That of the training rows, with each row's level."""
         parts = [part.used() for part in parts]
+        for source, part in zip(sources, parts, strict=True):
+            if not part.declared:
+                remedy = f", or write C({quoted(source.text)}) if they are two levels"
+                check_spellings(source.text, part.labels, remedy)
         labels = [part.labels for part in parts]
         if len(parts) == 1:
             return cls(sources, labels, None), parts[0].codes

@@ -25,6 +25,7 @@ _ADVICE = {
     "asinh": "Write arcsinh(x).",
     "ceiling": "Write ceil(x).",
     "as.numeric as.integer as.double float int": "Leave it out: booleans count as 0 and 1.",
+    "i": "Write C(year, contr.treatment(ref)):x.",
     "interaction": "Write a:b.",
     "c": "Write a list, such as [1, 2].",
     "mean sd std": "Write center(x) or scale(x), which keep the training rows' values.",

@@ -139,7 +139,8 @@ class MemoryDesign(Design):
 
     def units(self) -> Ints:
         """For each row, what folds and splits keep together: its cluster, or else itself."""
-        return next(map(self.codes, self.clusters.values()), np.arange(self.rows))
+        folded = self.folded_clusters
+        return np.arange(self.rows) if folded is None else self.codes(folded[1])
 
     def _units_with(self, flags: Flags | bool) -> Flags:
         """Whether each unit has any flagged row with a frequency."""
@@ -157,9 +158,10 @@ class MemoryDesign(Design):
         has_events = self._units_with(self.response.y > self.response.bounds.lower)
         present = self._units_with(True).nonzero()[0]
         if len(present) < count:
+            units = "clusters" if self.folded_clusters else "rows"
             raise EstimationError(
-                f"{count} folds need at least as many {'clusters' if self.clusters else 'rows'}, "
-                f"not {len(present)}. Use method='saic'."
+                f"{count} folds need at least as many {units}, not {len(present)}. "
+                "Use method='saic'."
             )
         order = rng.permutation(present)
         order = order[has_events[order].argsort(kind="stable")]

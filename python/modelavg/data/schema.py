@@ -14,6 +14,9 @@ from modelavg.data.encoder import Encoder
 from modelavg.data.fixed import FixedEffect
 from modelavg.errors import InputError, listing, unknown
 
+_LARGE_FACTOR = 16
+"""The columns from which the core treats a factor's block apart."""
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -75,6 +78,16 @@ class Schema:
         owners = np.full(self.width, -1)
         owners[1 : len(self.columns)] = np.repeat(np.arange(len(self.terms)), self.widths)
         return owners
+
+    def large_factors(self) -> list[slice]:
+        """The columns of each fixed effect, and of each other factor of many levels."""
+        ends = np.cumsum([1, *self.widths]).tolist()
+        spans = [
+            slice(*span)
+            for term, span in enumerate(pairwise(ends))
+            if self.is_factor(term) and self.widths[term] >= _LARGE_FACTOR
+        ]
+        return spans + self.fixed_spans
 
     def named_owners(self, columns: Ints) -> tuple[str, ...]:
         """The terms and the fixed effects that some columns belong to."""

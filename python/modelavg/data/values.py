@@ -81,6 +81,11 @@ def as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
         return replace(column, declared=True)
     column = np.ascontiguousarray(column)
+    if column.dtype.kind == "f" and (rounded := (column >= 2.0**53) & (column < 2.0**64)).any():
+        raise InputError(
+            f"Labels such as {column[rounded][0]:.0f} have too many digits for a column that has "
+            "missing values or decimals, where some would merge. Read that column as text."
+        )
     if (
         column.dtype.kind in "iuf"
         and len(column)

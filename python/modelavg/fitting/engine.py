@@ -113,6 +113,11 @@ class Engine:
         of_terms = np.zeros(len(schema.terms) + 1, dtype=np.intp)
         of_terms[order] = 1 + len(fixed) + np.arange(len(order))
         places = of_terms[schema.owners]
+        if schema.encoder is not None and schema.fixed:
+            # In an event study the effects explain a term's sum, and its baseline must yield.
+            places *= 2
+            for term in schema.encoder.terms_with_baselines():
+                places[(schema.owners == term).argmax()] += 1
         for place, span in enumerate(fixed, 1):
             places[span] = place
         return places[self.columns].tolist()
@@ -242,8 +247,14 @@ class Engine:
         return self.likelihood.loglik(np.asarray(loss), self)
 
     def balance(self, theta: Floats) -> float:
-        """See `Likelihood.balance`."""
-        return self.likelihood.balance(self._merged, theta)
+        """See `Likelihood.balance`. Rows that every candidate separates are left out, or the other
+        rows' means would be lowered to pay for their pseudo-counts."""
+        keep = self.regression.keep
+        if keep or self.regression.schema.fixed:
+            separated = self.plan(np.isin(self.terms, keep)).separated
+            if separated:
+                return self.likelihood.balance(self.rows, theta, separated)
+        return self.likelihood.balance(self._merged, theta, ())
 
     def forms(self, members: Flags, hessian: Hessian, first: Floats, second: Floats) -> _core.Forms:
         """The forms of two vectors in the inverse of each candidate's part of `hessian`."""

@@ -45,5 +45,6 @@ def check_incidental_bias(study: Study) -> None:
             f"{likelihood.name} model that inflates the slopes by about {min(share, 1):.0%}, here "
             f"{share * ratio:.1f} standard errors, so that intervals would not cover (the "
             "incidental parameter problem). Use coarser levels, or a family without this bias: "
-            "'gaussian' for differences in probability, or 'poisson' for their ratios."
+            "'gaussian' for differences in probability, or 'poisson' for their ratios. To accept "
+            "the bias, make the factors terms and keep= them."
         )

@@ -206,10 +206,11 @@ class Estimate:
     def clustered(self, full: FullModel, ways: Sequence[Ints]) -> "Estimate":
         """With the sandwich of the clusters' summed scores."""
         count = len(self.theta)
-        sandwich = clustered_sandwich(full, full.inverse, ways, count, ())
+        shortfall = shortfall_factor(full, ways)
+        sandwich = clustered_sandwich(full, full.inverse, ways, count, ()) * shortfall
         estimate = replace(self, sandwich=sandwich, freedom=fewest(ways) - 1.0)
         if self.estimable and (bread := full.estimable_inverse):
-            sandwich = clustered_sandwich(full, bread, ways, count, full.plan.separated)
+            sandwich = clustered_sandwich(full, bread, ways, count, full.plan.separated) * shortfall
             estimate = replace(estimate, estimable=(self.estimable[0], sandwich))
         thinness = Thinness(full)
         estimate = replace(

@@ -22,6 +22,7 @@ import numpy as np
 from modelavg._lazy import lazy
 from modelavg._types import Floats, Ints
 from modelavg.covariance import Covariance
+from modelavg.data.design import Design, clusters_in_levels
 from modelavg.fitting.full_model import FullModel
 from modelavg.progress import monitor
 
@@ -56,18 +57,31 @@ def freedom_of_clusters(squared_shares: Floats) -> Floats:
     return freedom_of_sandwich(2 * squared_shares)
 
 
-def shortfall_factor(full: FullModel) -> float:
-    """What multiplies a sandwich of single rows, whose residuals small levels have shrunk.
+def _lost_across_clusters(design: Design, columns: slice, ways: Sequence[Ints]) -> float:
+    """The share of a clustered variance that a factor's levels take. A level of m rows takes one
+    part in m if each row is in another cluster, and nothing if all are in one."""
+    levels = design.level_codes(columns)
+    rows = np.bincount(levels).clip(1)
+    lost = (((clusters_in_levels(levels, way) - 1).clip(0) / rows).sum() for way in ways)
+    return min(lost) / max((rows - 1).sum(), 1)
 
-    With T rows in each level it falls short by one part in T. It is left as HC0, the figure that
-    other programs give, for as long as its intervals would still cover.
+
+def shortfall_factor(full: FullModel, ways: Sequence[Ints] = ()) -> float:
+    """What multiplies a sandwich whose residuals small levels have shrunk, under any clusters.
+
+    With T rows in each level, one of single rows falls short by one part in T. It is left as the
+    figure that other programs give for as long as its intervals would still cover.
     """
     fitted = len(full.plan.determined)
     if not len(full.inverse.means) or fitted <= _ALLOWED_SHORTFALL * (fitted + full.freedom):
         return 1.0
-    # Weighted by what it leaves of a residual, so that a row alone in its level does not count.
-    mean_leverage = full.spread().leverages / max(full.freedom, 1.0)
-    return max(1.0, (1 - _ALLOWED_SHORTFALL) / (1 - mean_leverage))
+    # The mean leverage, weighted so that a row alone in its level does not count.
+    lost = full.spread().leverages / max(full.freedom, 1.0)
+    if ways:
+        design = full.engine.regression.design
+        factors = design.schema.large_factors()
+        lost = min(lost, sum(_lost_across_clusters(design, own, ways) for own in factors))
+    return max(1.0, (1 - _ALLOWED_SHORTFALL) / (1 - lost))
 
 
 class Thinness:

@@ -124,7 +124,11 @@ class Uncertainty:
 
     def estimate(self, cluster: PerRow = None) -> Estimate:
         """The full model's estimate of the named coefficients."""
-        if cluster is None:
+        names = cluster if isinstance(cluster, list) else [cluster]
+        are_names = all(isinstance(name, str) for name in names)
+        if cluster is None or (
+            names and are_names and names == list(self.findings.record.clusters)
+        ):
             return self._under_own_clusters
         return self._clustered(self.settle(), cluster)
 
@@ -137,14 +141,18 @@ class Uncertainty:
         if not schema.fixed:
             return self.estimate(cluster)
         # What it takes, each level's mean covariates, would give the rows of small levels away.
-        self.findings.rows("With fixed effects, an interval for a mean")
+        if self.findings.source is None:
+            raise InputError(
+                "With fixed effects, an interval for a mean needs the training rows, which a "
+                "loaded fit does not hold. Predict it in Python, from the fit itself."
+            )
         if self._is_clustered(cluster):
             clusters = max(int(codes.max()) + 1 for codes in self.clusters(cluster))
             if schema.width > limits.MODEL_COLUMNS or clusters * schema.width > limits.COEFFICIENTS:
                 raise LimitError(
                     f"A clustered interval for a mean needs the covariance of all {schema.width:,} "
                     f"effects and coefficients over {clusters:,} clusters, which is too large. "
-                    "Leave out cluster=, or use conf_int() for the regressors."
+                    "For such intervals, use a fit without cluster=."
                 )
         return self._clustered(self._of_all_columns, cluster)
 

@@ -215,10 +215,10 @@ class Likelihood(ABC):
         """The values of the design's `columns` at which the core's intercept is the model's."""
         return sample.scalings().centres
 
-    def balance(self, core: _core.Regression, theta: Floats) -> float:
+    def balance(self, core: _core.Regression, theta: Floats, excluded: Sequence[int]) -> float:
         """What to add to an averaged intercept, since an average of linear predictors can miss the
         observed total. By default it is the intercept's own fit, given the slopes."""
-        return core.balance(monitor(), theta)
+        return core.balance(monitor(), theta, excluded)
 
     # Comparing candidates.
 

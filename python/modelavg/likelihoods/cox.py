@@ -109,7 +109,7 @@ class PartialLikelihood(Cox):
             centres += self.origins.mean_of(columns)
         return centres
 
-    def balance(self, core: _core.Regression, theta: Floats) -> float:
+    def balance(self, core: _core.Regression, theta: Floats, excluded: Sequence[int]) -> float:
         return 0.0
 
     def sample_size(self, sums: Sums) -> float:

@@ -58,7 +58,7 @@ class Gaussian(Scaled):
     def objective(self, design: Design) -> _core.Objective:
         return _core.Objective.least_squares()
 
-    def balance(self, core: _core.Regression, theta: Floats) -> float:
+    def balance(self, core: _core.Regression, theta: Floats, excluded: Sequence[int]) -> float:
         """Each candidate fits the total, and so does their average."""
         return 0.0
 

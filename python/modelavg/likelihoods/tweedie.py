@@ -1,5 +1,6 @@
 """Tweedie regression with the log link, for amounts that are often zero, such as pure premiums."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -73,11 +74,11 @@ class Tweedie(Quasi):
     def parameter(self) -> float:
         return self.power
 
-    def balance(self, core: _core.Regression, theta: Floats) -> float:
+    def balance(self, core: _core.Regression, theta: Floats, excluded: Sequence[int]) -> float:
         """Premiums must add up to the claims, which the intercept's own fit can miss by a tenth.
         Poisson's fit of it does not."""
         as_poisson = _core.Regression(core.sample, _core.Objective.log_linear(), 1.0, False)
-        move = as_poisson.balance(monitor(), theta)
+        move = as_poisson.balance(monitor(), theta, excluded)
         return move if abs(move) <= _LARGEST_BALANCE else 0.0
 
     def named_parameters(self, values: Floats | None = None) -> dict[str, Floats]:

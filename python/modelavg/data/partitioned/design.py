@@ -390,17 +390,18 @@ class PartitionedDesign(Design):
         return np.concatenate([seen.find(groups.name, part, None) for part in parts])
 
     def columns_named(self, value: PerRow) -> list[str]:
-        return Frame({}).columns_named(value)
+        names = value if isinstance(value, list | tuple) else [value]
+        return list(names) if all(isinstance(name, str) for name in names) else []
 
     def can_fold(self) -> bool:
         """With fewer units, a drawn fold could be empty."""
-        return next(map(count_groups, self.clusters.values()), self.rows) >= 50
+        folded = self.folded_clusters
+        return (self.rows if folded is None else count_groups(folded[1])) >= 50
 
     def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
         labels: Sequence[Label] = range(count)
-        fold = partial(
-            _in_fold, partial(_drawn_folds, next(iter(self.clusters), None), count, seed)
-        )
+        cluster = None if self.folded_clusters is None else self.folded_clusters[0]
+        fold = partial(_in_fold, partial(_drawn_folds, cluster, count, seed))
         if isinstance(given, LabelledColumn):
             labels = given.labels
             fold = partial(_in_fold, partial(_given_folds, given.name))

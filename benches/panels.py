@@ -7,8 +7,10 @@ pyfixest fits one model, with its errors. We fit every subset of the regressors,
 """
 
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import chain, product
+from multiprocessing import get_context
 
 import modelavg
 import numpy as np
@@ -96,23 +98,28 @@ REAL = {
 }
 
 
+def _alone(rows, shuffled):
+    """The time, and the memory added and held, in a process that has done nothing else."""
+    work = partial(modelavg.fit, PANEL, panel(rows, shuffled=shuffled))
+    modelavg.fit(PANEL, panel(2_000))
+    memory = peak_mib(work)
+    return seconds(work, budget=12), *memory
+
+
 def growth():
     header("The default on panels of 256 candidates", "Rows", "Time", "Added", "Whole process")
     for shuffled in (False, True):
         found = []
         for rows in (10**6, 10**7):
-            work = partial(modelavg.fit, PANEL, panel(rows, shuffled=shuffled))
-            modelavg.fit(PANEL, panel(2_000))
-            added, whole = peak_mib(work)
-            found.append([seconds(work, budget=20), added, whole])
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                found.append(pool.submit(_alone, rows, shuffled).result())
+            time, added, whole = found[-1]
             miss = f" (misses {MOST_MIB})" if rows == 10**6 and whole > MOST_MIB else ""
             name = f"{rows:,}, {'shuffled' if shuffled else 'sorted'}"
-            row(name, duration(found[-1][0]), f"{added:,.0f} MiB", f"{whole:,.0f} MiB{miss}")
-        ratios = np.divide(*found[::-1])
-        row(
-            "Growth",
-            *(f"{x:.1f}x" + f" (misses {MOST_GROWTH}x)" * int(x > MOST_GROWTH) for x in ratios),
-        )
+            row(name, duration(time), f"{added:,.0f} MiB", f"{whole:,.0f} MiB{miss}")
+        ratios = np.divide(found[1], found[0])
+        misses = [f" (misses {MOST_GROWTH}x)" if own > MOST_GROWTH else "" for own in ratios]
+        row("Growth", *(f"{own:.1f}x{miss}" for own, miss in zip(ratios, misses, strict=True)))
 
 
 def speed():

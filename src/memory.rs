@@ -27,11 +27,32 @@ fn check(allocated: bool, values: usize) {
     }
 }
 
+/// Asks for huge pages under a block so large that it comes fresh from the system each time. Its
+/// page faults would otherwise cost more than filling it. It is only advice, so a refusal is harmless.
+#[cfg(target_os = "linux")]
+fn advise<T>(values: &mut Vec<T>) {
+    const PAGE: usize = 1 << 21;
+    let bytes = values.capacity() * size_of::<T>();
+    if bytes >= 16 * PAGE {
+        let skipped = values.as_ptr().addr().wrapping_neg() % PAGE;
+        let first = values.as_mut_ptr().wrapping_byte_add(skipped);
+        // SAFETY: The pages lie within the vector's own block, and this advice changes no value.
+        unsafe {
+            libc::madvise(first.cast(), (bytes - skipped) / PAGE * PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise<T>(_: &mut Vec<T>) {}
+
 /// A vector of zeros.
 pub fn zeros<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     let values = bytemuck::allocation::try_zeroed_vec(length);
     check(values.is_ok(), length.saturating_mul(size_of::<T>() / size_of::<f64>()));
-    values.unwrap_or_default()
+    let mut values = values.unwrap_or_default();
+    advise(&mut values);
+    values
 }
 
 /// Makes room for `more` values.
@@ -45,6 +66,7 @@ pub fn reserve(values: &mut Vec<f64>, more: usize) {
 pub fn with_capacity(length: usize) -> Vec<f64> {
     let mut values = Vec::new();
     reserve(&mut values, length);
+    advise(&mut values);
     values
 }
 

@@ -41,6 +41,8 @@ drawn. Like the counts below, it was set by the sweeps of `benches/accuracy.py`.
 _SKEWED = 0.005
 """The sum from which a panel draws 4 to 16 times as many. Its series has no second term, and a few
 rows misjudge what that leaves."""
+_CHEAP_WORK = 500_000
+"""A short panel draws more, until its refits times its rows come to this: a few milliseconds."""
 _PANEL_LEVELS = 50
 """A kept factor with so many is taken for a fixed effect."""
 _MOST_PROBES = 24
@@ -59,7 +61,8 @@ def _first_rows(refits: LoweredRefits, regression: Regression) -> int:
     schema = regression.schema
     is_panel = schema.fixed or (schema.widths[list(regression.keep)] >= _PANEL_LEVELS).any()
     if is_panel and size > _SKEWED:
-        return _FIRST_ROWS * min(max(4, math.ceil(80 * size)), 16)
+        by_size = _FIRST_ROWS * min(max(4, math.ceil(80 * size)), 16)
+        return max(by_size, _CHEAP_WORK // regression.design.rows)
     return 2 * _FIRST_ROWS if size > _HEAVY_TAILED else _FIRST_ROWS
 
 

@@ -270,7 +270,7 @@ def rough_panel(seed):
     return pd.DataFrame({f"x{k}": x[k] for k in range(4)}).assign(y=y, firm=firm, year=year)
 
 
-def contract(designs=500, first=10_000):
+def contract(designs=1000, first=20_000):
     """The yardstick is the same factors kept as dummies, with every row refitted."""
     header("The largest share of the accuracy contract", "Designs", *LIMITS)
     terms = "y ~ x0 + x1 + x2 + x3"

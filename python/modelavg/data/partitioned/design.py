@@ -8,26 +8,39 @@ from typing import Literal, TypeVar
 
 import dask
 import numpy as np
-import pandas as pd
 from dask.delayed import Delayed
-from numpy.typing import NDArray
 
 from modelavg import _core, limits
-from modelavg._types import Floats, Ints, Label, PerRow, Table
-from modelavg.data.blocks import Codes
-from modelavg.data.build import Recipe, UsedRows
+from modelavg._types import Ints, Label, PerRow, Table
+from modelavg.data.build import Recipe
 from modelavg.data.design import Design, Groups, LabelledColumn, Tally, Totals, count_groups
-from modelavg.data.encoder import Encoder
 from modelavg.data.factors import Levels
 from modelavg.data.frames import Frame
 from modelavg.data.memory import MemoryDesign
 from modelavg.data.partitioned import guards
+from modelavg.data.partitioned.groups import (
+    distinct_labels,
+    drawn_folds,
+    given_folds,
+    in_fold,
+    row_labels,
+    without_row,
+)
+from modelavg.data.partitioned.partition import (
+    ONE_THREAD,
+    Coding,
+    Frequency,
+    Partition,
+    bytes_per_row,
+    describe,
+    identify,
+)
 from modelavg.data.partitioned.survey import Survey, for_each, raise_first
 from modelavg.data.response import Extent
 from modelavg.data.stored import Placement
-from modelavg.data.values import Labels, as_labels, sorted_order
-from modelavg.errors import InputError, LimitError, RowError, unknown
-from modelavg.progress import monitor, monitored
+from modelavg.data.values import sorted_order
+from modelavg.errors import InputError, LimitError, unknown
+from modelavg.progress import monitor
 
 T = TypeVar("T")
 
@@ -38,101 +51,9 @@ _LOCAL_MEMORY = 2**33
 """The bytes that are taken to be there where no worker states a limit."""
 _SHARE_KEPT = 0.4
 """The share of the workers' memory that partitions may keep. Dask starts to spill at 0.6."""
-_ONE_THREAD = _core.Monitor(1)
 
 
-@dataclass(frozen=True)
-class _Coding:
-    """How every partition is encoded."""
-
-    recipe: Recipe
-    encoder: Encoder
-    labels: list[Label] | None
-    mean_weight: float | None
-
-    placement: Placement | None = None
-    """That of the first partition, once the ranges of the columns are known."""
-
-
-class _Partition:
-    """One partition in the core. It pickles as its table, so Dask can move or spill it."""
-
-    def __init__(self, table: pd.DataFrame, coding: _Coding, first: int) -> None:
-        self.table = table
-        self._coding = coding
-        self.first = first
-        with monitored(_ONE_THREAD):
-            rows = UsedRows.of(coding.recipe, Frame(table), coding.encoder.states)
-            rows.scope.whole = False
-            place = coding.placement and replace(coding.placement, first_row=first)
-            blocks = coding.encoder.encode(rows.scope)
-            self.design = rows.design(
-                coding.encoder, blocks, coding.labels, place, coding.mean_weight
-            )
-        response = self.design.response
-        columns: list[NDArray[np.generic] | None] = [
-            response.y,
-            response.offset,
-            response.frequency,
-            response.trials,
-            response.weights,
-        ]
-        for block in blocks:
-            if isinstance(block, Codes):
-                columns.extend([block.codes, *(() if block.slopes is None else block.slopes.T)])
-            else:
-                columns.extend(block.T)
-        self.fingerprint = guards.fingerprint(
-            (c for c in columns if c is not None), len(response.y)
-        )
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Partition, (self.table, self._coding, self.first)
-
-    def __sizeof__(self) -> int:
-        return _bytes_per_row(self._coding) * self.design.rows
-
-
-def _bytes_per_row(coding: _Coding) -> int:
-    stored = len(coding.placement.centres) if coding.placement else 0
-    return 8 * (len(coding.recipe.columns()) + stored + len(coding.encoder.levels) + 6)
-
-
-Frequency = Callable[[_Partition], Floats]
-
-
-@dataclass(frozen=True)
-class _Description:
-    """What the driver must know of a partition before any pass."""
-
-    rows: int
-    placement: Placement
-    """Were it the whole table."""
-    extent: Extent
-    totals: Totals
-    has_whole_frequencies: bool
-    fingerprint: int
-
-
-def _describe(table: pd.DataFrame, coding: _Coding) -> _Description:
-    partition = _Partition(table, coding, 0)
-    design = partition.design
-    scalings = design.sample.stored_scalings()
-    return _Description(
-        rows=design.rows,
-        placement=Placement(0, scalings.centres, scalings.least, scalings.most),
-        extent=design.extent,
-        totals=design.totals(),
-        has_whole_frequencies=not (design.frequency % 1).any(),
-        fingerprint=partition.fingerprint,
-    )
-
-
-def _identify(partition: _Partition) -> tuple[int, int]:
-    return partition.design.rows, partition.fingerprint
-
-
-def _steady(partition: _Partition, fingerprint: int, version: str) -> _Partition:
+def _steady(partition: Partition, fingerprint: int, version: str) -> Partition:
     """The partition, if it is the one that was described. It may have been computed again, on a
     worker that has joined since."""
     guards.check_version(version, _core.__version__)
@@ -142,11 +63,11 @@ def _steady(partition: _Partition, fingerprint: int, version: str) -> _Partition
 
 
 def _answer(
-    partition: _Partition, expected: tuple[int, str], request: bytes, frequency: Frequency | None
+    partition: Partition, expected: tuple[int, str], request: bytes, frequency: Frequency | None
 ) -> bytes:
     sample = _steady(partition, *expected).design.sample
     return _core.answer(
-        _ONE_THREAD,
+        ONE_THREAD,
         sample if frequency is None else sample.with_frequency(frequency(partition)),
         request,
     )
@@ -175,66 +96,6 @@ def _ask(
     reply = answers[0].compute()
     monitor().tell(next(passes), 0)
     return reply
-
-
-def _hashed(keys: NDArray[np.generic], seed: int) -> NDArray[np.uint64]:
-    return pd.util.hash_array(keys ^ pd.util.hash_array(np.array([seed], dtype=np.uint64)))
-
-
-def _drawn_folds(
-    cluster: str | None, count: int, seed: int, partition: _Partition
-) -> NDArray[np.uint64]:
-    """Each row's fold, from its position or from the label of its cluster."""
-    first = partition.first
-    keys = np.arange(first, first + partition.design.rows, dtype=np.uint64)
-    if cluster is not None:
-        labels = _labels(partition, cluster, "cluster")
-        # Whole numbers arrive as floats in a partition that has a missing value.
-        text = [own if isinstance(own, str) else repr(float(own)) for own in labels.labels]
-        keys = pd.util.hash_array(np.array(text, dtype=object))[labels.codes]
-    return _hashed(keys, seed) % count
-
-
-def _given_folds(column: str, partition: _Partition) -> NDArray[np.object_]:
-    labels = _labels(partition, column, "folds")
-    return np.array(labels.labels, dtype=object)[labels.codes]
-
-
-def _in_fold(
-    folds: Callable[[_Partition], NDArray[np.generic]],
-    label: Label,
-    held: bool,
-    partition: _Partition,
-) -> Floats:
-    return np.where((folds(partition) == label) == held, partition.design.frequency, 0.0)
-
-
-def _without(row: int, partition: _Partition) -> Floats:
-    frequency = partition.design.frequency.copy()
-    if 0 <= row - partition.first < len(frequency):
-        frequency[row - partition.first] -= 1
-    return frequency
-
-
-def _labels(partition: _Partition, column: str, option: str) -> Labels:
-    """Those of the used rows."""
-    frame = Frame(partition.table)
-    if column not in frame:
-        raise InputError(
-            f"The partitions keep only the columns that the fit read, and {column!r} is not one. "
-            f"Pass {option}={column!r} to fit()."
-        )
-    used = partition.design.positions(np.arange(partition.design.rows))
-    labels = as_labels(frame[column][used])
-    if (lacking := labels.codes < 0).any():
-        raise RowError(
-            f"{option} is missing", used[lacking.argmax()], ". Give every used row a label."
-        )
-    return labels.used()
-
-
-def _distinct_labels(partition: _Partition, column: str, option: str) -> list[Label]:
-    return _labels(partition, column, option).labels
 
 
 def _sum(parts: list[Totals]) -> Totals:
@@ -292,9 +153,9 @@ class PartitionedDesign(Design):
         survey = Survey.of(parts, recipe)
         kept = np.flatnonzero(survey.used)
         parts = [parts[k] for k in kept]
-        coding = _Coding(recipe, survey.encoder, survey.labels, survey.mean_weight)
+        coding = Coding(recipe, survey.encoder, survey.labels, survey.mean_weight)
         lengths = np.diff([0, *np.cumsum([0, *survey.lengths])[kept]]).tolist()
-        raise_first([None, *(described := for_each(_describe, parts, coding))], lengths)
+        raise_first([None, *(described := for_each(describe, parts, coding))], lengths)
         extent = Extent.merged([part.extent for part in described])
         recipe.rules.check_varies(recipe.formula.response.text, extent)
         placement = Placement(
@@ -308,18 +169,18 @@ class PartitionedDesign(Design):
         firsts = np.cumsum([0, *survey.used])[kept].tolist()
         rows = sum(survey.used)
         partitions = [
-            dask.delayed(_Partition)(part, shared, first)
+            dask.delayed(Partition)(part, shared, first)
             for part, first in zip(parts, firsts, strict=True)
         ]
-        if rows * _bytes_per_row(coding) < _SHARE_KEPT * _memory():
+        if rows * bytes_per_row(coding) < _SHARE_KEPT * _memory():
             partitions = list(dask.persist(*partitions))
             # Kept partitions need only keep the order that they have now.
-            identities = for_each(_identify, partitions)
+            identities = for_each(identify, partitions)
         else:
             identities = [(part.rows, part.fingerprint) for part in described]
         if [count for count, _ in identities] != [survey.used[k] for k in kept]:
             raise guards.unsteady()
-        like = _Partition(survey.exemplar[:1], coding, 0).design
+        like = Partition(survey.exemplar[:1], coding, 0).design
         design = cls(
             reader=like.reader,
             sample=like.sample,
@@ -359,7 +220,7 @@ class PartitionedDesign(Design):
         return self.known_totals[0]
 
     def tally(self) -> Tally:
-        def own(part: _Partition, frequency: Frequency | None) -> Tally:
+        def own(part: Partition, frequency: Frequency | None) -> Tally:
             design = part.design
             return (design if frequency is None else design.with_frequency(frequency(part))).tally()
 
@@ -373,7 +234,7 @@ class PartitionedDesign(Design):
     def groups(self, values: PerRow, option: str) -> LabelledColumn:
         if len(names := self.columns_named(values)) != 1:
             raise InputError(f"With a Dask table, {option} takes columns' names.")
-        labels = list(set().union(*self._each(_distinct_labels, names[0], option)))
+        labels = list(set().union(*self._each(distinct_labels, names[0], option)))
         if len(labels) < 2:
             raise InputError(f"{option} needs at least two different labels.")
         return LabelledColumn(names[0], [labels[k] for k in sorted_order(labels)])
@@ -386,7 +247,7 @@ class PartitionedDesign(Design):
                 f"{limits.GATHERED_ROWS:,} rows of a Dask table, not {self.rows:,}."
             )
         seen = Levels(groups.labels)
-        parts = self._each(_labels, groups.name, "cluster")
+        parts = self._each(row_labels, groups.name, "cluster")
         return np.concatenate([seen.find(groups.name, part, None) for part in parts])
 
     def columns_named(self, value: PerRow) -> list[str]:
@@ -401,10 +262,10 @@ class PartitionedDesign(Design):
     def folds(self, count: int, seed: int, given: Groups | None) -> list[tuple[Design, Design]]:
         labels: Sequence[Label] = range(count)
         cluster = None if self.folded_clusters is None else self.folded_clusters[0]
-        fold = partial(_in_fold, partial(_drawn_folds, cluster, count, seed))
+        fold = partial(in_fold, partial(drawn_folds, cluster, count, seed))
         if isinstance(given, LabelledColumn):
             labels = given.labels
-            fold = partial(_in_fold, partial(_given_folds, given.name))
+            fold = partial(in_fold, partial(given_folds, given.name))
         return [
             (
                 self._under(partial(fold, label, False), []),
@@ -414,13 +275,13 @@ class PartitionedDesign(Design):
         ]
 
     def without(self, row: int) -> "PartitionedDesign":
-        return self._under(partial(_without, row), [])
+        return self._under(partial(without_row, row), [])
 
     def positions(self, rows: Ints) -> Ints:
         if not (len(rows) and self.dropped):
             return rows
 
-        def own(part: _Partition, rows: Ints) -> Ints:
+        def own(part: Partition, rows: Ints) -> Ints:
             local = rows - part.first
             return part.design.positions(local[(local >= 0) & (local < part.design.rows)])
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modelavg._types import Flags, Floats, Ints, Label
+from modelavg.data.design import count_groups
 from modelavg.data.memory import in_memory
 from modelavg.errors import EstimationError, ModelAvgError, whole
 from modelavg.fitting.study import Study
@@ -30,7 +31,7 @@ def draw_frequency(base: Floats, ways: list[Ints], rng: np.random.Generator) -> 
     Two ways of clustering are resampled apart, and a row's counts multiply (Owen 2007).
     """
     for clusters in ways:
-        count = int(clusters.max()) + 1
+        count = count_groups(clusters)
         base = base * np.bincount(rng.integers(count, size=count), minlength=count)[clusters]
     if ways:
         return base

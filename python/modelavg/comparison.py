@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modelavg._types import Flags, Floats, Ints, PerRow, Table
+from modelavg.data.design import count_groups
 from modelavg.data.memory import MemoryDesign, in_memory
 from modelavg.errors import EstimationError, InputError, ModelAvgError, choice, whole
 from modelavg.fitting.engine import Engine
@@ -160,7 +161,7 @@ def compare(
         design = in_memory(study.design, "compare()")
         check_used([resolve(study, name) for name in names], study.settings.given())
         units = design.units() if groups is None else design.groups(groups, "groups")
-        count = int(units.max()) + 1
+        count = count_groups(units)
         if not (
             isinstance(train_size, float | np.floating)
             and 0 < train_size < 1

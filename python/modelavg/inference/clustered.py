@@ -6,13 +6,14 @@ import numpy as np
 
 from modelavg._types import Floats, Ints
 from modelavg.covariance import Covariance
+from modelavg.data.design import count_groups
 from modelavg.data.values import cells_of
 from modelavg.fitting.full_model import FullModel
 
 
 def fewest(ways: Sequence[Ints]) -> int:
     """The number of clusters in the way that has fewer."""
-    return min(int(codes.max()) + 1 for codes in ways)
+    return min(map(count_groups, ways))
 
 
 def _semidefinite(matrix: Floats, fallback: Floats) -> Floats:

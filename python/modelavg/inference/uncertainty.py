@@ -11,6 +11,7 @@ from modelavg._gradients import Gradients
 from modelavg._lazy import lazy
 from modelavg._types import Flags, Floats, Ints, PerRow
 from modelavg.data.clusters import read_clusters
+from modelavg.data.design import count_groups
 from modelavg.data.new_rows import Rows
 from modelavg.errors import EstimationError, InputError, LimitError, choice
 from modelavg.fitting.focus import Focus
@@ -147,7 +148,7 @@ class Uncertainty:
                 "loaded fit does not hold. Predict it in Python, from the fit itself."
             )
         if self._is_clustered(cluster):
-            clusters = max(int(codes.max()) + 1 for codes in self.clusters(cluster))
+            clusters = max(map(count_groups, self.clusters(cluster)))
             if schema.width > limits.MODEL_COLUMNS or clusters * schema.width > limits.COEFFICIENTS:
                 raise LimitError(
                     f"A clustered interval for a mean needs the covariance of all {schema.width:,} "

@@ -67,7 +67,7 @@ class Nested(Rule):
                 f"min_terms is {self.min_terms}, but only {len(added)} terms can enter."
             )
         entering = np.array([*given.keep, *added], dtype=np.intp)
-        check_size(len(added) + 1, 1 + int(schema.widths[entering].sum()))
+        check_size(len(added) + 1, schema.count_columns(entering))
         entry = entering.argsort()
         members = entry < np.arange(len(given.keep) + self.min_terms, len(entering) + 1)[:, None]
         return CandidateSet(entering[entry], members, f"nested, ranked by {self.ranking}")
@@ -93,7 +93,7 @@ class Union(Rule):
         likes = like.parts if like else [None] * len(self.rules)
         parts = [rule.build(given, part) for rule, part in zip(self.rules, likes, strict=True)]
         terms = np.unique(np.concatenate([part.terms for part in parts]))
-        check_size(sum(map(len, parts)), 1 + int(given.schema.widths[terms].sum()))
+        check_size(sum(map(len, parts)), given.schema.count_columns(terms))
         blocks = [part.padded(terms) for part in parts]
         return CandidateSet(
             terms, np.vstack(blocks), " and ".join(part.description for part in parts), tuple(parts)

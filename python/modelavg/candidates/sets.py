@@ -37,7 +37,7 @@ class CandidateSet:
     ) -> "CandidateSet":
         """The candidates with the given terms."""
         terms = np.array(sorted({term for model in lists for term in model}), dtype=np.intp)
-        check_size(len(lists), 1 + int(schema.widths[terms].sum()))
+        check_size(len(lists), schema.count_columns(terms))
         members = np.zeros((len(lists), len(terms)), dtype=bool)
         for member, model in zip(members, lists, strict=True):
             member[terms.searchsorted(model)] = True
@@ -156,7 +156,7 @@ class Listed(Rule):
 
     def check_columns(self, schema: Schema, observations: float) -> None:
         terms = {term for model in self.models for term in schema.find(model, "candidates")}
-        check_size(1, 1 + int(schema.widths[list(terms)].sum()))
+        check_size(1, schema.count_columns(list(terms)))
 
     def build(self, given: Terms, like: CandidateSet | None = None) -> CandidateSet:
         schema = given.schema

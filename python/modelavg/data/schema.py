@@ -95,6 +95,10 @@ class Schema:
         ends = np.cumsum([1, *self.widths, *(effect.levels - 1 for effect in self.fixed)])
         return tuple(names[k] for k in np.unique(ends.searchsorted(columns, "right")) if k)
 
+    def count_columns(self, terms: Ints | list[int]) -> int:
+        """The number of columns of the intercept and some terms."""
+        return 1 + int(self.widths[terms].sum())
+
     def past_limits(self, columns: int) -> str | None:
         """Why the cross-products of so many named columns cannot be held, if they cannot."""
         *smaller, largest = sorted([1, *(effect.levels for effect in self.fixed)])

@@ -49,7 +49,7 @@ class FullModel:
         if terms is None:
             terms = np.arange(len(regression.schema.terms))
         schema = regression.schema
-        columns = 1 + int(schema.widths[terms].sum())
+        columns = schema.count_columns(terms)
         size = regression.design.totals().trials
         if columns > max(size, min(2 * size, _MOST_COLUMNS_TRIED)):
             raise _refusal(needed_by, f"it has {columns:,} columns for {size:,.0f} observations")

@@ -110,7 +110,7 @@ class Study:
             rank=partial(rank, self.regression),
         )
         found = self.rule.build(terms, parent.candidates if parent and self._holds_out else None)
-        columns = 1 + int(terms.schema.widths[found.terms].sum())
+        columns = terms.schema.count_columns(found.terms)
         check_fixed_effects(terms.schema, len(found), columns)
         return found
 

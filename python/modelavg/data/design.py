@@ -114,8 +114,11 @@ class Design(ABC):
         if not self.clusters:
             return None
         name, way = next(iter(self.clusters.items()))
+        if not self.schema.fixed:
+            return name, way
+        clusters = self.codes(way)
         for span in self.schema.fixed_spans:
-            if np.mean(clusters_in_levels(self.level_codes(span), self.codes(way)) == 1) > 0.5:
+            if np.mean(clusters_in_levels(self.level_codes(span), clusters) == 1) > 0.5:
                 return None
         return name, way
 

@@ -150,6 +150,10 @@ class FullModel:
 
     def spread(self) -> _core.Spread:
         """The sums of the squared residuals of the rows that are not separated."""
+        return self._spread
+
+    @lazy
+    def _spread(self) -> _core.Spread:
         return self.engine.spread(self.theta, self.plan)
 
     @lazy
